@@ -1,0 +1,40 @@
+"""The folder for what the kit builds once and keeps: the ledger, demo models, environments."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from .errors import InputError
+
+
+def folder(name: str) -> Path:
+    chosen = os.environ.get("LEAK_OR_CACHE_HOME")
+    home = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "leak-or-cache"))
+    try:
+        (home / name).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"The kit cannot write to {home} ({error.strerror}). Set LEAK_OR_CACHE_HOME to a folder that it can."
+        ) from None
+    return (home / name).absolute()
+
+
+def built(kind: str, key: object, build: Callable[[Path], object]) -> Path:
+    """The folder that `build` fills for this key. It appears whole or not at all, so runs can race for it."""
+    final = folder(kind) / hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+    if not final.exists():
+        draft = Path(tempfile.mkdtemp(dir=final.parent, prefix="draft-"))
+        try:
+            build(draft)
+            draft.rename(final)
+        except OSError:
+            if not final.exists():
+                raise
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    return final

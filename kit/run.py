@@ -1,0 +1,169 @@
+"""`investigate` and `load`, and the `Run` that both return."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import recording as recordings
+from .errors import InputError, unknown
+from .request import Request
+from .verdict.account import PARTS, account
+from .verdict.findings import KINDS, Verdict
+from .verdict.judge import judge
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from .experiment.driver import Progress
+
+Place = str | os.PathLike[str]
+
+
+class Run:
+    """A recording, and everything that follows from it."""
+
+    def __init__(self, recording: recordings.Recording, path: Path) -> None:
+        self._recording = recording
+        self.path = path
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return judge(self._recording)
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        """One row for each step. What was not measured is NaN."""
+        from .views.tables import steps_table
+
+        return steps_table(self._recording.main)
+
+    @cached_property
+    def readings(self) -> pd.DataFrame:
+        """The slower figures, taken between laps and around each load, after collecting garbage."""
+        from .views.tables import readings_table
+
+        return readings_table(self._recording.main)
+
+    @cached_property
+    def account(self) -> pd.DataFrame:
+        """Where the growth of RSS went, in bytes."""
+        import pandas as pd
+
+        return pd.DataFrame({"bytes": pd.Series(account(self._recording), dtype=float), "meaning": PARTS})
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What was run, where, and how it ended."""
+        recording, worker = self._recording, self._recording.main.info
+        return {
+            "kit": recording.header.get("kit"),
+            "created": recording.header.get("created"),
+            "request": {"target": recording.request.target, **recording.request.options()},
+            "plan": recording.plan,
+            "machine": recording.machine,
+            "python": worker.get("python"),
+            "versions": worker.get("versions", {}),
+            "heap_sampler": worker.get("heap"),
+            "end": recording.end,
+        }
+
+    @property
+    def command(self) -> str:
+        """The shell command that makes this run again."""
+        return self._recording.request.as_command()
+
+    def plot(self, *panels: str) -> Figure:
+        """The curves. Name any of cumulative, per-step, rss, shapes, time, loads, account and gpu, or get the usual set."""
+        from .views.plots import draw
+
+        return draw(self._recording, self.verdict, panels)
+
+    def save(self, path: Place, *, overwrite: bool = False) -> Path:
+        """Copy the recording."""
+        target = Path(path).expanduser()
+        if not (target.exists() and target.samefile(self.path)):
+            with open(self.path, "rb") as source, recordings.create(target, overwrite) as copy:
+                shutil.copyfileobj(source, copy)
+        return target
+
+    def __repr__(self) -> str:
+        return f"<Run of {self._recording.request.target!r}: {self.verdict.headline}>"
+
+    def _repr_html_(self) -> str:
+        return self.verdict._repr_html_()
+
+
+def investigate(
+    target: Place,
+    *,
+    out: Place | None = None,
+    overwrite: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> Run:
+    """Run the experiment in a fresh process, and return what it found.
+
+    target         a model file, `demo:NAME`, `hf://ORG/REPO/PATH`, or a workload `.py` file
+    backend        openvino (the default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn
+    shapes         such as "batch_size=1..8 sequence_length=8..128", or the path of a CSV trace
+    schedule       random (the default), fixed, alternate, cycle, ramp, spike or never-repeating
+    steps          the length of the schedule
+    values         "fresh" for each input (the default), or the "same" for each shape
+    feeds          values for inputs, such as {"scales": "0.667,1,0.8"}
+    samples        a folder of images or .npz files
+    settings       the back end's own, such as {"enable_mem_pattern": False}
+    env            environment variables for the worker
+    python         an interpreter to run the worker in
+    requirements   packages for an environment that the kit makes, such as ["openvino==2024.3.0"]
+    seconds        the time budget; 60
+    max_memory     the memory cap, such as "2GiB"; the smaller of 4 GiB and half the free memory
+    callers        threads that call at once; 1
+    seed           for the schedule and the values; 0
+    owner          also find who allocated what grew
+    schedule_only  skip the experiment, and measure just the schedule
+    out            where to write the recording; by default in the kit's cache folder
+    overwrite      replace `out` if it exists
+    progress       called a few times a second with an object that has `phase`, `seconds` and `steps`
+    stop           an event that ends the run, and keeps what was measured
+
+    Raises `InputError` if something given is wrong. A run that breaks does not raise: its verdict says so.
+    """
+    from .experiment.conduct import conduct
+
+    path = None if out is None else Path(out).expanduser()
+    return Run(*conduct(Request.of(target, **options), path, overwrite, progress, stop))
+
+
+def load(path: Place) -> Run:
+    """Open a recording. Nothing in it is run."""
+    place = Path(path).expanduser()
+    return Run(recordings.read(place), place)
+
+
+def assert_no_leak(target: Place | Run, *, fail_on: str = "inconclusive", **options: Any) -> Run:
+    """Fail a test, with the evidence, if the verdict is `fail_on` or worse. Takes the options of `investigate`."""
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    check_kind(fail_on)
+    if isinstance(target, Run) and options:
+        raise InputError("Options cannot change a run that is already made. Give the target instead.")
+    run = target if isinstance(target, Run) else investigate(target, **options)
+    if is_as_bad(run.verdict, fail_on):
+        raise AssertionError(f"{run.verdict}\n\nRecording: {run.path}")
+    return run
+
+
+def check_kind(kind: str) -> None:
+    if kind not in KINDS or kind == "steady":
+        raise unknown("kind of finding", kind, list(KINDS)[:-1])
+
+
+def is_as_bad(verdict: Verdict, kind: str) -> bool:
+    return list(KINDS).index(verdict.kind) <= list(KINDS).index(kind)

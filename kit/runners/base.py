@@ -1,0 +1,116 @@
+"""What the kit knows of a back end. Both the parent and the worker read this, so it imports no runtime.
+
+A runner is a class:
+
+    Runner(model, settings)   loads model["path"]; model["inputs"] and model["outputs"] describe it
+    infer(feeds)              returns the outputs as arrays, in order, and raises if the call failed in any way
+    figures()                 optional: the runtime's own memory figures, in bytes
+    for_caller()              optional: a runner for one more thread; by default the model is loaded again
+    close()                   optional
+
+It uses nothing from the kit, because reproducer scripts carry a copy of its source.
+"""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import InputError, unknown
+
+BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Setting:
+    about: str
+    values: type | tuple[str, ...]  # bool, int, str, or the allowed words
+    default: Any = None  # None leaves the choice to the runtime
+
+    def parse(self, name: str, given: object) -> Any:
+        text = str(given).strip()
+        if isinstance(self.values, tuple):
+            for word in self.values:
+                if word.lower() == text.lower():
+                    return word
+            raise unknown(f"value of {name} called", text, self.values)
+        if self.values is bool:
+            if text.lower() not in BOOLEANS:
+                raise InputError(f"{name} takes true or false, not {text!r}.")
+            return BOOLEANS[text.lower()]
+        if self.values is int:
+            if not re.fullmatch(r"[0-9]{1,19}", text):
+                raise InputError(f"{name} takes a whole number, not {text!r}.")
+            return int(text)
+        return text
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change that may save memory, with the lines that make it in the user's own code."""
+
+    name: str
+    code: str
+    settings: Mapping[str, object] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    warning: str = ""
+
+    def __add__(self, other: Remedy) -> Remedy:
+        return Remedy(
+            f"{self.name} + {other.name}",
+            f"{self.code}\n{other.code}",
+            {**self.settings, **other.settings},
+            {**self.env, **other.env},
+            f"{self.warning} {other.warning}".strip(),
+        )
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    module: str
+    packages: tuple[str, ...]  # distributions that provide the module; the first is the one to install
+    oldest: str
+    suffixes: tuple[str, ...]
+    runner: type
+    settings: Mapping[str, Setting]
+    variables: Mapping[str, str] = field(default_factory=dict)  # environment variables that matter, and why
+    known_errors: Mapping[str, str] = field(default_factory=dict)  # a pattern in the runtime's words, and ours
+    caches_off: Remedy | None = None
+    remedies: tuple[Remedy, ...] = ()
+    describe: Callable[[str], dict[str, Any]] | None = None  # reads the inputs of the runtime's own format
+    convert: Callable[[str, str], str] | None = None  # turns ONNX into that format, if the runtime needs it
+    also_needs: Callable[[Mapping[str, Any]], list[str]] = lambda settings: []
+
+    def import_runtime(self) -> str:
+        """In the worker only. Returns the runtime's version."""
+        try:
+            module = importlib.import_module(self.module)
+        except ImportError as error:
+            raise InputError(
+                f"The {self.name} back end cannot be imported ({error}). "
+                f"Install it with `pip install {self.packages[0]}`, or add `--with {self.packages[0]}`."
+            ) from None
+        version = str(getattr(module, "__version__", None) or getattr(module, "version", str)())
+        if () < release(version) < release(self.oldest):
+            raise InputError(
+                f"{self.packages[0]} {version} is too old for the {self.name} back end, which needs {self.oldest} "
+                "or later. A workload file can drive any release."
+            )
+        return version
+
+    def explain(self, error: str) -> str:
+        """Our words for an error that we know, or nothing."""
+        for pattern, advice in self.known_errors.items():
+            match = re.search(pattern, error, re.DOTALL)
+            if match:
+                return match.expand(advice)
+        return ""
+
+
+def release(version: str) -> tuple[int, ...]:
+    match = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, match.group().split("."))) if match else ()

@@ -1,0 +1,1 @@
+"""The verdict: a pure function of a recording. docs/method.md gives the reasoning."""

@@ -1,0 +1,1 @@
+"""The measured process. It obeys the parent, and needs only Python 3.9, numpy, psutil and the runtime under test."""

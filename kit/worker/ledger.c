@@ -1,0 +1,102 @@
+/* The ledger: counts the bytes and blocks that glibc's malloc family hands out and takes back.
+ *
+ * It is preloaded into the worker. It uses no Python API, so one build serves every interpreter.
+ * A block counts at its usable size, which is known at both ends of its life without a header of our own.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdint.h>
+
+void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
+void *__libc_memalign(size_t, size_t), *__libc_valloc(size_t), *__libc_pvalloc(size_t);
+void __libc_free(void *);
+
+enum { ALLOCATED, FREED, ALLOCATIONS, FREES, COUNTERS };
+enum { SLOTS = 512 };
+
+/* A thread owns a slot alone, so it counts without a locked instruction. The counts stay when the thread ends, and the
+ * next thread adds to them. Threads that find no slot, or have given theirs back, share slot 0 and pay for atomics. */
+struct slot {
+    uint64_t count[COUNTERS];
+    int taken;
+} __attribute__((aligned(64)));
+
+static struct slot slots[SLOTS];
+static __thread struct slot *mine __attribute__((tls_model("initial-exec")));
+static pthread_key_t on_thread_exit;
+static int ready;
+
+static void give_back(void *slot) {
+    mine = slots;
+    __atomic_store_n(&((struct slot *)slot)->taken, 0, __ATOMIC_RELEASE);
+}
+
+__attribute__((constructor)) static void start(void) {
+    ready = pthread_key_create(&on_thread_exit, give_back) == 0;
+}
+
+static struct slot *claim(void) {
+    if (!ready) return slots;
+    mine = slots; /* pthread_setspecific may allocate */
+    for (struct slot *slot = slots + 1; slot < slots + SLOTS; slot++) {
+        if (__atomic_load_n(&slot->taken, __ATOMIC_RELAXED)) continue;
+        if (__atomic_exchange_n(&slot->taken, 1, __ATOMIC_ACQUIRE)) continue;
+        pthread_setspecific(on_thread_exit, slot);
+        return mine = slot;
+    }
+    return slots;
+}
+
+static inline void count(int which, size_t bytes) {
+    struct slot *slot = mine ? mine : claim();
+    uint64_t *total = slot->count + which, *blocks = total + ALLOCATIONS;
+    if (slot == slots) {
+        __atomic_fetch_add(total, bytes, __ATOMIC_RELAXED);
+        __atomic_fetch_add(blocks, 1, __ATOMIC_RELAXED);
+    } else {
+        __atomic_store_n(total, *total + bytes, __ATOMIC_RELAXED);
+        __atomic_store_n(blocks, *blocks + 1, __ATOMIC_RELAXED);
+    }
+}
+
+static inline void *counted(void *block) {
+    if (block) count(ALLOCATED, malloc_usable_size(block));
+    return block;
+}
+
+void *malloc(size_t size) { return counted(__libc_malloc(size)); }
+void *calloc(size_t n, size_t size) { return counted(__libc_calloc(n, size)); }
+void *memalign(size_t alignment, size_t size) { return counted(__libc_memalign(alignment, size)); }
+void *aligned_alloc(size_t alignment, size_t size) { return counted(__libc_memalign(alignment, size)); }
+void *valloc(size_t size) { return counted(__libc_valloc(size)); }
+void *pvalloc(size_t size) { return counted(__libc_pvalloc(size)); }
+
+int posix_memalign(void **result, size_t alignment, size_t size) {
+    if (alignment < sizeof(void *) || alignment & (alignment - 1)) return EINVAL;
+    void *block = counted(__libc_memalign(alignment, size));
+    if (!block) return ENOMEM;
+    *result = block;
+    return 0;
+}
+
+void free(void *block) {
+    if (!block) return;
+    count(FREED, malloc_usable_size(block));
+    __libc_free(block);
+}
+
+/* glibc's reallocarray comes through here too. */
+void *realloc(void *block, size_t size) {
+    size_t before = malloc_usable_size(block);
+    void *moved = __libc_realloc(block, size);
+    if (block && (moved || size == 0)) count(FREED, before); /* a failed realloc frees nothing */
+    return counted(moved);
+}
+
+void leak_or_cache_read(uint64_t *totals) {
+    for (int k = 0; k < COUNTERS; k++) totals[k] = 0;
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
+        for (int k = 0; k < COUNTERS; k++) totals[k] += __atomic_load_n(slot->count + k, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,117 @@
+"""What only the process itself can measure: the ledger, malloc's own figures, and RSS at every step."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import os
+import sys
+from collections.abc import Callable
+
+import psutil
+
+LEDGER_COLUMNS = ("allocated", "freed", "allocations", "frees")
+PROBE = 40 << 20  # above the largest block that moves glibc's mmap threshold, so a probe leaves malloc as it was
+
+
+class MallInfo(ctypes.Structure):
+    _fields_ = [
+        (name, ctypes.c_size_t)
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
+    ]
+
+
+def settle() -> None:
+    """Empty CPython's own slowly filling caches, which would pass for a small leak."""
+    # A workload that turns the collector off really does keep its cycles.
+    if gc.isenabled():
+        gc.collect()
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
+class Samplers:
+    def __init__(self, portable: bool) -> None:
+        """`portable` limits the samplers to psutil, which is all that Windows and macOS have."""
+        self._process = psutil.Process()
+        self._libc = ctypes.CDLL(None) if sys.platform == "linux" and not portable else None
+        self._read_ledger = getattr(self._libc, "leak_or_cache_read", None)
+        self._totals = (ctypes.c_uint64 * len(LEDGER_COLUMNS))()
+        self._mallinfo = getattr(self._libc, "mallinfo2", None)
+        if self._mallinfo:
+            self._mallinfo.restype = MallInfo
+        # Opened now, because a leak may later use up the descriptors.
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY) if self._libc else None
+        self._page = os.sysconf("SC_PAGE_SIZE") if self._libc else 0
+        self.heap: str | None = "ledger" if self._read_ledger else "psutil" if hasattr(psutil, "heap_info") else None
+        if self._libc and not self._sees(self._libc.malloc, self._libc.free):
+            self.heap = self._read_ledger = self._mallinfo = None  # another allocator has replaced glibc's
+        self.columns = (*(LEDGER_COLUMNS if self._read_ledger else ()), "rss", *(("anonymous",) if self._libc else ()))
+
+    def step(self) -> tuple[int, ...]:
+        """One value for each of `columns`. This runs after every step, so it stays within microseconds."""
+        if self._statm is None:
+            return (self._process.memory_info().rss,)
+        fields = os.pread(self._statm, 128, 0).split()
+        rss = int(fields[1]) * self._page
+        anonymous = rss - int(fields[2]) * self._page
+        if self._read_ledger is None:
+            return rss, anonymous
+        self._read_ledger(self._totals)
+        return (*self._totals[:], rss, anonymous)
+
+    def reading(self) -> dict[str, int]:
+        """The slower figures, taken once a lap at most."""
+        settle()
+        figures = {} if self.heap is None else {"live": self._live()}
+        if self._read_ledger:
+            figures.update(zip(LEDGER_COLUMNS, self._totals[:]))
+        figures.update(self.footprint())
+        if sys.platform == "darwin":
+            import resource
+
+            figures["peak"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return figures
+
+    def footprint(self) -> dict[str, int]:
+        """The address space that malloc has taken from the system."""
+        info = self._mallinfo() if self._mallinfo else None
+        return {"malloc": info.arena + info.hblkhd} if info else {}
+
+    def trim(self) -> bool:
+        """Ask the allocator to give its free pages back. False if there is no way to ask."""
+        if self.heap and hasattr(self._libc, "malloc_trim"):
+            self._libc.malloc_trim(0)  # type: ignore[union-attr]
+        elif self.heap and hasattr(psutil, "heap_trim"):
+            psutil.heap_trim()
+        else:
+            return False
+        return True
+
+    def sees_cxx(self) -> bool:
+        """Whether C++'s `operator new` reaches the counts, in the C++ library that the runtime brought in."""
+        if not (self._libc and self.heap):
+            return True
+        for name in (None, "libstdc++.so.6"):
+            try:
+                library = ctypes.CDLL(name, os.RTLD_NOLOAD)
+                return self._sees(library._Znwm, library._ZdlPv)
+            except (OSError, AttributeError):
+                continue
+        return True
+
+    def _live(self) -> int:
+        if self._read_ledger:
+            self._read_ledger(self._totals)
+            return int(self._totals[0] - self._totals[1])
+        info = psutil.heap_info()
+        return int(info.heap_used + info.mmap_used)
+
+    def _sees(self, allocate: Callable[..., int], free: Callable[..., None]) -> bool:
+        if self.heap is None:
+            return True
+        allocate.restype = ctypes.c_void_p  # type: ignore[attr-defined]
+        before = self._live()
+        block = allocate(ctypes.c_size_t(PROBE))
+        seen = self._live() - before > PROBE // 2
+        free(ctypes.c_void_p(block))
+        return seen

@@ -1,0 +1,98 @@
+"""Who allocated the blocks that a stretch of work left behind, by memray."""
+
+from __future__ import annotations
+
+import contextlib
+import mmap
+import os
+import re
+import sys
+import sysconfig
+from collections import Counter
+from typing import Any
+
+import psutil
+
+from ..errors import InputError
+from .samplers import settle
+
+KIT = os.path.dirname(os.path.dirname(__file__))
+# Frames that only pass a request on to the allocator, and so own nothing.
+PLUMBING = re.compile(
+    r"operator new|std::|__gnu_cxx::|void std::|_*(libc_)?(m|c|re)alloc$|posix_memalign|aligned_alloc|memalign|mmap"
+    r"|_*strn?dup|PyDataMem_|default_(m|c|re)alloc|_?npy_alloc|_?Py(Mem|Object)_(Raw)?(M|C|Re)alloc"
+)
+# Past these the stack belongs to the interpreter, and the Python line says more.
+INTERPRETER = re.compile(r"_PyEval_Eval|_PyObject_MakeTpCall|_?PyObject_(Vectorcall|Call)|cfunction_|method_vectorcall|ffi_call")
+SEARCHED = 50  # stacks whose library is looked up
+
+
+class Window:
+    def __init__(self, path: str) -> None:
+        try:
+            import memray
+        except ImportError:
+            raise InputError(f"Finding the owner needs memray. Run `{sys.executable} -m pip install memray`.") from None
+        self._memray, self._path = memray, path
+        destination = memray.FileDestination(path, overwrite=True)
+        aggregated = memray.FileFormat.AGGREGATED_ALLOCATIONS
+        self._tracker = memray.Tracker(destination=destination, native_traces=True, file_format=aggregated)
+        settle()
+        self._tracker.__enter__()
+
+    def close(self) -> list[dict[str, Any]]:
+        settle()
+        self._tracker.__exit__(None, None, None)
+        kept: Counter[tuple[str | None, str | None]] = Counter()
+        with self._memray.FileReader(self._path) as reader:
+            for record in reader.get_leaked_allocation_records(merge_threads=True):
+                kept[_function(record.native_stack_trace()), _line(record)] += record.size
+        files = [region.path for region in psutil.Process().memory_maps() if re.search(r"\.(so|dylib)\b", region.path)]
+        ranked = kept.most_common()
+        libraries = {name: _library(name, files) for name in {name for (name, _), _ in ranked[:SEARCHED] if name}}
+        return [
+            {"function": function, "library": libraries.get(function or ""), "python": line, "bytes": amount}
+            for (function, line), amount in ranked
+        ]
+
+
+def _function(frames: list[tuple[str, str, int]]) -> str | None:
+    """The innermost named native function that is neither the allocator nor the interpreter."""
+    for name, source, _ in frames:
+        if INTERPRETER.match(name):
+            break
+        in_cpython = re.search(r"(^|/)(Objects|Python|Modules|Include)/", source) or re.match(r"_?Py[A-Z_]", name)
+        if name != "<unknown>" and not PLUMBING.match(name) and not in_cpython:
+            return re.sub(r"(?<=[\w>])\(.*", "", name)[:200]
+    return None
+
+
+def _line(record: Any) -> str | None:
+    """The innermost line of the user's own code; failing that, of any Python code."""
+    try:
+        frames = record.stack_trace()
+    except NotImplementedError:
+        return None
+    installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), KIT, "<")
+    own = [frame for frame in frames if not frame[1].startswith(installed)]
+    return next((f"{name} ({os.path.basename(path)}:{line})" for name, path, line in own or frames), None)
+
+
+def _library(function: str, files: list[str]) -> str | None:
+    """Memray names no library, so ask the dynamic linker, and then look for the name in the symbol tables."""
+    import ctypes
+
+    linker, found = ctypes.CDLL(None), (ctypes.c_char_p * 4)()
+    for path in files:
+        with contextlib.suppress(OSError, AttributeError):
+            if linker.dladdr(ctypes.CDLL(path, os.RTLD_NOLOAD)[function], found) and found[0]:
+                return os.path.basename(os.fsdecode(found[0]))
+    parts = re.sub(r"<.*>|\.\w+\.\d+$", "", function).split()[-1].split("::")
+    mangled = "".join(f"{len(part)}{part}" for part in parts[-2:])
+    for needle in (f"\0{function}\0", mangled):
+        for path in sorted(files, key=lambda path: os.path.getsize(path) if os.path.exists(path) else 0):
+            with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                    if content.find(needle.encode()) >= 0:
+                        return os.path.basename(path)
+    return None

@@ -1,0 +1,99 @@
+"""The measured loop. Nothing in it may grow with the steps, or the kit would find its own leak."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from time import perf_counter_ns
+from typing import Any
+
+from .samplers import Samplers
+from .workloads import shapes_of
+
+
+class Loop:
+    def __init__(self, workload: Any, samplers: Samplers, channel: int, after_step: Callable[[], object] | None):
+        self._workload, self._samplers, self._channel, self._after_step = workload, samplers, channel, after_step
+        self._row = b"%d %d" + b" %d" * len(samplers.columns) + b"%s\t%s\n"
+        self._lock = threading.Lock()
+        self._pid = os.getpid()
+        self._rss_at = samplers.columns.index("rss")
+
+    def run(self, states: list[Any], items: list[Any], laps: int, limits: dict[str, float]) -> str | None:
+        """Run the items `laps` times, on one thread for each state. Returns the limit that cut it short, if any."""
+        self._deadline = perf_counter_ns() + limits["seconds"] * 1e9
+        self._memory, self._descriptors = limits["memory"], limits["descriptors"]
+        self._used = self._in_use(self._samplers.step())
+        self._cut: str | None = None
+        if len(states) == 1:
+            for _ in range(laps):
+                self._serve(states[0], iter(items))
+        else:
+            self._serve_together(states, iter(items * laps))
+        return self._cut
+
+    def _serve_together(self, states: list[Any], queue: Iterator[Any]) -> None:
+        errors: list[BaseException] = []
+
+        def serve(state: Any) -> None:
+            try:
+                self._serve(state, queue)
+            except BaseException as error:
+                errors.append(error)
+                self._cut = "error"
+
+        threads = [threading.Thread(target=serve, args=(state,)) for state in states]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        if errors:
+            raise errors[0]
+
+    def _serve(self, state: Any, queue: Iterator[Any]) -> None:
+        make, step, after_step = self._workload.make, self._workload.step, self._after_step
+        for item in queue:
+            if self._cut:
+                return
+            argument = make(item)
+            start = perf_counter_ns()
+            outputs = step(state, argument)
+            shapes = shapes_of(outputs)
+            # One live output can pin a whole arena.
+            outputs = argument = None
+            if after_step:
+                after_step()
+            end = perf_counter_ns()
+            if os.getpid() != self._pid:
+                os._exit(0)  # a forked child that returned from step()
+            with self._lock:
+                self._report(state, item[0], start, end, shapes)
+
+    def _report(self, state: Any, i: int, start: int, end: int, shapes: str) -> None:
+        sample = self._samplers.step()
+        own = "".join([" -" if value is None else f" {value}" for value in self._workload.figures(state).values()])
+        # Written at once, so that a crash in the next step loses nothing.
+        os.write(self._channel, self._row % (i, end - start, *sample, own.encode(), shapes.encode()))
+
+        used = self._in_use(sample)
+        # Stop if one more step like this one would pass the limit.
+        if used > self._used and 2 * used - self._used > self._memory:
+            self._cut = "memory"
+        elif end > self._deadline:
+            self._cut = "time"
+        elif self._lowest_free_descriptor() > self._descriptors:
+            self._cut = "descriptors"
+        self._used = used
+
+    def _in_use(self, sample: tuple[int, ...]) -> int:
+        rss = sample[self._rss_at]
+        return max(rss, sample[0] - sample[1]) if self._rss_at else rss
+
+    def _lowest_free_descriptor(self) -> float:
+        try:
+            probe = os.dup(self._channel)
+        except OSError:
+            return float("inf")
+        os.close(probe)
+        return probe

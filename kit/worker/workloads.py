@@ -1,0 +1,107 @@
+"""The two kinds of workload: the user's own file, and a model on a runner."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import os
+import sys
+import types
+from typing import Any
+
+from ..errors import InputError
+
+
+class FileWorkload:
+    def __init__(self, path: str) -> None:
+        """Import the file as Python would run a script: its folder comes first on the path."""
+        sys.path.insert(0, os.path.dirname(path))
+        sys.argv = [path]
+        # Under its own name, so that child processes can import and unpickle what it defines.
+        name = os.path.splitext(os.path.basename(path))[0]
+        module = types.ModuleType("__workload__" if name in sys.modules else name)
+        module.__file__ = path
+        sys.modules[module.__name__] = module
+        with open(path, "rb") as source:
+            exec(compile(source.read(), path, "exec", dont_inherit=True), module.__dict__)
+        self.setup = _function(module, "setup")
+        self.step = _function(module, "step", "state", "i")
+        self.teardown = _function(module, "teardown", "state") if hasattr(module, "teardown") else lambda state: None
+
+    def make(self, item: list[Any]) -> Any:
+        return item[0]
+
+    def for_caller(self, state: Any) -> Any:
+        return state
+
+    def figures(self, state: Any) -> dict[str, int | None]:
+        return {}
+
+
+def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
+    function: Any = getattr(module, name, None)
+    try:
+        inspect.signature(function).bind(*parameters)
+    except TypeError:
+        raise InputError(f"The workload file must define a function {name}({', '.join(parameters)}).") from None
+    except ValueError:
+        pass  # a built-in with no signature to check
+    if any(is_lazy(function) for is_lazy in LAZY):
+        # Calling one does no work, so the run would look perfectly steady.
+        raise InputError(f"{name}() must be a plain function, without `async` or `yield`. Call asyncio.run inside it.")
+    return function
+
+
+LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+
+
+class ModelWorkload:
+    def __init__(self, backend: str, model: dict[str, Any], settings: dict[str, Any], seed: int) -> None:
+        from ..runners import BACKENDS
+        from .arrays import make_feeds
+
+        self._backend = BACKENDS[backend]
+        self._backend.import_runtime()
+        for module in self._backend.also_needs(settings):
+            importlib.import_module(module)
+        self._model, self._settings, self._seed, self._make_feeds = model, settings, seed, make_feeds
+        importlib.import_module("numpy.random")  # or the first step would be charged for it
+
+    def setup(self) -> Any:
+        return self._backend.runner(self._model, self._settings)
+
+    def make(self, item: list[Any]) -> Any:
+        _, shapes, number = item
+        return self._make_feeds(self._model["inputs"], shapes, number, self._seed)
+
+    def step(self, runner: Any, feeds: Any) -> Any:
+        return runner.infer(feeds)
+
+    def for_caller(self, runner: Any) -> Any:
+        return runner.for_caller() if hasattr(runner, "for_caller") else self.setup()
+
+    def figures(self, runner: Any) -> dict[str, int | None]:
+        return runner.figures() if hasattr(runner, "figures") else {}
+
+    def teardown(self, runner: Any) -> None:
+        if hasattr(runner, "close"):
+            runner.close()
+
+
+def shapes_of(outputs: Any, depth: int = 0) -> str:
+    """The shapes of the arrays that a step returned, such as `1x8x384 1x384`."""
+    if outputs is None:
+        return ""
+    shape = getattr(outputs, "shape", None)
+    if isinstance(shape, (tuple, list)):
+        return "x".join([str(int(extent)) for extent in shape]) or "scalar"
+    if isinstance(outputs, (bytes, bytearray)):
+        return str(len(outputs))
+    if hasattr(outputs, "values") and hasattr(outputs, "keys"):
+        outputs = [value for value, _ in zip(outputs.values(), range(MOST_OUTPUTS))]
+    if isinstance(outputs, (list, tuple)) and depth < 2:
+        return " ".join(filter(None, [shapes_of(output, depth + 1) for output in outputs[:MOST_OUTPUTS]]))
+    return ""
+
+
+MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new
