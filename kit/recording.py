@@ -19,6 +19,7 @@ from .units import GiB, MiB, size
 FORMAT, VERSION = "leak-or-cache", 1
 LARGEST, LARGEST_ENTRY = 2 * GiB, 64 * MiB  # unpacked; a step takes about 80 bytes
 TEXT_COLUMNS = ("shape", "outputs")
+MAKE_ROOM = "Free some space, or choose another place with --out."
 GZIP = 16 + zlib.MAX_WBITS
 
 Entry = dict[str, Any]
@@ -31,6 +32,8 @@ class Process:
     info: Entry
     readings: list[Entry] = field(default_factory=list)
     phases: dict[str, Entry] = field(default_factory=dict)  # how each finished phase ended
+    items: dict[int, list[Any]] = field(default_factory=dict)  # how a model's early inputs were made
+    gpu: str | None = None
     count: int = 0
     _batches: list[tuple[str, dict[str, np.ndarray]]] = field(default_factory=list)
     _joined: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
@@ -51,7 +54,9 @@ class Process:
         # Work counts as a repeat from its third sighting, because runtimes also allocate on the second.
         keys = given.get("shape", inputs)
         sightings, seen, known = [], self._sightings, self._inputs
-        for i, key in zip(inputs, zip(keys, given["outputs"], strict=True) if "outputs" in given else keys, strict=True):
+        for i, key in zip(
+            inputs, zip(keys, given["outputs"], strict=True) if "outputs" in given else keys, strict=True
+        ):
             before = seen.get(key, 0)
             seen[key] = before + 1
             sightings.append(before)
@@ -93,6 +98,10 @@ class Process:
     def select(self, phase: str | None = None, after: str | None = None) -> list[Entry]:
         return [r for r in self.readings if phase in (None, r["phase"]) and after in (None, r["after"])]
 
+    def peak(self, readings: list[Entry] | None = None) -> int:
+        """The true peak of RSS by then, or failing that the highest that was read."""
+        return max((int(r.get("peak") or r["rss"]) for r in readings or self.readings), default=0)
+
     def first(self, after: str) -> Entry | None:
         return next((reading for reading in self.readings if reading["after"] == after), None)
 
@@ -130,12 +139,18 @@ class Recording:
             self.processes[-1].add_reading(entry)
         elif kind == "phase":
             self.processes[-1].phases[str(entry["phase"])] = {**entry, "ended": str(entry["ended"])}
+        elif kind == "items":
+            self.processes[-1].items.update({int(item[0]): item[1:] for item in entry["items"]})
+        elif kind == "gpu":
+            self.processes[-1].gpu = str(entry["device"])
         elif kind == "fingerprint":
             self.fingerprint = list(entry["outputs"])
         elif kind == "note":
             self.notes.append(str(entry["text"]))
         elif kind == "owner":
-            stacks = [{**stack, "name": str(stack["name"]), "bytes": float(stack["bytes"])} for stack in entry["stacks"]]
+            stacks = [
+                {**stack, "name": str(stack["name"]), "bytes": float(stack["bytes"])} for stack in entry["stacks"]
+            ]
             self.owners.append({"kind": str(entry["kind"]), "per": entry["per"], "stacks": stacks})
         elif kind == "end":
             self.end = {"how": str(entry["how"]), "detail": str(entry["detail"]), "seconds": float(entry["seconds"])}
@@ -166,7 +181,7 @@ class Writer:
                 data = data[self._file.write(data) :]
             except OSError as error:
                 self._file.close()  # nothing after a gap could be read
-                raise DiskError(f"{self.path.name} could not be written ({error.strerror})") from None
+                raise DiskError(f"{self.path.name} could not be written ({error.strerror}). {MAKE_ROOM}") from None
 
     def close(self) -> None:
         self._put(self._packer.flush())

@@ -71,6 +71,7 @@ class Run:
             "python": worker.get("python"),
             "versions": worker.get("versions", {}),
             "heap_sampler": worker.get("heap"),
+            "gpu": recording.main.gpu,
             "end": recording.end,
         }
 
@@ -80,7 +81,8 @@ class Run:
         return self._recording.request.as_command()
 
     def plot(self, *panels: str) -> Figure:
-        """The curves. Name any of cumulative, per-step, rss, shapes, time, loads, account and gpu, or get the usual set."""
+        """The usual figure, or just these panels: cumulative, gap, per-step, rss, gpu, replay, shapes, time,
+        account, loads."""
         from .views.plots import draw
 
         return draw(self._recording, self.verdict, panels)
@@ -93,11 +95,48 @@ class Run:
                 shutil.copyfileobj(source, copy)
         return target
 
+    def report(self, path: Place, *, overwrite: bool = False) -> Path:
+        """Write what the name's ending asks for: a page (.html), a notebook (.ipynb), text for a bug tracker (.md),
+        or a reproducer script that runs without the kit (.py)."""
+        from .views.report import write_report
+
+        return write_report(self, Path(path).expanduser(), overwrite)
+
+    def repeat(self, *, yes: bool = False, **options: Any) -> Run:
+        """Make the run again, here. It shows what it would run and install, and asks first, unless `yes`.
+
+        `options` are those of `investigate`, such as `target` if the file has moved.
+        """
+        from .studies.repeat import consent, request_to_repeat
+
+        own = {name: options.pop(name) for name in ("out", "overwrite", "progress", "stop") if name in options}
+        request = request_to_repeat(self._recording.request, options)
+        if not yes:
+            consent(request)
+        return investigate(request.target, **own, **request.options())
+
+    def differences(self, earlier: Run) -> pd.DataFrame:
+        """What differs from an earlier run, in the environment and in the result."""
+        from .studies.repeat import differences
+
+        return differences(earlier, self)
+
     def __repr__(self) -> str:
         return f"<Run of {self._recording.request.target!r}: {self.verdict.headline}>"
 
     def _repr_html_(self) -> str:
         return self.verdict._repr_html_()
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C still ends the caller's program, and says where the measurements are."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(f"What was measured is kept: kit.load({str(run.path)!r})")
+        self.run = run
+
+    def _render_traceback_(self) -> list[str]:
+        return [f"Interrupted. {self}"]
 
 
 def investigate(
@@ -139,7 +178,10 @@ def investigate(
     from .experiment.conduct import conduct
 
     path = None if out is None else Path(out).expanduser()
-    return Run(*conduct(Request.of(target, **options), path, overwrite, progress, stop))
+    run = Run(*conduct(Request.of(target, **options), path, overwrite, progress, stop))
+    if run._recording.end and run._recording.end["how"] == "interrupted":
+        raise Interrupted(run)
+    return run
 
 
 def load(path: Place) -> Run:

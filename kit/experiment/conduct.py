@@ -20,16 +20,15 @@ from .. import __version__, cache
 from ..errors import InputError
 from ..recording import DiskError, Recording, Writer, refuse_existing
 from ..request import Request
-from ..runners.base import Backend
 from ..units import GiB, size
 from ..verdict.judge import judge, wants_control
-from ..workload import targets
-from ..workload.plan import ModelPlan, Plan, backend_settings, choose_backend
+from ..workload.plan import Plan
 from .driver import Driver, Progress, Watch
-from .environments import Environment, environment, last_lines
+from .environments import Environment
 from .outside import free_memory
 from .owner import OwnerSearch
 from .phases import Experiment
+from .preparation import explain, prepare
 from .privacy import Scrubber
 from .process import Ended, Worker
 
@@ -44,7 +43,9 @@ def conduct(
     overwrite: bool,
     progress: Callable[[Progress], None] | None,
     stop: threading.Event | None,
+    recorded_as: Request | None = None,
 ) -> tuple[Recording, Path]:
+    """`recorded_as` is the user's own request, where this one names copies of its files."""
     report = progress or (lambda _: None)
     if out:
         refuse_existing(out, overwrite)
@@ -52,86 +53,37 @@ def conduct(
     plan, place = prepare(request)
     if out and out.exists() and out.samefile(plan.path):
         raise InputError(f"{out} is the target itself. Choose another name for the recording.")
-    path = out or cache.folder("recordings") / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.recording"
-    run = Conductor(plan, place, path, overwrite, report, stop)
-    return run.conduct(), path
-
-
-def prepare(request: Request) -> tuple[Plan, Environment]:
-    """Everything that can be checked or built before anything is measured."""
-    path = targets.locate(request.target)
-    memray = [("memray",)] * request.owner
-    if path.suffix.lower() == ".py":
-        return Plan(request, path), environment(request, memray)
-    backend = choose_backend(request, path)
-    extras = [(name,) for name in backend.also_needs(backend_settings(request, backend))]
-    needed = [backend.packages, *extras, *memray]
-    plan = ModelPlan(request, path, lambda _: inspect(environment(request, needed), backend, path, None))
-    place = environment(request, needed)
-    if backend.convert and path.suffix.lower() == ".onnx":
-        key = (plan.sha256, backend.name, place.python, inspect(place, backend, None, None))
-        folder = cache.built("converted", key, lambda folder: inspect(place, backend, path, str(folder)))
-        plan.path = folder / f"model{backend.suffixes[-1]}"
-    return plan, place
-
-
-def inspect(place: Environment, backend: Backend, path: Path | None, folder: str | None) -> Any:
-    """Ask the runtime about a model, in a process that is then thrown away."""
-    watch = Watch(1800, free_memory(), None)
-    with Worker(Environment(place.python, place.variables, None, []), watch) as worker:
-        try:
-            return worker.ask("inspect", backend=backend.name, path=path and str(path), folder=folder)["result"]
-        except Ended as ended:
-            raise InputError(_explain(ended, worker, backend, f"{backend.name} cannot read the model")) from None
-
-
-def _explain(ended: Ended, worker: Worker, backend: Backend | None, what: str) -> str:
-    if ended.reply.get("input"):
-        return str(ended)
-    # Runtimes wrap an error in the places that it passed through, and put the cause last.
-    lines = [line for line in str(ended).splitlines() if line.strip() and "Exception from src" not in line]
-    text = f"{what}: {last_lines(chr(10).join(lines), 5)}"
-    if missing := ended.reply.get("missing"):
-        return f"{text}\nInstall {missing}, or add its package with --with, or choose an environment with --python."
-    if backend is None:
-        return text
-    output = worker.output()
-    advice = backend.explain(f"{ended}\n{output}")
-    said = last_lines(output, 2) if ended.how == "raised" and not advice and len(str(ended)) < 120 else ""
-    fallback = "Check the shapes and the guessed values against what the model takes, or try another back end."
-    return "\n".join(filter(None, [text, said, advice or fallback]))
+    path = (
+        out or cache.folder("recordings") / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.recording"
+    )
+    conductor = Conductor(plan, place, report, stop)
+    try:
+        writer = Writer(path, conductor.header(recorded_as or request), overwrite)
+    except DiskError as error:
+        raise InputError(str(error)) from None
+    return conductor.conduct(writer), path
 
 
 class Conductor:
     def __init__(
-        self,
-        plan: Plan,
-        place: Environment,
-        path: Path,
-        overwrite: bool,
-        report: Callable[[Progress], None],
-        stop: threading.Event | None,
+        self, plan: Plan, place: Environment, report: Callable[[Progress], None], stop: threading.Event | None
     ) -> None:
         self.plan, self.place, self.report, self.stop = plan, place, report, stop
         self.scrub = Scrubber(plan.request)
         self.cap = plan.request.max_memory or min(4 * GiB, free_memory() // 2)
-        self.watch = Watch(plan.request.seconds, self.cap, stop)
-        try:
-            self.writer = Writer(path, self._header(), overwrite)
-        except DiskError as error:
-            raise InputError(f"{error}. Free some space, or choose another place with --out.") from None
 
-    def _header(self) -> dict[str, Any]:
+    def header(self, request: Request) -> dict[str, Any]:
         inherited = {name: value for name, value in os.environ.items() if RELEVANT.match(name)}
         return {
             "kit": __version__,
             "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
-            "request": self.scrub.request(self.plan.request),
+            "request": self.scrub.request(request),
             "plan": self.scrub.paths({**self.plan.facts(), "max_memory": self.cap, "inherited": inherited}),
             "machine": _machine(),
         }
 
-    def conduct(self) -> Recording:
+    def conduct(self, writer: Writer) -> Recording:
+        self.writer, self.watch = writer, Watch(self.plan.request.seconds, self.cap, self.stop)
         how, detail = "finished", ""
         try:
             for note in self.place.notes:
@@ -141,9 +93,9 @@ class Conductor:
         except Ended as ended:
             how, detail = ended.how, str(ended)
         except KeyboardInterrupt:
-            how, detail = "stopped", "The run was interrupted."
+            how, detail = "interrupted", "The run was interrupted."
         except DiskError as error:
-            how, detail = "disk", f"{error}. Free some space, or choose another place with --out."
+            how, detail = "disk", str(error)
         except InputError:
             self.writer.discard()
             raise
@@ -197,7 +149,7 @@ class Conductor:
         }[driver.stage]
         if ended.how != "raised":
             return Ended(ended.how, f"{what}. {ended}")
-        text = _explain(ended, driver.worker, plan.backend, what)
+        text = explain(ended, driver.worker, plan.backend, what)
         never_ran = not steps and (plan.backend or driver.stage == "import" or ended.reply.get("missing"))
         return InputError(text) if never_ran else Ended("raised", text)
 

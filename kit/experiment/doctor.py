@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from ..errors import InputError
 from ..request import Request
 from ..runners import BACKENDS
-from .conduct import inspect
 from .driver import Watch
 from .environments import environment
 from .outside import free_memory
+from .preparation import inspect
 from .process import Worker
 
 

@@ -52,7 +52,9 @@ class Watch:
         self.tick()
         silent = self._checked - worker.last_heard
         if self.now() > self.seconds and silent > max(5, self.seconds / 4, 3 * self.slowest):
-            raise Ended("hung", f"A call had not returned after {silent:.0f} s. If it is only slow, allow more seconds.")
+            raise Ended(
+                "hung", f"A call had not returned after {silent:.0f} s. If it is only slow, allow more seconds."
+            )
         try:
             rss = worker.process.memory_info().rss + outside.held_by(worker.children)
         except psutil.Error:
@@ -116,6 +118,10 @@ class Driver:
         self._labels = {i: self.plan.label(i) for i in inputs} if self.plan.backend else {}
         self._running = (inputs, self.process.count)
         items = [self.plan.item(i) for i in inputs]
+        # Enough of a model's inputs to write a reproducer from the recording alone.
+        unknown = [item for item in items if item[0] not in self.process.items] if self.plan.backend else []
+        if unknown and (len(self.process.items) < 500 or self.phase in ("warm", "recheck")):
+            self._writer.add("items", items=unknown[:500])
         try:
             return self.worker.ask("run", self._rows.extend, items=items, laps=laps, limits=limits)["cut"]
         finally:
@@ -141,7 +147,7 @@ class Driver:
 
     def in_use(self) -> float:
         last = self.process.readings[-1]
-        return float(max(last.get("trimmed_rss", last["rss"]), last.get("live", 0)))
+        return float(max(last.get("trimmed_rss") or last["rss"], last.get("live", 0)))
 
     def crowded(self) -> str | None:
         """A resource that a leak has nearly used up."""
@@ -182,7 +188,8 @@ class Driver:
         numbers, outputs = zip(*(row.decode().split("\t") for row in rows), strict=True)
         cells, width = " ".join(numbers).split(), len(self._columns)
         columns: dict[str, list[Any]] = {
-            name: [None if cell == "-" else int(cell) for cell in cells[k::width]] for k, name in enumerate(self._columns)
+            name: [None if cell == "-" else int(cell) for cell in cells[k::width]]
+            for k, name in enumerate(self._columns)
         }
         if self._labels:
             columns["shape"] = [self._labels[i] for i in columns["input"]]

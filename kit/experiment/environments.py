@@ -9,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +40,9 @@ def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
     python = _find_python(request.python) if request.python else sys.executable
     if request.requirements:
         pinned = set(map(package_name, request.requirements))
-        missing = [names[0] for names in [("numpy",), ("psutil",), *needed] if not pinned & set(map(package_name, names))]
+        missing = [
+            names[0] for names in [("numpy",), ("psutil",), *needed] if not pinned & set(map(package_name, names))
+        ]
         python = _make_environment(python, [*request.requirements, *missing])
 
     variables, notes = dict(os.environ), []
@@ -96,25 +99,52 @@ def _find_python(given: str) -> str:
     raise InputError(f"{given} is not a Python interpreter. Give the path of one, or of a virtual environment.")
 
 
-def _make_environment(base: str, requirements: list[str]) -> str:
+def _uv(*arguments: str, given: str = "") -> tuple[str | None, str]:
+    """What uv printed, or None if it failed, and its complaint."""
     from uv import find_uv_bin
 
+    done = subprocess.run([find_uv_bin(), "--quiet", *arguments], capture_output=True, input=given.encode())
+    said = " ".join(done.stderr.decode(errors="replace").split())[:600]
+    return None if done.returncode else done.stdout.decode(errors="replace"), said
+
+
+def _make_environment(base: str, requirements: list[str]) -> str:
     inside = Path("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
     def build(folder: Path) -> None:
         for arguments in (
-            ["venv", "--allow-existing", "--relocatable", "--python", base, str(folder)],
-            ["pip", "install", "--python", str(folder / inside), "--", *requirements],
+            ["venv", "--no-project", "--allow-existing", "--relocatable", "--python", base, str(folder)],
+            ["pip", "install", "--compile-bytecode", "--python", str(folder / inside), "--", *requirements],
         ):
-            done = subprocess.run([find_uv_bin(), "--quiet", *arguments], capture_output=True, stdin=subprocess.DEVNULL)
-            if done.returncode:
-                said = " ".join(done.stderr.decode(errors="replace").split())[:600]
+            printed, said = _uv(*arguments)
+            if printed is None:
                 raise InputError(
                     f"{' '.join(requirements)} could not be installed: {said}\n"
                     "Check the names and versions. An old release may need an older Python, given with --python."
                 )
 
     return str(cache.built("environments", (os.path.realpath(base), sorted(requirements)), build) / inside)
+
+
+def releases(package: str, first: str, last: str, python: str | None) -> list[str]:
+    """Those that have a wheel for this Python, oldest first. Asking uv for ever older ones honours the user's index."""
+    base = _find_python(python) if python else sys.executable
+    found: list[str] = []
+    with tempfile.TemporaryDirectory() as scratch:
+        while True:
+            wanted = f"{package}>={first},{f'<{found[0]}' if found else f'<={last}'}"
+            pins = Path(scratch, f"{len(found)}.txt")
+            options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", ":all:", "--python", base]
+            printed, said = _uv("pip", "compile", *options, "--output-file", str(pins), "-", given=wanted)
+            if printed is None:
+                break
+            found.insert(0, pins.read_text().partition("==")[2].split()[0])
+    if len(found) < 2:
+        raise InputError(
+            f"Fewer than two releases of {package} from {first} to {last} can be installed. Check the name, and give "
+            f"the older version first.{'' if found else f' {said}'}"
+        )
+    return found
 
 
 def last_lines(text: str, count: int) -> str:

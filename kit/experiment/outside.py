@@ -20,7 +20,7 @@ def read_outside(process: psutil.Process, children: Iterable[psutil.Process], ma
     """`malloc` is how much address space the allocator says that it has."""
     figures = resident(process)
     figures["threads"] = process.num_threads()
-    figures["descriptors"] = process.num_handles() if sys.platform == "win32" else process.num_fds()
+    figures["descriptors"] = (getattr(process, "num_handles", None) or process.num_fds)()
     if malloc is not None:
         # Shared and executable mappings count too, which the kernel's own data size leaves out.
         regions = MAPPING.findall(Path(f"/proc/{process.pid}/maps").read_bytes())
@@ -41,9 +41,11 @@ def held_by(children: Iterable[psutil.Process]) -> int:
 
 def resident(process: psutil.Process) -> dict[str, int]:
     if portable():
-        info = process.memory_info()
-        return {"rss": info.rss} | ({"peak": info.peak_wset} if hasattr(info, "peak_wset") else {})
-    status = {name: int(value) << 10 for name, value in STATUS.findall(Path(f"/proc/{process.pid}/status").read_bytes())}
+        info = process.memory_info()._asdict()
+        return {"rss": info["rss"]} | ({"peak": info["peak_wset"]} if "peak_wset" in info else {})
+    status = {
+        name: int(value) << 10 for name, value in STATUS.findall(Path(f"/proc/{process.pid}/status").read_bytes())
+    }
     figures = {"rss": status[b"VmRSS"]}
     if b"VmHWM" in status:
         figures["peak"] = status[b"VmHWM"]

@@ -67,7 +67,7 @@ class OwnerSearch:
         few, few_done = self._window(lambda: work(short))
         many, many_done = self._window(lambda: work(4 * short))
         extra = max(1, many_done - few_done)
-        return _ranked(Counter({stack: (amount - few[stack]) / extra for stack, amount in many.items()}))  # type: ignore[misc]
+        return _ranked(Counter({stack: (amount - few[stack]) / extra for stack, amount in many.items()}))
 
     def _window(self, work: Callable[[], int]) -> tuple[Counter[Stack], int]:
         with tempfile.TemporaryDirectory() as scratch:

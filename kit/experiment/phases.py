@@ -44,7 +44,7 @@ class Experiment:
     def run(self, control_may_follow: bool) -> None:
         self.load_and_schedule(0.5 if self.plan.request.steps else 1 / 5 if self.plan.backend else 1 / 8)
         # Reloads come last, and must not be crowded out.
-        loaded_until = self.until - min(0.35 * self.budget, 6 * self._load_seconds + self.budget / 20)
+        loaded_until = self.until - min(0.35 * self.budget, 5 * self._load_seconds + self.budget / 20)
         self.warm()
         self.replay("replay", self.lap, self._share(0.5 if control_may_follow else 0.7, loaded_until))
         if self.leaks:
@@ -53,7 +53,7 @@ class Experiment:
         if not self.leaks:
             self.recheck(self._share(0.3 if control_may_follow else 1, loaded_until))
         self.teardown()
-        self.reload(self.until, self.budget / 20)
+        self.reload(self.until)
 
     def schedule_only(self) -> None:
         """Just the user's traffic: enough for memory and latency, and not for a verdict."""
@@ -128,7 +128,9 @@ class Experiment:
         added = np.diff(live)
         self._second_sighting_adds = len(added) > 2 and added[0] - added[2] > 128 * len(self.lap)
         outputs = driver.process.column("outputs")
-        self._outputs_vary = len(set(zip(driver.process.column("input"), outputs, strict=True))) > readings[-1]["inputs"]
+        self._outputs_vary = (
+            len(set(zip(driver.process.column("input"), outputs, strict=True))) > readings[-1]["inputs"]
+        )
         if self._outputs_vary and unsettled >= 0.25:
             # The outputs are new on most calls. Those of one input repeat soonest, and a quick one's most of all.
             self.lap = [min(self.lap, key=lambda i: self._mean_of("nanoseconds", i))]
@@ -192,7 +194,9 @@ class Experiment:
             if self.now() - looked > self.budget / 120 or self.driver.in_use() - level > PLENTY_OF_GROWTH / 8:
                 found = trends()
                 looked, level = self.now(), self.driver.in_use()
-                self._trim |= "anonymous" in found and found["anonymous"].state != "flat" and found["anonymous"].rise > 0
+                self._trim |= (
+                    "anonymous" in found and found["anonymous"].state != "flat" and found["anonymous"].rise > 0
+                )
                 if plain(found):
                     return "plain"
         return ended
@@ -260,7 +264,7 @@ class Experiment:
         self.driver.teardown()
         self.driver.read("teardown", trim=True)
 
-    def reload(self, until: float, patience: float) -> None:
+    def reload(self, until: float) -> None:
         driver, started = self.driver, self.now()
         driver.phase = "reload"
         # Outputs that vary would fill the process's caches a little further on each load.
@@ -277,6 +281,7 @@ class Experiment:
                 return driver.finish(ended)
             began = self.now()
             driver.load()
+            driver.read("load")
             if loads == 1:
                 driver.run([0], 1, until, 0.9)
                 driver.read("first step")
@@ -285,12 +290,13 @@ class Experiment:
             driver.teardown()
             driver.read("teardown", trim=True)
             seconds, waited = self.now() - began, self.now() - started
-            if loads >= 5 and (loads < 32 or loads % 8 == 0):
-                trends = series.over_loads(driver.process, self.leaks).values()
-                if all(trend.state == "flat" and trend.span >= loads / 2 for trend in trends):
-                    if loads >= 32 or waited >= patience:
-                        return driver.finish("plain")
-                elif loads >= 400 or any(t.state == "growing" and t.rise >= PLENTY_OF_GROWTH for t in trends):
-                    return driver.finish("plain")
-                elif loads >= 64 and waited >= 2 * patience:
-                    return driver.finish("plain")
+            if loads >= 3 and (loads < 32 or loads % 8 == 0) and self._loads_are_plain(loads, waited):
+                return driver.finish("plain")
+
+    def _loads_are_plain(self, loads: int, seconds: float) -> bool:
+        trends = series.over_loads(self.driver.process, self.leaks).values()
+        if all(trend.state == "flat" and trend.span >= loads / 2 for trend in trends):
+            return loads >= 32 or seconds >= self.budget / 30
+        # A pool of the latest few models grows just like a leak, until it is full.
+        huge = any(trend.state == "growing" and trend.rise >= PLENTY_OF_GROWTH for trend in trends)
+        return huge or loads >= 400 or (loads >= 64 and seconds >= self.budget / 10)

@@ -12,7 +12,9 @@ from .. import cache
 from ..request import Request
 
 HIDDEN = "(hidden)"
-SECRET = re.compile(r"TOKEN(?!IZER|S)|SECRET|PASS(WORD|WD|PHRASE|$)|CREDENTIAL|(^|_|API)KEY($|_ID)|AUTH|COOKIE|_DSN$", re.I)
+SECRET = re.compile(
+    r"TOKEN(?!IZER|S)|SECRET|PASS(WORD|WD|PHRASE|$)|CREDENTIAL|(^|_|API)KEY($|_ID)|AUTH|COOKIE|_DSN$", re.I
+)
 LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 

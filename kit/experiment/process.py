@@ -146,7 +146,9 @@ class Worker:
         code, output = self._popen.returncode, self.output()
         if code >= 0:
             said = last_lines(output, 3)
-            return Ended("exited", f"The worker exited with status {code}." + (f" It last printed: {said}" * bool(said)))
+            return Ended(
+                "exited", f"The worker exited with status {code}." + (f" It last printed: {said}" * bool(said))
+            )
         name = signal.strsignal(-code) or f"signal {-code}"
         if sys.platform != "win32" and -code in (signal.SIGKILL, signal.SIGTERM):
             return Ended("killed", f"The worker was killed from outside ({name}), perhaps for lack of memory.")

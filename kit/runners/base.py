@@ -83,6 +83,7 @@ class Backend:
     remedies: tuple[Remedy, ...] = ()
     describe: Callable[[str], dict[str, Any]] | None = None  # reads the inputs of the runtime's own format
     convert: Callable[[str, str], str] | None = None  # turns ONNX into that format, if the runtime needs it
+    helpers: tuple[type, ...] = ()  # classes that the runner uses, which a reproducer must carry too
     also_needs: Callable[[Mapping[str, Any]], list[str]] = lambda settings: []
 
     def import_runtime(self) -> str:

@@ -16,7 +16,6 @@ class Mnn:
         self.interpreter = MNN.Interpreter(model["path"])
         self.session = self.interpreter.createSession(dict(settings))
         self.inputs = self.interpreter.getSessionInputAll(self.session)
-        # Asked for once: the binding loses a little memory on each look-up.
         outputs = self.interpreter.getSessionOutputAll(self.session)
         self.outputs = [outputs[name] for name in model["outputs"] or outputs]
         if not self.outputs:
@@ -101,7 +100,7 @@ BACKEND = Backend(
     },
     known_errors={
         r"These Op Not Support: *([^\n]+)": r"MNN does not support \1. Try another back end.",
-        r"Compute Shape Error for (\S+)": r"MNN could not work out the shape of \1. Choose shapes that the model takes.",
+        r"Compute Shape Error for (\S+)": r"MNN could not work out the shape of \1. Choose shapes that it takes.",
     },
     describe=describe,
     convert=convert,

@@ -57,7 +57,12 @@ def _growing(e: Evidence, name: str, amounts: tuple[float, float, float], eviden
     count = roughly(max(1, (1000 if resource in COUNTED else GiB) / amounts[0]))
     holder, held = _holder(e, name)
     meaning = f"If it has no limit, that is {much} after {count} more distinct {unit}s, so it can still end a service."
-    return Finding("growing-cache", resource, "input", *amounts, evidence, meaning + held, held_by=holder, phase="new inputs")
+    if name == "mapped":
+        touched = size(e.outside_malloc(e.first_step, e.loaded))
+        meaning += f" This is address space, of which {touched} had become resident."
+    return Finding(
+        "growing-cache", resource, "input", *amounts, evidence, meaning + held, held_by=holder, phase="new inputs"
+    )
 
 
 def _output_shapes_still_come(e: Evidence) -> bool:
@@ -87,7 +92,9 @@ def held_while_loaded(e: Evidence, name: str) -> tuple[float, float, float]:
     levels = [(0.0, 0.0, 0.0)]
     for phase in ("schedule", "replay", "new inputs")[bool(e.main.select("replay")) :]:
         readings = e.main.select(phase)
-        late = [r for r in readings if r["step"] >= readings[-1]["step"] - (readings[-1]["step"] - readings[0]["step"]) / 8]
+        late = [
+            r for r in readings if r["step"] >= readings[-1]["step"] - (readings[-1]["step"] - readings[0]["step"]) / 8
+        ]
         rises = [rise - e.leaked(name, r) for r in late if (rise := e.change(name, e.first_step, r)) is not None]
         if rises:
             levels.append((float(np.median(rises)), max(0, min(rises)), max(rises)))
@@ -95,7 +102,7 @@ def held_while_loaded(e: Evidence, name: str) -> tuple[float, float, float]:
 
 
 def _bounded_caches(e: Evidence) -> list[Finding]:
-    found = []
+    found: list[Finding] = []
     for name in ("live", "mapped", "anonymous", "children"):
         replayed = e.repeats["replay"].get(name)
         if (replayed.state == "unclear" and not e.recording.control) if replayed else name != "anonymous":
@@ -142,7 +149,9 @@ def _holder(e: Evidence, name: str) -> tuple[str | None, str]:
     share = (kept - leaked if kept >= 0.9 * leaked else kept) / grown
     if share < 0.5:
         return "model", " The model holds it: teardown frees " + ("it." if share < 0.1 else f"{1 - share:.0%} of it.")
-    return "process", " The process holds it: " + ("it" if share > 0.9 else f"{share:.0%} of it") + " outlives teardown."
+    return "process", " The process holds it: " + (
+        "it" if share > 0.9 else f"{share:.0%} of it"
+    ) + " outlives teardown."
 
 
 def _retention(e: Evidence) -> list[Finding]:

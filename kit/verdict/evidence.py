@@ -61,7 +61,9 @@ class Evidence:
     def while_loaded(self) -> list[Entry]:
         """The readings of the first load, from its first step on."""
         start = self.first_step["time"] if self.first_step else np.inf
-        return [r for r in self.main.readings if r["time"] >= start and r["phase"] != "reload" and r["after"] != "teardown"]
+        return [
+            r for r in self.main.readings if r["time"] >= start and r["phase"] != "reload" and r["after"] != "teardown"
+        ]
 
     def change(self, name: str, start: Entry | None, end: Entry | None) -> float | None:
         before, after = (figure(reading, name, trimmed=True) if reading else None for reading in (start, end))
@@ -75,7 +77,7 @@ class Evidence:
         return max(0, grown if leak.stairs else min(grown, leak.rate * reading["step"]))
 
     def outside_malloc(self, start: Entry | None, end: Entry | None) -> float:
-        """Growth in anonymous resident memory, after a trim, that neither live blocks nor malloc's fragments explain."""
+        """Growth in anonymous resident memory, after a trim, that live blocks do not explain and new mappings do."""
         resident = self.change("anonymous", start, end) or 0
         heap, mapped = self.change("live", start, end) or 0, self.change("mapped", start, end)
         return max(0, min(resident - max(0, heap), resident if mapped is None else max(0, mapped)))

@@ -22,7 +22,11 @@ COUNTED = ("descriptors", "threads")
 
 
 def quantity(amount: float, resource: str) -> str:
-    return f"{amount:,.{0 if amount >= 100 else 3}{'f' if amount >= 100 else 'g'}} {resource}" if resource in COUNTED else size(amount)
+    return (
+        f"{amount:,.{0 if amount >= 100 else 3}{'f' if amount >= 100 else 'g'}} {resource}"
+        if resource in COUNTED
+        else size(amount)
+    )
 
 
 def rate(amount: float, resource: str, per: str | None) -> str:
@@ -50,13 +54,17 @@ class Finding:
     phase: str | None = None  # where the evidence comes from
 
     @property
+    def amount_text(self) -> str:
+        return rate(self.amount, self.resource, self.per)
+
+    @property
     def headline(self) -> str:
         if self.kind == "inconclusive" and not self.amount:
             return "inconclusive"
         where = {"heap": "on the heap", "mappings": "in mappings", "resident": "resident", "gpu": "on the GPU"}
         low, high = (quantity(end, self.resource).removesuffix(f" {self.resource}") for end in (self.low, self.high))
         spread = f" ({low} to {high})" if low != high else ""
-        return f"{self.kind}: {rate(self.amount, self.resource, self.per)} {where.get(self.resource, '')}".strip() + spread
+        return f"{self.kind}: {self.amount_text} {where.get(self.resource, '')}".strip() + spread
 
     @property
     def owner_lines(self) -> list[str]:

@@ -21,7 +21,9 @@ def judge(recording: Recording) -> Verdict:
     if e.loaded:  # until the loaded phases are over, nothing can be said to have levelled off
         findings += cache_findings(e)
     findings.sort(key=lambda finding: list(KINDS).index(finding.kind))
-    return Verdict([_with_owner(finding, recording) for finding in findings], _horizon(e), _limits(e), _notes(e, findings))
+    return Verdict(
+        [_with_owner(finding, recording) for finding in findings], _horizon(e), _limits(e), _notes(e, findings)
+    )
 
 
 def wants_control(recording: Recording) -> bool:

@@ -64,11 +64,14 @@ def _per_step(e: Evidence, phase: str, name: str, trend: Trend) -> Finding:
         False: " It does not need a change of shape: one input, repeated, added too.",
         None: "",
     }[on_change]
-    meaning = _projection(trend.rate, resource, "call") + {
-        True: " Teardown frees it, so something still refers to it; but a service never gets there.",
-        False: " Teardown does not free it.",
-        None: " The run could not tell whether teardown frees it.",
-    }[freed]
+    meaning = (
+        _projection(trend.rate, resource, "call")
+        + {
+            True: " Teardown frees it, so something still refers to it; but a service never gets there.",
+            False: " Teardown does not free it.",
+            None: " The run could not tell whether teardown frees it.",
+        }[freed]
+    )
     amounts = (trend.rate, trend.low, trend.high)
     facts = {"freed_by_teardown": freed, "needs_shape_change": on_change, "phase": phase}
     return Finding("leak", resource, "step", *amounts, evidence, meaning, **facts)  # type: ignore[arg-type]

@@ -73,7 +73,9 @@ def on_repeats(process: Process, phase: str) -> Trends:
 def new_input_readings(process: Process) -> list[Entry]:
     """Once the SPEC has run out of shapes, only what new values add from then on is in question."""
     last_shape = process.first("last shape")
-    return [reading for reading in process.select("new inputs") if not last_shape or reading["step"] >= last_shape["step"]]
+    return [
+        reading for reading in process.select("new inputs") if not last_shape or reading["step"] >= last_shape["step"]
+    ]
 
 
 def on_new_inputs(process: Process, readings: list[Entry], leaks: Trends) -> Trends:
@@ -145,7 +147,10 @@ def _attribute(process: Process, readings: list[Entry], along: str, trends: Tren
     if resident is None:
         return trends
     sources = [trend for name in ("live", "mapped") if (trend := trends.get(name)) and trend.state != "flat"]
-    if any(2 * source.rate >= resident.rate or source.stairs for source in sources) or {"live", "mapped"} & leaks.keys():
+    if (
+        any(2 * source.rate >= resident.rate or source.stairs for source in sources)
+        or {"live", "mapped"} & leaks.keys()
+    ):
         return trends
     return {**trends, "anonymous": _outside_malloc(process, readings, along, resident, leaks)}
 

@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-# The last parts of a series that are searched. A leak must show in a quarter at least; an eighth can show that it ended.
+# The last parts of a series that are searched. A leak must show in a quarter; an eighth can show that growth ended.
 GROWING_SHARES = (1, 0.85, 2 / 3, 1 / 2, 1 / 3, 1 / 4)
 FLAT_SHARES = (1 / 8, 1 / 4, 1 / 2, 2 / 3, 1)
 CLIMBS = 32

@@ -41,12 +41,32 @@ def title(info: dict[str, Any]) -> str:
     return f"{info['request']['target']} on {name} {version}".strip()
 
 
+def environment(info: dict[str, Any]) -> dict[str, str]:
+    machine, plan = info["machine"], info["plan"]
+    facts = {
+        "Packages": ", ".join(f"{name} {version}" for name, version in info["versions"].items()),
+        "Python": info["python"],
+        "System": f"{machine.get('system')}, {machine.get('libc')}",
+        "CPU": f"{machine.get('cpu')}, {machine.get('cores')} cores; {' '.join(machine.get('cpu_features', ()))}",
+        "GPU": info["gpu"],
+        "Variables": " ".join(
+            f"{k}={v}" for k, v in (plan.get("inherited", {}) | info["request"].get("env", {})).items()
+        ),
+        "Heap measured by": info["heap_sampler"] or "nothing",
+        "SHA-256 of the target": plan.get("sha256"),
+        "SHA-256 of the trace": plan.get("trace_sha256"),
+        "Kit": info["kit"],
+        "Recorded": info["created"],
+    }
+    return {name: str(value) for name, value in facts.items() if value}
+
+
 def totals(run: Run) -> str | None:
     """The figures that maintainers ask for."""
     readings = run._recording.main.readings
     if not readings:
         return None
-    last, peak = readings[-1], max(reading.get("peak", reading["rss"]) for reading in readings)
+    last, peak = readings[-1], run._recording.main.peak()
     text = f"{'Peak' if 'peak' in last else 'Highest sampled'} RSS {size(peak)}."
     if "allocated" in last:
         text = (
@@ -66,7 +86,7 @@ def summary(run: Run) -> str:
         "\n".join([f"RSS grew by {growth} after the imports:", *table]) if parts["unexplained"] is not None else None,
         "\n".join(filter(None, [totals(run), f"Recording: {run.path}"])),
     ]
-    return printable("\n\n".join(filter(None, sections)))
+    return "\n\n".join(filter(None, sections))
 
 
 def as_json(run: Run) -> dict[str, Any]:
@@ -78,10 +98,9 @@ class ProgressLine:
 
     def __init__(self) -> None:
         self._live, self._shown = sys.stderr.isatty(), time.monotonic()
-        self.prefix = ""
 
     def __call__(self, progress: Progress) -> None:
-        text = f"{self.prefix}{progress.phase}"
+        text = progress.phase
         if progress.recording:
             text += f", {progress.seconds:.0f} s of at most {progress.recording.request.seconds:g}"
             text += f", {progress.steps:,} steps"

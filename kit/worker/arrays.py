@@ -11,6 +11,7 @@ def make_feeds(recipes: list[dict[str, Any]], shapes: list[list[int]], number: i
     """New arrays every time, as a server gets them. An equal `number` and equal shapes give equal values."""
     random = np.random.default_rng([seed, number])
     feeds = {}
+    values: Any
     for recipe, shape in zip(recipes, shapes):
         kind, args, dtype = recipe["kind"], recipe["args"], np.dtype(recipe["dtype"])
         if kind == "uniform":

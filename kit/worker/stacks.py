@@ -23,7 +23,9 @@ PLUMBING = re.compile(
     r"|_*strn?dup|PyDataMem_|default_(m|c|re)alloc|_?npy_alloc|_?Py(Mem|Object)_(Raw)?(M|C|Re)alloc"
 )
 # Past these the stack belongs to the interpreter, and the Python line says more.
-INTERPRETER = re.compile(r"_PyEval_Eval|_PyObject_MakeTpCall|_?PyObject_(Vectorcall|Call)|cfunction_|method_vectorcall|ffi_call")
+INTERPRETER = re.compile(
+    r"_PyEval_Eval|_PyObject_MakeTpCall|_?PyObject_(Vectorcall|Call)|cfunction_|method_vectorcall|ffi_call"
+)
 SEARCHED = 50  # stacks whose library is looked up
 
 
@@ -91,8 +93,12 @@ def _library(function: str, files: list[str]) -> str | None:
     mangled = "".join(f"{len(part)}{part}" for part in parts[-2:])
     for needle in (f"\0{function}\0", mangled):
         for path in sorted(files, key=lambda path: os.path.getsize(path) if os.path.exists(path) else 0):
-            with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                    if content.find(needle.encode()) >= 0:
-                        return os.path.basename(path)
+            with contextlib.suppress(OSError, ValueError):
+                if _holds(path, needle.encode()):
+                    return os.path.basename(path)
     return None
+
+
+def _holds(path: str, needle: bytes) -> bool:
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(needle) >= 0

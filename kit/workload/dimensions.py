@@ -35,7 +35,11 @@ class Space:
         self.size = math.prod(map(len, self.axes))
 
     def at(self, indices: Sequence[int]) -> Shape:
-        return {n: v for axis, k in zip(self.axes, indices, strict=True) for n, v in zip(axis.names, axis.at(k), strict=True)}
+        return {
+            n: v
+            for axis, k in zip(self.axes, indices, strict=True)
+            for n, v in zip(axis.names, axis.at(k), strict=True)
+        }
 
     def nth(self, number: int) -> Shape:
         indices = []
@@ -148,7 +152,9 @@ def _fit_ranks(inputs: Sequence[Input], given: list[Axis]) -> list[Input]:
     for spec in inputs:
         dims = spec.dims
         if dims is None and spec.name not in ranks:
-            raise InputError(f"The model gives no shape for {spec.name!r}. Give a whole one, like {spec.name}:1x3x64x64.")
+            raise InputError(
+                f"The model gives no shape for {spec.name!r}. Give a whole one, like {spec.name}:1x3x64x64."
+            )
         rank = ranks.get(spec.name, len(dims or ()))
         if dims is not None and rank != len(dims):
             raise InputError(f"{spec.name!r} has {len(dims)} dimensions, {list(dims)}, and was given {rank} sizes.")
@@ -184,7 +190,7 @@ def _home(dim: str, inputs: Sequence[Input]) -> tuple[Input, tuple[int | str, ..
 
 
 def _twins(dim: str, inputs: Sequence[Input]) -> list[str]:
-    """Unnamed dimensions of other inputs that are most likely this one: the batch, or the same place in a like input."""
+    """Unnamed dimensions of other inputs that are likely this one: the batch, or the same place in a like input."""
     spec, dims, axis = _home(dim, inputs)
 
     def outline(dims: tuple[int | str, ...]) -> list[int]:

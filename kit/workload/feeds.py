@@ -43,12 +43,16 @@ def _guess(spec: Input, inputs: Sequence[Input]) -> Recipe:
         return recipe(spec, "constant", [int(not padding)], f"all {'zeros' if padding else 'ones'}, to mask nothing")
     if spec.dtype.startswith("float"):
         if name == "scales" and dims == (3,):
-            return recipe(spec, "constant", [0.667, 1, 0.8], "0.667, 1, 0.8: a VITS voice's usual noise, pace and rhythm")
+            return recipe(
+                spec, "constant", [0.667, 1, 0.8], "0.667, 1, 0.8: a VITS voice's usual noise, pace and rhythm"
+            )
         if few and re.search("scale|speed|temperature|ratio|factor", name):
             return recipe(spec, "constant", [1], "ones, as it seems to be a factor")
         return recipe(spec, "uniform", [0, 1], "random, from 0 to 1")
     if spec.is_shape:
-        raise InputError(f"The model reads {spec.name!r} as a shape. Give its values, as in --feed {spec.name}=1,3,64,64.")
+        raise InputError(
+            f"The model reads {spec.name!r} as a shape. Give its values, as in --feed {spec.name}=1,3,64,64."
+        )
     if "position" in name and dims:
         return recipe(spec, "positions", [], "0, 1, 2 and so on, as it seems to hold positions")
     if spec.table_rows:

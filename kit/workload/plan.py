@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from . import feeds, graph, targets
 from .demos import DEMOS
 from .dimensions import Space, addressable
 from .samples import read_samples
-from .schedules import Schedule, label
+from .schedules import USUAL_BUCKETS, Schedule, bucket_edges, label
 from .shapes import Axis, parse_spec
 from .traces import read_trace
 
@@ -43,7 +44,10 @@ class Plan:
         self.request, self.path = request, path
         self.settings = _settings(request, TRIM, {})
         self.length = request.steps or LAP
-        self.sha256 = targets.digest(path, [])
+
+    @cached_property
+    def sha256(self) -> str:
+        return targets.digest(self.path)
 
     def workload(self) -> dict[str, Any]:
         return {"path": str(self.path)}
@@ -73,10 +77,11 @@ class ModelPlan(Plan):
         self.request, self.path = request, path
         self.backend = choose_backend(request, path)
         self.settings = backend_settings(request, self.backend)
-        self.sha256 = targets.digest(path, targets.companions(path))
+        targets.check_companions(path)
         is_onnx = path.suffix.lower() == ".onnx"
         self.signature = graph.read_onnx(path) if is_onnx else graph.from_description(describe(self.backend))
         self.guesses: list[str] = []
+        self._trace: dict[str, str] = {}
 
         inputs = self.signature.inputs
         axes, is_trace = self._given_axes()
@@ -103,6 +108,7 @@ class ModelPlan(Plan):
         if not is_trace_path(spec):
             return parse_spec(spec), False
         axis, ignored = read_trace(Path(spec).expanduser(), addressable(self.signature.inputs))
+        self._trace = {"trace_sha256": targets.digest(Path(spec).expanduser())}
         if ignored:
             self.guesses.append(f"These columns of the trace name no dimension, and are ignored: {', '.join(ignored)}.")
         return [axis], True
@@ -167,9 +173,11 @@ class ModelPlan(Plan):
             "schedule": self.schedule.name,
             "pool": self.schedule.pool,
             "sizes": {dim: [values[0], values[-1], len(values)] for dim, values in self.space.sizes().items()},
+            "buckets": {dim: bucket_edges(values, USUAL_BUCKETS) for dim, values in self.space.sizes().items()},
             "inputs": [{**r, "dims": s.dims} for r, s in zip(self.recipes, self.space.inputs, strict=True)],
             "outputs": self.signature.outputs,
             "guesses": self.guesses,
+            **self._trace,
         }
 
 

@@ -20,7 +20,7 @@ SCHEDULES = {
     "never-repeating": "Every shape once, in a scattered order",
     "trace": "The rows of a CSV file, in order",
 }
-USUAL_LENGTH = 128
+USUAL_LENGTH, USUAL_BUCKETS = 128, 8
 
 
 class Schedule:
@@ -30,7 +30,7 @@ class Schedule:
         if name not in SCHEDULES:
             raise unknown("schedule", name, SCHEDULES)
         self.name, self.space, self._seed = name, space, seed
-        self._buckets = {dim: _buckets(sizes, buckets) for dim, sizes in space.sizes().items()} if buckets else {}
+        self._buckets = {dim: bucket_edges(sizes, buckets) for dim, sizes in space.sizes().items()} if buckets else {}
         self._few: list[Shape] = []
         if name == "fixed":
             self._few = [space.along(0.5)]
@@ -58,7 +58,9 @@ class Schedule:
         if not self._buckets:
             return shape
         edges = self._buckets
-        return {dim: v if dim == "sample" else edges[dim][bisect.bisect_left(edges[dim], v)] for dim, v in shape.items()}
+        return {
+            dim: v if dim == "sample" else edges[dim][bisect.bisect_left(edges[dim], v)] for dim, v in shape.items()
+        }
 
     def _planned(self, i: int) -> Shape:
         space = self.space
@@ -81,7 +83,7 @@ class Schedule:
         return self._few[number] if self._few else self.space.nth(number)
 
 
-def _buckets(sizes: Sequence[int], count: int) -> list[int]:
+def bucket_edges(sizes: Sequence[int], count: int) -> list[int]:
     """The largest size of each of `count` equal parts, so that rounding up never leaves the SPEC."""
     parts = min(count, len(sizes))
     return [sizes[len(sizes) * (part + 1) // parts - 1] for part in range(parts)]

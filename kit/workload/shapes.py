@@ -29,6 +29,17 @@ class Axis:
 
 
 def parse_spec(spec: str) -> list[Axis]:
+    # Names in quotes may hold any sign, so they are set aside while the terms are cut apart.
+    quoted: list[str] = []
+
+    def set_aside(match: re.Match[str]) -> str:
+        quoted.append(match.group()[1:-1])
+        return f"\0{len(quoted) - 1}\0"
+
+    def put_back(name: str) -> str:
+        return re.sub(r"\0(\d+)\0", lambda match: quoted[int(match[1])], name)
+
+    spec = re.sub(r"""(?<![^\s,;])("[^"]*"|'[^']*')(?=\s*[=:\[])""", set_aside, spec.replace("\0", ""))
     text = re.sub(r"\s*(=|\.\.|,|(?<=\d)\s*/(?=\s*\d))\s*", r"\1", " ".join(spec.split()))
     text = re.sub(r"\[[^\[\]]*\]", lambda match: match.group().replace(" ", ""), text)
     text = re.sub(r"(?<=\d) /", "/", text)
@@ -38,10 +49,10 @@ def parse_spec(spec: str) -> list[Axis]:
     for term in filter(None, re.split(r"[ ;]+|,(?![\d?-][\d?.,/ ;-]*(?:$|[\],; ]))", text)):
         name, equals, sizes = term.rpartition("=")
         if equals and name and not sizes.startswith("["):
-            axes.append(Axis((name.strip("'\""),), _sizes(sizes, term)))
+            axes.append(Axis((put_back(name),), _sizes(sizes, put_back(term))))
         else:
             name, shapes = _whole_shapes(term)
-            whole.setdefault(name, []).extend(shapes)
+            whole.setdefault(put_back(name), []).extend(shapes)
     return axes + ([_table(whole)] if whole else [])
 
 
@@ -81,7 +92,7 @@ def _whole_shapes(term: str) -> tuple[str, list[tuple[int, ...]]]:
     if not all(re.fullmatch("[0-9]+", extent) for shape in shapes for extent in shape) or not (bracket or "x" in rest):
         hint = "A whole shape takes plain sizes; give a range like x[2]=32..640/32." if "[" in term else EXAMPLE
         raise InputError(f"{term[:80]!r} is not a shape. {hint}")
-    return name.strip("'\""), [tuple(_size(extent, term) for extent in shape) for shape in shapes]
+    return name, [tuple(_size(extent, term) for extent in shape) for shape in shapes]
 
 
 def _table(whole: dict[str, list[tuple[int, ...]]]) -> Axis:

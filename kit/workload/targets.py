@@ -24,7 +24,9 @@ def locate(target: str) -> Path:
     path = Path(os.path.abspath(os.path.expanduser(target))) if is_local(target) else _download(target)
     if not os.path.isfile(path):
         what = "is a folder" if os.path.isdir(path) else "does not exist"
-        raise InputError(f"{target} {what}. Give a model file, a workload .py file, demo:convnet or hf://ORG/REPO/PATH.")
+        raise InputError(
+            f"{target} {what}. Give a model file, a workload .py file, demo:convnet or hf://ORG/REPO/PATH."
+        )
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"The kit cannot tell what {path.name} is. It takes files that end in {', '.join(SUFFIXES)}.")
     try:
@@ -46,12 +48,16 @@ def companions(path: Path) -> list[str]:
     return external_files(path) if path.suffix.lower() == ".onnx" else []
 
 
-def digest(path: Path, beside: list[str]) -> str:
+def check_companions(path: Path) -> None:
+    for name in companions(path):
+        if not (path.parent / name).is_file():
+            raise InputError(f"{path.name} keeps its weights in {name}, which is missing. Put it beside the model.")
+
+
+def digest(path: Path) -> str:
     """The SHA-256 of a file, followed by the files that belong to it."""
     total = hashlib.sha256()
-    for part in (path, *(path.parent / name for name in beside)):
-        if not part.is_file():
-            raise InputError(f"{path.name} keeps its weights in {part.name}, which is missing. Put it beside the model.")
+    for part in (path, *(path.parent / name for name in companions(path))):
         with open(part, "rb") as file:
             while block := file.read(1 << 20):
                 total.update(block)

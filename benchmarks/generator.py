@@ -1,0 +1,205 @@
+"""Seeded workloads with known answers: every kind, at random sizes, periods and capacities, and mixed."""
+
+from __future__ import annotations
+
+import math
+import random
+import re
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+
+KiB, MiB = 1 << 10, 1 << 20
+HEAD = """\
+import collections, ctypes, mmap, os, random, threading
+
+malloc, free = ctypes.pythonapi.PyMem_RawMalloc, ctypes.pythonapi.PyMem_RawFree
+malloc.restype, malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+free.restype, free.argtypes = None, [ctypes.c_void_p]
+dice = random.Random(1)
+
+
+class State:
+    pass
+
+
+process = State()
+process.calls = 0
+"""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One behaviour. In its code, `@` starts a name in the model's state, and `%` one in the process's."""
+
+    name: str
+    kind: str
+    step: str = "pass"
+    setup: str = "pass"
+    once: str = "pass"
+    amount: float | None = None  # checked where the kind gives it one meaning
+    per: str | None = None
+    resource: str = "heap"
+
+
+@dataclass(frozen=True)
+class Case:
+    source: str
+    parts: list[Part]
+
+    @property
+    def truth(self) -> Part:
+        return self.parts[0]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(part.name for part in self.parts)
+
+
+def spread(r: random.Random, low: float, high: float) -> int:
+    return round(math.exp(r.uniform(math.log(low), math.log(high))))
+
+
+def block(r: random.Random, low: float, high: float) -> int:
+    """A size that glibc hands out unrounded, so that the truth is exact."""
+    return spread(r, low, high) // 16 * 16 + 8
+
+
+def leak(r: random.Random) -> Part:
+    size, period = block(r, 64, 16 * KiB), spread(r, 2, 1000)
+    rare, large = block(r, 64 * period, 512 * period), block(r, 32 * KiB, 2 * MiB)
+    some, pages = block(r, 2 * KiB, 64 * KiB), r.randint(1, 8) * 4096
+    per_step = [
+        ("lost block", f"malloc({size})", "pass", size, "heap"),
+        ("kept outputs", f"@kept.append(bytes({size + 64 - 33}))", "@kept = []", size + 64 + 8, "heap"),
+        ("periodic", f"if process.calls % {period} == 0: malloc({rare})", "pass", rare / period, "heap"),
+        ("at random", f"if dice.random() < 1 / 20: malloc({some})", "pass", some / 20, "heap"),
+        ("on one input", f"if i == {r.randrange(32)}: malloc({some})", "pass", some / 32, "heap"),
+        ("on a change", f"if i != @last: malloc({size})\n@last = i", "@last = None", size, "heap"),
+        ("late start", f"if process.calls > {spread(r, 200, 3000)}: malloc({size})", "pass", size, "heap"),
+        (
+            "doubling store",
+            f"@used += {size}\nif @used > @room:\n    free(@store)\n    @room *= 2\n    @store = malloc(@room)",
+            "@used, @room, @store = 0, 1 << 16, None",
+            size,
+            "heap",
+        ),
+        ("mappings", f"@maps.append(mmap.mmap(-1, {pages}, mmap.MAP_PRIVATE))", "@maps = []", pages, "mappings"),
+        ("descriptors", f"if process.calls % {period} == 0: os.dup(0)", "pass", 1 / period, "descriptors"),
+        (
+            "threads",
+            f"if process.calls % {period} == 0: threading.Thread(target=threading.Event().wait, daemon=True).start()",
+            "pass",
+            1 / period,
+            "threads",
+        ),
+    ]
+    choices = [
+        Part(name, "leak", step, setup, "pass", amount, "step", what) for name, step, setup, amount, what in per_step
+    ]
+    return r.choice([*choices, Part("per load", "leak", setup=f"malloc({large})", amount=large, per="load")])
+
+
+def growing_cache(r: random.Random) -> Part:
+    size = block(r, KiB, 64 * KiB)
+    first = f"if i not in @plans: @plans[i] = bytes({size})"
+    second = f"if i not in @plans: @plans[i] = None\nelif @plans[i] is None: @plans[i] = bytes({size})"
+    name, step = r.choice([("plan per input", first), ("plan per input", first), ("plan on second sight", second)])
+    # Each entry also takes an object's header, a key and a slot in the table.
+    return Part(name, "growing-cache", step, "@plans = {}", amount=size + 110, per="input")
+
+
+def bounded_cache(r: random.Random) -> Part:
+    total, ring, shapes = spread(r, 4 * MiB, 96 * MiB), spread(r, 100, 12_000), spread(r, 16, 3000)
+    entry, few = total // shapes, r.randint(16, 200)
+    evict = f"\n    if len(@plans) > {shapes}: @plans.popitem(last=False)"
+    options = [
+        ("ring buffer", f"@ring.append(bytes({total // ring}))", f"@ring = collections.deque(maxlen={ring})"),
+        (
+            "ring of uneven entries",
+            f"@ring.append(bytes(dice.randrange({2 * total // ring})))",
+            f"@ring = collections.deque(maxlen={ring})",
+        ),
+        (
+            "evicting cache",
+            f"if i not in @plans:\n    @plans[i] = bytes({entry}){evict}",
+            "@plans = collections.OrderedDict()",
+        ),
+        ("few shapes", f"if i % {few} not in @plans: @plans[i % {few}] = bytes({total // few})", "@plans = {}"),
+        (
+            "filled at random",
+            f"@plans.setdefault(dice.randrange({few}), bytes({total // few // 8 + 20_000}))",
+            "@plans = {}",
+        ),
+        ("late stair", f"@calls += 1\nif @calls == {spread(r, 10, 3000)}: @late = bytes({total})", "@calls = 0"),
+        (
+            "doubling arena",
+            f"while len(@arena) < {total} * min(i, 31) // 31: @arena = bytes(2 * len(@arena))",
+            "@arena = bytes(4096)",
+        ),
+    ]
+    name, step, setup = r.choice([option for option in options if option[0] != "filled at random" or few > 60])
+    return Part(name, "bounded-cache", step, setup)
+
+
+def retention(r: random.Random) -> Part:
+    blocks = spread(r, 24 * MiB, 128 * MiB) // (32 * KiB)
+    step = f"""\
+        if not hasattr(process, "pins"):
+            taken = [ctypes.memset(malloc(32768), 1, 32768) for _ in range({blocks})]
+            process.pins = taken[:: {blocks // 6}] + taken[-1:]
+            for address in set(taken) - set(process.pins): free(address)"""
+    return Part("pinned free pages", "allocator-retention", textwrap.dedent(step))
+
+
+def one_time(r: random.Random) -> Part:
+    size = spread(r, 12 * MiB, 200 * MiB)
+    return Part(
+        "kernel library", "one-time", setup=f"%kernels = %kernels or b'k' * {size}", once="%kernels = None", amount=size
+    )
+
+
+def steady(r: random.Random) -> Part:
+    period = spread(r, 8, 2000)
+    options = [
+        ("scratch", f"bytes(dice.randrange({spread(r, KiB, 256 * KiB)}))", "pass"),
+        ("last output held", f"@held = bytes(dice.randrange({spread(r, KiB, 256 * KiB)}))", "pass"),
+        (
+            "flushed log",
+            f"@log.append(bytes({400_000 // period}))\nif len(@log) == {period}: @log.clear()",
+            "@log = []",
+        ),
+        ("cyclic garbage", "cycle = [bytes(300)]\ncycle.append(cycle)", "pass"),
+        (
+            "short threads",
+            "if process.calls % 50 == 0:\n    t = threading.Thread(target=list); t.start(); t.join()",
+            "pass",
+        ),
+        ("files", "os.close(os.open(os.devnull, os.O_RDONLY))", "pass"),
+    ]
+    name, step, setup = r.choice(options)
+    return Part(name, "steady", step, setup)
+
+
+# In order of precedence, so a case's truth is its first part.
+MAKERS: list[Callable[[random.Random], Part]] = [leak, growing_cache, bounded_cache, retention, one_time, steady]
+
+
+def generate(seed: int) -> Case:
+    r = random.Random(seed)
+    rank = r.choices(range(6), [8, 3, 5, 1.5, 1.5, 2])[0]
+    lesser = sorted(r.sample(range(rank + 1, 6), min(5 - rank, r.choice([0, 1, 1, 2]))))
+    parts = [MAKERS[k](r) for k in (rank, *lesser)]
+
+    def code(field: str, indent: int) -> str:
+        pieces = [
+            re.sub(r"%(?=[a-z])", f"process.p{k}_", getattr(part, field)).replace("@", f"state.p{k}_")
+            for k, part in enumerate(parts)
+        ]
+        return textwrap.indent("\n".join(pieces), " " * indent)
+
+    source = (
+        f"{HEAD}{code('once', 0)}\n\n\ndef setup():\n    state = State()\n{code('setup', 4)}\n    return state\n\n\n"
+        f"def step(state, i):\n    process.calls += 1\n{code('step', 4)}\n"
+    )
+    return Case(source, parts)

@@ -1,0 +1,48 @@
+"""The command line: `python -m kit`, or `leak-or-cache`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+from ..errors import InputError
+from ..units import printable
+from .arguments import parser
+
+NO_LEAK, LEAK, WRONG_INPUT, UNDECIDED = range(4)
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        args = parser().parse_args(argv or ["--help"])
+        from . import commands
+
+        return int(getattr(commands, args.command)(args))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return UNDECIDED
+    except KeyboardInterrupt:
+        return _fail("Interrupted.", UNDECIDED, argv)
+    except InputError as error:
+        return _fail(str(error), WRONG_INPUT, argv)
+    except OSError as error:
+        return _fail(f"{error}. Check the free space and the permissions.", UNDECIDED, argv)
+    except Exception as error:  # Python's own exit status would be 1, which means a leak
+        import traceback
+
+        traceback.print_exc()
+        return _fail(f"This is a bug in the kit ({error!r}). Please report it with the lines above.", UNDECIDED, argv)
+
+
+def _fail(message: str, status: int, argv: list[str]) -> int:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    if "--json" in argv:
+        print(
+            json.dumps({"verdict": None if status == WRONG_INPUT else "inconclusive", "findings": [], "error": message})
+        )
+    return status

@@ -1,0 +1,167 @@
+"""The commands' arguments. Nothing slow is imported here, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import itertools
+from typing import Any, NoReturn
+
+import kit
+
+from ..errors import InputError
+from ..request import FLAGS, Request
+
+STATUS = "Exit status: 0 no leak, 1 leak, 2 wrong input, 3 inconclusive or the run broke."
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def parser() -> Parser:
+    top = Parser(prog="python -m kit", description="Tell a memory leak from a cache, by experiment.", epilog=STATUS)
+    top.add_argument("--version", action="version", version=f"leak-or-cache {kit.__version__}")
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
+
+    def command(name: str, about: str) -> Any:
+        return commands.add_parser(name, help=about, description=about, allow_abbrev=False)
+
+    sub = command("run", "Investigate a model or a workload file.")
+    _request_options(sub)
+    _result_options(sub)
+    sub.add_argument("--out", metavar="FILE", help="where to write the recording (default: the kit's cache folder)")
+
+    sub = command("show", "Give the verdict of a recording.")
+    sub.add_argument("file", metavar="FILE")
+    _result_options(sub)
+
+    sub = command("report", "Turn a recording into a page, a notebook, text for a bug tracker, or a reproducer.")
+    sub.add_argument("file", metavar="FILE")
+    sub.add_argument("--out", required=True, action="append", help="a name ending in .html, .ipynb, .md or .py")
+    sub.add_argument("--force", action="store_true", help="overwrite files that exist")
+
+    sub = command("repeat", "Make a recording's run again, and say what differs.")
+    sub.add_argument("file", metavar="FILE")
+    sub.add_argument("--yes", action="store_true", help="do not ask before running and installing")
+    sub.add_argument("--target", help="where the model or workload file is now")
+    sub.add_argument("--out", metavar="FILE", help="where to write the new recording")
+    _result_options(sub)
+
+    sub = command("remedies", "Try the settings that may save memory, and rank them.")
+    _study_options(sub)
+
+    sub = command("compare", "Run one schedule over several back ends, settings, variables or releases.")
+    _study_options(sub)
+    sub.add_argument(
+        "--vary", required=True, action="append", metavar="WHAT=A,B",
+        help="such as backend=openvino,mnn or set.enable_mem_pattern=true,false or env.MALLOC_ARENA_MAX=1,8 or "
+        "with.openvino=2024.3.0,2025.4.0; repeat it for every combination",
+    )  # fmt: skip
+
+    sub = command("limit", "Work out a container's memory limit for a number of concurrent callers.")
+    _request_options(sub)
+    sub.add_argument("--given", metavar="SIZE", help="a limit that you have: say whether, or when, it is reached")
+    sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    sub = command("bisect", "Find the first release of a package at which a leak appears or goes.")
+    _request_options(sub)
+    sub.add_argument("--package", required=True, metavar="NAME")
+    sub.add_argument("--from", dest="first", required=True, metavar="VERSION")
+    sub.add_argument("--to", dest="last", required=True, metavar="VERSION")
+    sub.add_argument("--out", metavar="FOLDER", help="keep the recordings here")
+    sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+
+    sub = command("notebooks", "Copy the notebooks and their data out of the package.")
+    sub.add_argument("folder", metavar="FOLDER")
+
+    sub = command("doctor", "Say which back ends and samplers work here, and how to get the others.")
+    sub.add_argument("--python", metavar="PATH", help="examine this environment instead")
+    return top
+
+
+def _request_options(sub: Any) -> None:
+    sub.add_argument(
+        "target", metavar="TARGET", help="a model file, demo:NAME, hf://ORG/REPO/PATH or a workload .py file"
+    )
+    group = sub.add_argument_group("what to run")
+    for flag, metavar, about in (
+        ("--backend", "NAME", "openvino (default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn"),
+        ("--shapes", "SPEC", "such as 'batch_size=1,5,32 height=32..640/32 x[2]=8..256', or a CSV trace"),
+        ("--schedule", "NAME", "random (default), fixed, alternate, cycle, ramp, spike or never-repeating"),
+        ("--values", "WHICH", "fresh for each input (default), or the same for each shape"),
+        ("--samples", "FOLDER", "real images or .npz files to feed"),
+        ("--python", "PATH", "run the worker in this environment"),
+        ("--max-memory", "SIZE", "the memory cap (default: the smaller of 4GiB and half the free memory)"),
+    ):
+        group.add_argument(flag, metavar=metavar, help=about)
+    for flag, name, metavar, about in (
+        ("--set", "settings", "KEY=VALUE", "a setting of the back end"),
+        ("--env", "env", "KEY=VALUE", "an environment variable for the worker"),
+        ("--feed", "feeds", "INPUT=VALUES", "such as ones, 0..255, 0.667,1,0.8, length:DIMENSION or a .npy file"),
+        ("--with", "requirements", "REQUIREMENT", "run in an environment that has this, such as openvino==2024.3.0"),
+    ):
+        group.add_argument(flag, dest=name, action="append", metavar=metavar, help=f"{about}; can be repeated")
+    group.add_argument("--seconds", type=float, metavar="N", help="the time budget (default: 60)")
+    group.add_argument("--steps", type=int, metavar="N", help="the length of the schedule")
+    group.add_argument("--callers", type=int, metavar="N", help="threads that call at once (default: 1)")
+    group.add_argument("--seed", type=int, metavar="N", help="for the schedule and the values (default: 0)")
+    group.add_argument("--owner", action="store_true", help="also find who allocated what grew")
+    group.add_argument("--schedule-only", action="store_true", help="measure just the schedule, with no verdict")
+
+
+def _study_options(sub: Any) -> None:
+    _request_options(sub)
+    sub.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of each variant (default: 3)")
+    sub.add_argument("--out", metavar="FOLDER", help="keep the recordings here")
+    sub.add_argument("--dask", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is here")
+    _output_options(sub)
+
+
+def _output_options(sub: Any) -> None:
+    sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+    sub.add_argument("--plot", metavar="FILE", help="save the figure, as .png, .svg or .pdf")
+    sub.add_argument("--force", action="store_true", help="overwrite files that exist")
+
+
+def _result_options(sub: Any) -> None:
+    _output_options(sub)
+    sub.add_argument("--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one")
+    sub.epilog = STATUS
+
+
+def options_of(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `investigate` that were given."""
+    options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Request)[1:]}
+    for name in ("settings", "env", "feeds"):
+        for pair in options[name] or ():
+            if "=" not in pair:
+                raise InputError(f"{FLAGS[name]} takes KEY=VALUE, not {pair!r}.")
+        options[name] = dict(pair.split("=", 1) for pair in options[name] or ())
+    return options
+
+
+def variants_of(terms: list[str], pins: list[str]) -> dict[str, dict[str, Any]]:
+    """Every combination of the values that `--vary` lists."""
+    axes = []
+    for term in terms:
+        what, _, values = term.partition("=")
+        group, _, key = what.partition(".")
+        if not values or group not in (("set", "env", "with") if key else ("backend", "schedule", "values", "python")):
+            raise InputError(
+                f"--vary cannot take {term!r}. Write backend=A,B or schedule=A,B or values=A,B or python=A,B "
+                "or set.KEY=A,B or env.KEY=A,B or with.PACKAGE=A,B."
+            )
+        axes.append([(group, key, value.strip()) for value in values.split(",")])
+    variants: dict[str, dict[str, Any]] = {}
+    for combination in itertools.product(*axes):
+        changes = variants[" ".join(f"{key}={value}" if key else value for _, key, value in combination)] = {}
+        for group, key, value in combination:
+            if group == "with":
+                changes.setdefault("requirements", list(pins)).append(f"{key}=={value}")
+            elif key:
+                changes.setdefault("settings" if group == "set" else group, {})[key] = value
+            else:
+                changes[group] = value
+    return variants

@@ -1,0 +1,70 @@
+"""All that is checked or built before anything is measured, and our words for a runtime's refusals."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from .. import cache
+from ..errors import InputError
+from ..request import Request
+from ..runners.base import Backend
+from ..workload import targets
+from ..workload.plan import ModelPlan, Plan, backend_settings, choose_backend
+from .driver import Watch
+from .environments import Environment, environment, last_lines
+from .outside import free_memory
+from .process import Ended, Worker
+
+
+def make_plan(request: Request) -> Plan:
+    path = targets.locate(request.target)
+    if path.suffix.lower() == ".py":
+        return Plan(request, path)
+    return ModelPlan(request, path, lambda backend: inspect(_environment(request, path), backend, path, None))
+
+
+def prepare(request: Request) -> tuple[Plan, Environment]:
+    plan = make_plan(request)
+    backend, source, sha256 = plan.backend, plan.path, plan.sha256
+    place = _environment(request, source)
+    if backend and backend.convert and source.suffix.lower() == ".onnx":
+        key = (sha256, backend.name, inspect(place, backend, None, None))
+        folder = cache.built("converted", key, lambda folder: inspect(place, backend, source, str(folder)))
+        plan.path = folder / f"model{backend.suffixes[-1]}"
+    return plan, place
+
+
+def _environment(request: Request, path: Path) -> Environment:
+    needed: list[tuple[str, ...]] = [("memray",)] if request.owner else []
+    if path.suffix.lower() != ".py":
+        backend = choose_backend(request, path)
+        needed += [backend.packages, *((name,) for name in backend.also_needs(backend_settings(request, backend)))]
+    return environment(request, needed)
+
+
+def inspect(place: Environment, backend: Backend, path: Path | None, folder: str | None) -> Any:
+    """Ask the runtime about a model, in a process that is then thrown away."""
+    watch = Watch(1800, free_memory(), None)
+    with Worker(Environment(place.python, place.variables, None, []), watch) as worker:
+        try:
+            return worker.ask("inspect", backend=backend.name, path=path and str(path), folder=folder)["result"]
+        except Ended as ended:
+            raise InputError(explain(ended, worker, backend, f"{backend.name} cannot read the model")) from None
+
+
+def explain(ended: Ended, worker: Worker, backend: Backend | None, what: str) -> str:
+    if ended.reply.get("input"):
+        return str(ended)
+    # Runtimes wrap an error in the places that it passed through, and put the cause last.
+    lines = [line for line in str(ended).splitlines() if line.strip() and "Exception from src" not in line]
+    text = f"{what}: " + last_lines("\n".join(lines), 5)
+    if missing := ended.reply.get("missing"):
+        return f"{text}\nInstall {missing}, or add its package with --with, or choose an environment with --python."
+    if backend is None:
+        return text
+    output = worker.output()
+    advice = backend.explain(f"{ended}\n{output}")
+    said = last_lines(output, 2) if ended.how == "raised" and not advice and len(str(ended)) < 120 else ""
+    fallback = "Check the shapes and the guessed values against what the model takes, or try another back end."
+    return "\n".join(filter(None, [text, said, advice or fallback]))

@@ -1,0 +1,1 @@
+"""Questions that take several runs: all are variants of one experiment, compared."""

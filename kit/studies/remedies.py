@@ -1,0 +1,232 @@
+"""Which setting helps: each candidate is measured, since popular fixes can raise the peak."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from ..experiment.driver import Progress
+from ..request import Request
+from ..run import Place, Run
+from ..runners import BACKENDS
+from ..runners.base import Remedy
+from ..units import size
+from ..views import html
+from ..workload.schedules import USUAL_BUCKETS
+from .compare import Comparison, check_repeats
+
+AS_IT_IS = "as it is"
+TRIM = Remedy("trim after each call", 'ctypes.CDLL("libc.so.6").malloc_trim(0)  # after each call', {"trim": True})
+MALLOC = (
+    Remedy(
+        "fewer malloc arenas",
+        "# In the environment, before the process starts: MALLOC_ARENA_MAX=2",
+        env={"MALLOC_ARENA_MAX": "2"},
+    ),
+    Remedy(
+        "fixed mmap threshold",
+        "# In the environment, before the process starts: MALLOC_MMAP_THRESHOLD_=131072",
+        env={"MALLOC_MMAP_THRESHOLD_": "131072"},
+    ),
+)
+# The ranking: a share of the peak saved counts in full, and against it stand these.
+RESTING_WEIGHT, LATENCY_WEIGHT, EACH_CHANGE, PADDING = 0.25, 0.15, 0.08, 0.15
+FINALISTS = 5
+
+
+def _candidates(run: Run) -> list[Remedy]:
+    """Those that fit the findings, less those that are in force already."""
+    plan, request = run.info["plan"], run._recording.request
+    kinds = {finding.kind for finding in run.verdict.findings}
+    backend = BACKENDS.get(plan.get("backend", ""))
+    found = list(backend.remedies) if backend else []
+    if backend and not request.samples and any(count > USUAL_BUCKETS for _, _, count in plan["sizes"].values()):
+        edges = {dim: sizes for dim, sizes in plan["buckets"].items() if plan["sizes"][dim][2] > USUAL_BUCKETS}
+        code = (
+            f"BUCKETS = {edges!r}\npadded = next(edge for edge in BUCKETS[dimension] if edge >= size)  # pad up to it"
+        )
+        warning = "Buckets need padding that the model tolerates, such as a mask; check its results."
+        found.append(Remedy("shapes rounded to buckets", code, {"buckets": USUAL_BUCKETS}, warning=warning))
+    # Malloc can only give back what has been freed, which does nothing for a cache that keeps growing.
+    on_glibc = "glibc" in run.info["machine"].get("libc", "")
+    if on_glibc and ("allocator-retention" in kinds or "growing-cache" not in kinds):
+        found += [TRIM, *MALLOC, *([backend.caches_off + TRIM] if backend and backend.caches_off else [])]
+    settings, env = plan["settings"].items(), request.env.items()
+    return [remedy for remedy in found if not (remedy.settings.items() <= settings and remedy.env.items() <= env)]
+
+
+def _growth(run: Run) -> float:
+    """Live bytes kept for each step that met a new shape, in the later half, without an arena's few large stairs."""
+    main = run._recording.main
+    added, new = np.diff(main.column("live")), main.column("sighting")[1:] == 0
+    later = added[len(added) // 2 :]
+    if np.isnan(later).any() or len(later) < 4:
+        return np.nan
+    if not new[len(added) // 2 :].any():
+        return 0.0
+    # Where the level swings with the shape, so do the largest drops, and both ends are set aside.
+    kept = np.sort(later)[len(later) // 20 : len(later) - len(later) // 20]
+    return max(0.0, float(kept.mean() * len(later) / new[len(added) // 2 :].sum()))
+
+
+def _same_outputs(one: list[Any], other: list[Any]) -> bool:
+    def same(a: dict[str, Any], b: dict[str, Any]) -> bool:
+        x, y = np.array(a["values"]), np.array(b["values"])
+        if a["shape"] != b["shape"] or x.dtype.kind != "f":
+            return a == b
+        return bool(np.allclose(x, y, rtol=1e-3, atol=1e-4 * np.nanmax(np.abs(x), initial=0), equal_nan=True))
+
+    return len(one) == len(other) and all(map(same, one, other))
+
+
+class Remedies:
+    """`run` is the investigation as it is, `table` ranks what was tried, and `comparison` has every figure."""
+
+    def __init__(self, run: Run, comparison: Comparison | None, tried: dict[str, Remedy]) -> None:
+        self.run, self.comparison, self._tried = run, comparison, tried
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """Best first. `helps` marks those worth applying."""
+        comparison = self.comparison
+        if comparison is None or not comparison.runs[AS_IT_IS]:
+            return pd.DataFrame(columns=["helps", "code"]).rename_axis("remedy")
+        table = comparison.table.drop(columns="verdict").rename_axis("remedy")
+        growth = pd.Series(
+            {name: np.median([_growth(r) for r in runs]) for name, runs in comparison.runs.items() if runs}
+        )
+        table["growth_per_shape"] = growth
+        is_growing = self.run.verdict.kind == "growing-cache"
+        table["stops_growth"] = is_growing & (table["growth_per_shape"] < 0.2 * growth[AS_IT_IS])
+        table = table.drop(AS_IT_IS)
+        remedies = [self._tried[name] for name in table.index]
+        table["outputs"] = [self._outputs(comparison, remedy) for remedy in remedies]
+        table["raises_peak"] = table["peak_rss_change"] > 0
+        table["code"], table["warning"] = [r.code for r in remedies], [r.warning for r in remedies]
+
+        peak, resting, latency = (
+            table[f"{name}_change"].fillna(0) for name in ("peak_rss", "resting_rss", "median_ms")
+        )
+        gpu = table["peak_gpu_change"].fillna(0) if "peak_gpu" in table else 0
+        saved = -peak - gpu - RESTING_WEIGHT * resting
+        effort = [EACH_CHANGE * (len(r.settings) + len(r.env)) + PADDING * bool(r.warning) for r in remedies]
+        table["score"] = saved - LATENCY_WEIGHT * latency.clip(lower=0) - effort
+        whole = table["steps"] >= comparison.table["steps"].iloc[0]
+        table["helps"] = ((saved > 0) | table["stops_growth"]) & (table["outputs"] != "changed") & whole
+        # Growth without a limit outweighs any saving on the way there.
+        order = table.assign(cures=table["stops_growth"] & table["helps"], safe=~table["raises_peak"])
+        return table.loc[order.sort_values(["helps", "cures", "safe", "score"], ascending=False, kind="stable").index]
+
+    def _outputs(self, comparison: Comparison, remedy: Remedy) -> str:
+        base, own = (
+            runs[0]._recording.fingerprint if runs else None
+            for runs in map(comparison.runs.get, (AS_IT_IS, remedy.name))
+        )
+        if not base or not own or "buckets" in remedy.settings:
+            return "not checked"
+        if not _same_outputs(base[0], base[1]):
+            return "not checked: the model is random"
+        return "unchanged" if all(map(_same_outputs, base, own)) else "changed"
+
+    def _advice(self) -> list[tuple[str, str]]:
+        """Pairs of words and the code that goes with them."""
+        verdict, table = self.run.verdict, self.table
+        if verdict.kind == "leak":
+            lead = verdict.findings[0]
+            owner = f"Its owner is {lead.owner_lines[0]}." if lead.owner else "Run it with --owner to find the owner."
+            return [
+                (f"This is a true leak, and no setting cures it. {owner} `bisect` can find a release without it.", "")
+            ]
+        advice = []
+        for rank, (name, row) in enumerate(table[table["helps"].astype(bool)].head(3).iterrows(), 1):
+            effects = ["stops the growth"] * bool(row["stops_growth"])
+            for column, words in (
+                ("peak_gpu", "the GPU's peak"),
+                ("peak_rss", "the peak"),
+                ("resting_rss", "resting RSS"),
+            ):
+                if (change := row.get(f"{column}_change")) and not pd.isna(change):
+                    effects.append(
+                        f"{'lowers' if change < 0 else 'RAISES'} {words} by {abs(change):.0%}, to {size(row[column])}"
+                    )
+            cost = row["median_ms_change"]
+            effects.append(f"changes the median step by {cost:+.0%}" if cost else "costs no latency beyond the noise")
+            advice.append(
+                (
+                    f"{rank}. {name}: {'; '.join(effects)}. Outputs: {row['outputs']}. {row['warning']}".strip(),
+                    row["code"],
+                )
+            )
+        if len(table) and (worse := list(table.index[table["raises_peak"]])):
+            advice.append((f"These raise the peak: {', '.join(worse)}.", ""))
+        if not table["helps"].any():
+            advice.insert(
+                0, ("Nothing that was tried saves memory beyond the noise." if len(table) else "Nothing was tried.", "")
+            )
+        return advice
+
+    def to_dict(self) -> dict[str, Any]:
+        table = self.table.reset_index().rename(columns={"remedy": "name"}).astype(object)
+        return {
+            **self.run.verdict.to_dict(),
+            "baseline": self.comparison.to_dict()["variants"][0] if self.comparison else None,
+            "remedies": table.where(table.notna(), None).to_dict("records"),
+            "advice": [words for words, _ in self._advice()],
+        }
+
+    def __str__(self) -> str:
+        advice = ["\n".join([words, *(f"    {line}" for line in code.splitlines())]) for words, code in self._advice()]
+        return "\n\n".join(map(str, filter(None, [f"As it is: {self.run.verdict.headline}", *advice, self.comparison])))
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        advice = "".join(html.text(words, "margin-top:.5em") + html.code(code) for words, code in self._advice())
+        heading = html.text(f"As it is: {self.run.verdict.headline}", "font-weight:bold")
+        return html.box(heading + advice, html.CALM) + (self.comparison._repr_html_() if self.comparison else "")
+
+
+def remedies(
+    target: Place,
+    *,
+    repeats: int = 3,
+    executor: Executor | None = None,
+    out: Place | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> Remedies:
+    """Investigate, then try what fits the findings, and rank it by memory saved against latency paid.
+
+    Takes the options of `investigate`. Every candidate is run once, and the best few `repeats` times.
+    """
+    check_repeats(repeats)
+    request = Request.of(target, **options).but(schedule_only=False)
+    pilot = request.but(seconds=request.seconds / 4)
+    first = Comparison({AS_IT_IS: request, "pilot": pilot}, executor, out, progress)
+    first._measure([(AS_IT_IS, True)])
+    if AS_IT_IS not in first.judged:
+        raise KeyboardInterrupt if first.interrupted else InputError(first.errors[AS_IT_IS])
+    run = first.judged[AS_IT_IS]
+    if run.verdict.kind == "leak" or first.errors:
+        return Remedies(run, None, {})
+
+    # Every variant must run the same steps, so find how many fit when nothing is changed.
+    if not request.steps:
+        first._measure([("pilot", False)])
+        if first.runs["pilot"] and first.runs["pilot"][0]._recording.main.phases["schedule"]["ended"] != "done":
+            request = request.but(steps=max(2, int(0.9 * first.runs["pilot"][0]._recording.main.count)))
+    tried = {remedy.name: remedy for remedy in _candidates(run)}
+    variants = {name: request.but(settings=dict(r.settings), env=dict(r.env)) for name, r in tried.items()}
+    comparison = Comparison({AS_IT_IS: request, **variants}, executor, first.folder, progress)
+    comparison.judged[AS_IT_IS], comparison.interrupted = run, first.interrupted
+    result = Remedies(run, comparison, tried)
+    comparison._measure([(name, False) for name in comparison.runs])
+    finalists = [AS_IT_IS, *result.table.index[:FINALISTS]]
+    comparison._measure([(name, False) for _ in range(repeats - 1) for name in finalists])
+    return result

@@ -1,0 +1,55 @@
+"""HTML for notebooks, the workbench and reports. Every piece of text passes through `escape`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from html import escape
+
+from ..verdict.findings import KINDS, Verdict
+
+ACCENTS = {"leak": "#D55E00", "inconclusive": "#888888", "growing-cache": "#E69F00"}
+CALM = "#009E73"
+MUTED = "opacity:.75;font-size:.92em"
+
+
+def plain(content: str, look: str = "") -> str:
+    """The classes keep MathJax away from `$`."""
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{look}">{content}</div>'
+
+
+def box(content: str, accent: str) -> str:
+    """Colours are inherited or translucent, to suit both themes."""
+    look = f"border-left:5px solid {accent};background:{accent}14;padding:.6em 1em;margin:.4em 0;line-height:1.45"
+    return plain(content, f"{look};max-width:62em;overflow-wrap:anywhere")
+
+
+def text(words: str, look: str = "") -> str:
+    return f'<div style="white-space:pre-wrap;line-height:1.45;{look}">{escape(words)}</div>'
+
+
+def code(words: str) -> str:
+    return text(words, "font-family:monospace;font-size:.92em")
+
+
+def error_html(message: str) -> str:
+    return box(text(message), ACCENTS["leak"])
+
+
+def verdict_html(verdict: Verdict) -> str:
+    parts = [
+        f'<div style="font-size:1.25em"><b>Verdict: {escape(verdict.kind)}.</b> {escape(KINDS[verdict.kind])}</div>'
+    ]
+    for finding in verdict.findings:
+        parts += [
+            text(finding.headline, "font-weight:bold;margin-top:.6em"),
+            text(f"{finding.evidence} {finding.meaning}"),
+        ]
+        parts += [code(f"Owner: {line}") for line in finding.owner_lines]
+    parts.append(text("\n".join([verdict.reach, *verdict.notes]), f"margin-top:.6em;{MUTED}"))
+    return box("".join(parts), ACCENTS.get(verdict.kind, CALM))
+
+
+def table(rows: Iterable[Iterable[object]]) -> str:
+    cell = '<td style="text-align:left;padding:.15em 1.2em .15em 0;vertical-align:top">{}</td>'
+    body = "".join(f"<tr>{''.join(cell.format(escape(str(value))) for value in row)}</tr>" for row in rows)
+    return plain(f'<table style="margin-left:0;line-height:1.4">{body}</table>')

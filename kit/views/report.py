@@ -1,0 +1,125 @@
+"""A recording as an executed notebook, and as one HTML file that needs no network."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+from ..recording import create, refuse_existing
+from ..units import size
+from . import html, terminal
+from .reproducer import bug_report, reproducer
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+# No text of the user's goes into these cells. It reaches the page only as the escaped output of their code.
+CELLS = [
+    ("# Leak or cache?", "report.heading(run)"),
+    (None, "run.verdict"),
+    (
+        "## The evidence\n\nThe model ran the schedule, replayed the same inputs, met new ones, and was torn down and "
+        "loaded again. A leak grows in the replay. A cache grows only on new inputs.",
+        "run.plot()",
+    ),
+    ("## Where RSS went", "report.account_table(run)"),
+    ("## Environment", "report.environment_table(run)"),
+    ("## To repeat the run", "report.command(run)"),
+]
+PAGE = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><title>{title}</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1000px; margin: 2em auto; padding: 0 1em }}
+img {{ max-width: 100% }} h2 {{ margin-top: 1.5em }} .anchor-link, .prompt {{ display: none }}
+</style></head><body>{body}</body></html>
+"""
+
+
+def write_report(run: Run, path: Path, overwrite: bool) -> Path:
+    makers = {
+        ".html": lambda: _page(run),
+        ".ipynb": lambda: _notebook_text(run, path),
+        ".md": lambda: bug_report(run),
+        ".py": lambda: reproducer(run),
+    }
+    if path.suffix.lower() not in makers:
+        raise InputError(
+            f"{path.name} must end in .html (a page), .ipynb, .md (for a bug tracker) or .py (a reproducer)."
+        )
+    refuse_existing(path, overwrite)
+    content = makers[path.suffix.lower()]()
+    with create(path, overwrite) as file, open(file.fileno(), "wb", closefd=False) as whole:
+        whole.write(content.encode(errors="replace"))
+    return path
+
+
+def _executed(recording: str, folder: Path) -> Any:
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError
+    from nbformat import v4
+
+    cells = [v4.new_code_cell(f"import kit\nfrom kit.views import report\n\nrun = kit.load({recording!r})")]
+    for words, code in CELLS:
+        cells += [*([v4.new_markdown_cell(words)] if words else []), v4.new_code_cell(code)]
+    notebook = v4.new_notebook(cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}})
+    # With no folders to search, "python3" is this very interpreter, whatever kernels the user has installed.
+    kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    client = NotebookClient(notebook, kernel, record_timing=False, resources={"metadata": {"path": str(folder)}})
+    try:
+        with tempfile.TemporaryFile() as chatter:
+            return client.execute(cleanup_kc=True, stderr=chatter)
+    except CellExecutionError as error:
+        raise InputError(
+            f"The report could not be made ({error.ename}: {error.evalue}). Is the recording whole?"
+        ) from None
+
+
+def _notebook_text(run: Run, path: Path) -> str:
+    import nbformat
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return str(nbformat.writes(_executed(os.path.relpath(run.path, path.parent), path.parent)))
+
+
+def _page(run: Run) -> str:
+    from nbconvert import HTMLExporter
+
+    with tempfile.TemporaryDirectory() as empty:
+        notebook = _executed(str(run.path.absolute()), Path(empty))
+    exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
+    body, _ = exporter.from_notebook_node(notebook)
+    return PAGE.format(title=escape(f"{terminal.title(run.info)}: {run.verdict.kind}"), body=body)
+
+
+class Fragment(str):
+    def _repr_html_(self) -> str:
+        return html.plain(self)
+
+    def __repr__(self) -> str:
+        return "<HTML>"
+
+
+def heading(run: Run) -> Fragment:
+    lines = [*terminal.plan_lines(run.info["plan"]), terminal.totals(run) or ""]
+    return Fragment(html.text(terminal.title(run.info), "font-size:1.3em") + html.text("\n".join(lines), html.MUTED))
+
+
+def account_table(run: Run) -> Fragment:
+    rows = run.account.itertuples()
+    return Fragment(html.table((part, "not measured" if n != n else size(n), meaning) for part, n, meaning in rows))
+
+
+def environment_table(run: Run) -> Fragment:
+    return Fragment(html.table(terminal.environment(run.info).items()))
+
+
+def command(run: Run) -> Fragment:
+    return Fragment(html.box(html.code(run.command), "#888888"))
