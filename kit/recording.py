@@ -33,7 +33,7 @@ class Process:
     readings: list[Entry] = field(default_factory=list)
     phases: dict[str, Entry] = field(default_factory=dict)  # how each finished phase ended
     items: dict[int, list[Any]] = field(default_factory=dict)  # how a model's early inputs were made
-    gpu: str | None = None
+    gpu: dict[str, str] = field(default_factory=dict)  # the device, and any problem in reading it
     count: int = 0
     _batches: list[tuple[str, dict[str, np.ndarray]]] = field(default_factory=list)
     _joined: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
@@ -142,7 +142,7 @@ class Recording:
         elif kind == "items":
             self.processes[-1].items.update({int(item[0]): item[1:] for item in entry["items"]})
         elif kind == "gpu":
-            self.processes[-1].gpu = str(entry["device"])
+            self.processes[-1].gpu = {name: str(entry[name]) for name in ("device", "problem")}
         elif kind == "fingerprint":
             self.fingerprint = list(entry["outputs"])
         elif kind == "note":

@@ -71,7 +71,7 @@ class Run:
             "python": worker.get("python"),
             "versions": worker.get("versions", {}),
             "heap_sampler": worker.get("heap"),
-            "gpu": recording.main.gpu,
+            "gpu": recording.main.gpu.get("device") or None,
             "end": recording.end,
         }
 

@@ -118,7 +118,6 @@ class Conductor:
         if off and wants_control(self.writer.recording) and self.watch.now() < 0.95 * request.seconds:
             plan = copy.copy(plan)
             plan.settings = {**plan.settings, **off.settings}
-            plan.settings.pop("arena_shrinkage", None)
             place = Environment(place.python, {**place.variables, **off.env}, place.ledger, [])
             with self._optional("The control run with the caches off"), self._driver(plan, place, "control") as driver:
                 Experiment(driver, request.seconds).control(experiment.lap)

@@ -18,7 +18,7 @@ from .process import Worker
 def check_backend(name: str, python: str | None = None) -> tuple[bool, str]:
     """Whether it can run, with its version or the reason why not."""
     try:
-        return True, inspect(environment(Request("", python=python), []), BACKENDS[name], None, None)
+        return True, inspect(environment(Request("", python=python), []), BACKENDS[name])
     except InputError as error:
         return False, str(error)
 

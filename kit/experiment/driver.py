@@ -93,8 +93,8 @@ class Driver:
         finally:
             self._writer.add("process", role=role, **info, versions=reply.get("versions", {}))
             self._writer.add("reading", phase="import", after="start", **before)
-        if not reply["sees_cxx"]:
-            self._writer.add("note", text="C++ allocations bypass malloc here, and show only in resident memory.")
+        for warning in reply["warnings"] if role == "main" else ():
+            self._writer.add("note", text=warning)
         self.read("import", trim=True)
 
     def load(self) -> None:
@@ -161,6 +161,8 @@ class Driver:
 
     def _measure(self, trim: bool, search: bool = True) -> Entry:
         figures = self.worker.ask("read")
+        if (status := figures.pop("gpu_status", None)) and status != self.process.gpu:
+            self._writer.add("gpu", **status)
         # Finding children means reading every process of the machine, so it is not done for every lap.
         if self.watch.now() - self._searched > (0.02 if search else 0.25):
             self.worker.find_children()

@@ -183,6 +183,8 @@ class Experiment:
         for name, trend in trends.items():
             if trend.state != "flat" or (trend.span < 0.6 * along and name != "anonymous"):
                 return False
+        if any(trends[name].limit > 1024 for name in trends.keys() & {"gpu", "gpu_device"}) and per == "per_step":
+            return False  # NVML's steps are coarse, so it takes a long run to see little
         floor = getattr(series.gauge(self.driver.process, "live"), per)
         return "live" not in trends or trends["live"].limit <= floor.rate or along >= self.many_steps
 

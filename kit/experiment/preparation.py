@@ -21,7 +21,11 @@ def make_plan(request: Request) -> Plan:
     path = targets.locate(request.target)
     if path.suffix.lower() == ".py":
         return Plan(request, path)
-    return ModelPlan(request, path, lambda backend: inspect(_environment(request, path), backend, path, None))
+
+    def describe(backend: Backend, settings: dict[str, Any]) -> Any:
+        return inspect(_environment(request, path), backend, "describe", str(path), settings)
+
+    return ModelPlan(request, path, describe)
 
 
 def prepare(request: Request) -> tuple[Plan, Environment]:
@@ -29,8 +33,11 @@ def prepare(request: Request) -> tuple[Plan, Environment]:
     backend, source, sha256 = plan.backend, plan.path, plan.sha256
     place = _environment(request, source)
     if backend and backend.convert and source.suffix.lower() == ".onnx":
-        key = (sha256, backend.name, inspect(place, backend, None, None))
-        folder = cache.built("converted", key, lambda folder: inspect(place, backend, source, str(folder)))
+        model, settings = plan.workload()["model"], plan.workload()["settings"]
+        key = [sha256, backend.name, inspect(place, backend)]
+        if backend.builds_for:
+            key += [inspect(place, backend, "builds_for", settings), settings, model["inputs"]]
+        folder = cache.built("converted", key, lambda to: inspect(place, backend, "convert", model, settings, str(to)))
         plan.path = folder / f"model{backend.suffixes[-1]}"
     return plan, place
 
@@ -43,12 +50,12 @@ def _environment(request: Request, path: Path) -> Environment:
     return environment(request, needed)
 
 
-def inspect(place: Environment, backend: Backend, path: Path | None, folder: str | None) -> Any:
+def inspect(place: Environment, backend: Backend, question: str | None = None, *arguments: Any) -> Any:
     """Ask the runtime about a model, in a process that is then thrown away."""
-    watch = Watch(1800, free_memory(), None)
+    watch = Watch(4 * 3600, free_memory(), None)  # building an engine can take hours
     with Worker(Environment(place.python, place.variables, None, []), watch) as worker:
         try:
-            return worker.ask("inspect", backend=backend.name, path=path and str(path), folder=folder)["result"]
+            return worker.ask("inspect", backend=backend.name, question=question, arguments=arguments)["result"]
         except Ended as ended:
             raise InputError(explain(ended, worker, backend, f"{backend.name} cannot read the model")) from None
 

@@ -1,5 +1,8 @@
 """One file for each back end, holding all that the kit knows of it."""
 
-from . import mnn, onnxruntime, opencv, openvino
+from . import mnn, onnxruntime, onnxruntime_cuda, opencv, openvino, tensorrt
 
-BACKENDS = {module.BACKEND.name: module.BACKEND for module in (openvino, onnxruntime, opencv, mnn)}
+# The first that takes a file is its default.
+BACKENDS = {
+    module.BACKEND.name: module.BACKEND for module in (openvino, onnxruntime, opencv, mnn, onnxruntime_cuda, tensorrt)
+}

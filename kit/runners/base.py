@@ -13,14 +13,19 @@ It uses nothing from the kit, because reproducer scripts carry a copy of its sou
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import re
+import shlex
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError, unknown
 
+Settings = dict[str, Any]
+CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 
 
@@ -81,19 +86,29 @@ class Backend:
     known_errors: Mapping[str, str] = field(default_factory=dict)  # a pattern in the runtime's words, and ours
     caches_off: Remedy | None = None
     remedies: tuple[Remedy, ...] = ()
-    describe: Callable[[str], dict[str, Any]] | None = None  # reads the inputs of the runtime's own format
-    convert: Callable[[str, str], str] | None = None  # turns ONNX into that format, if the runtime needs it
+    # Packages that these settings need as well, each with a module to import before measuring.
+    also_needs: Callable[[Settings], dict[str, str | None]] = lambda settings: {}
     helpers: tuple[type, ...] = ()  # classes that the runner uses, which a reproducer must carry too
-    also_needs: Callable[[Mapping[str, Any]], list[str]] = lambda settings: []
+
+    # The rest are called in a worker.
+    check: Callable[[], list[str]] = list  # refuses a machine that cannot run it, and returns warnings
+    describe: Callable[[str, Settings], dict[str, Any]] | None = None  # the inputs of the runtime's own format
+    convert: Callable[[dict[str, Any], Settings, str], str] | None = None  # ONNX into the last of `suffixes`
+    builds_for: Callable[[Settings], str] | None = None  # names the device, if a conversion fits only it and the shapes
+    pci_id: Callable[[Settings], str | None] | None = None  # marks a GPU back end
+    device_bytes: Callable[[], tuple[int, int]] | None = None  # allocated and freed on the GPU, if it counts them
 
     def import_runtime(self) -> str:
         """In the worker only. Returns the runtime's version."""
+        if self.pci_id:
+            _require_driver(self.name)
         try:
             module = importlib.import_module(self.module)
         except ImportError as error:
+            package = shlex.quote(self.packages[0])
             raise InputError(
                 f"The {self.name} back end cannot be imported ({error}). "
-                f"Install it with `pip install {self.packages[0]}`, or add `--with {self.packages[0]}`."
+                f"Install it with `pip install {package}`, or add `--with {package}`."
             ) from None
         version = str(getattr(module, "__version__", None) or getattr(module, "version", str)())
         if () < release(version) < release(self.oldest):
@@ -110,6 +125,16 @@ class Backend:
             if match:
                 return match.expand(advice)
         return ""
+
+
+def _require_driver(backend: str) -> None:
+    try:
+        ctypes.CDLL(CUDA_DRIVER)
+    except OSError:
+        raise InputError(
+            f"The {backend} back end needs an NVIDIA GPU, and no driver was found ({CUDA_DRIVER}). "
+            "Use a machine where `nvidia-smi` works, or a CPU back end."
+        ) from None
 
 
 def release(version: str) -> tuple[int, ...]:

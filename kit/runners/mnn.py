@@ -60,18 +60,18 @@ class Mnn:
         return {"runtime": int(self.interpreter.getSessionInfo(self.session, 0) * 2**20)}
 
 
-def convert(path: str, folder: str) -> str:
+def convert(model: dict[str, Any], settings: dict[str, Any], folder: str) -> str:
     # Not MNN.tools.mnnconvert, which runs pip and contacts a log service.
     import _tools
 
-    converted = os.path.join(folder, "model.mnn")
+    path, converted = model["path"], os.path.join(folder, "model.mnn")
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", converted, "--bizCode", "kit"])
     if not os.path.isfile(converted) or not os.path.getsize(converted):  # it says True whatever happens
         raise RuntimeError("MNN's converter wrote no model")
     return converted
 
 
-def describe(path: str) -> dict[str, Any]:
+def describe(path: str, settings: dict[str, Any]) -> dict[str, Any]:
     runner = Mnn({"path": path, "outputs": []}, {})
     return {
         "inputs": [

@@ -8,8 +8,6 @@ from .base import Backend, Remedy, Setting
 
 
 class OnnxRuntime:
-    device = "cpu:0"
-
     def __init__(self, model: dict[str, Any], settings: dict[str, Any]) -> None:
         import onnxruntime
 
@@ -21,8 +19,8 @@ class OnnxRuntime:
             level = getattr(onnxruntime.GraphOptimizationLevel, settings["graph_optimization_level"])
             options.graph_optimization_level = level
         self.run_options = onnxruntime.RunOptions()
-        if settings.get("arena_shrinkage"):
-            self.run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", self.device)
+        if settings.get("arena_shrinkage") and settings.get("enable_cpu_mem_arena", True):  # or it would raise
+            self.run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", self.arena(settings))
         self.session = self.open(onnxruntime, model["path"], options, settings)
 
     def open(self, onnxruntime: Any, path: str, options: Any, settings: dict[str, Any]) -> Any:
@@ -38,11 +36,25 @@ class OnnxRuntime:
             options.add_session_config_entry("session.use_env_allocators", "1")
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
+    def arena(self, settings: dict[str, Any]) -> str:
+        return "cpu:0"
+
     def infer(self, feeds: dict[str, Any]) -> list[Any]:
         return list(self.session.run(None, feeds, self.run_options))
 
     def for_caller(self) -> OnnxRuntime:
         return self
+
+
+def check_packages() -> list[str]:
+    from importlib import metadata
+
+    if all(next(iter(metadata.distributions(name=name)), None) for name in ("onnxruntime", "onnxruntime-gpu")):
+        return [
+            "Both onnxruntime and onnxruntime-gpu are installed, and the later one has overwritten the other. "
+            "Uninstall both, then install one."
+        ]
+    return []
 
 
 SESSION_SETTINGS = {
@@ -87,11 +99,10 @@ BACKEND = Backend(
     runner=OnnxRuntime,
     settings={**SESSION_SETTINGS, "enable_cpu_mem_arena": Setting("Keep freed tensors in an arena for reuse", bool)},
     known_errors={
-        r"Did not find an arena based allocator|not an arena based allocator": "Shrinkage needs the arena: "
-        "drop arena_shrinkage or enable_cpu_mem_arena=false.",
         r"Unsupported model IR version|only \*guarantees\* support": "The model is newer than this release of "
         "ONNX Runtime. Export it with an older opset, or use a newer release.",
     },
+    check=check_packages,
     caches_off=PATTERN_OFF + ARENA_OFF,
     remedies=(PATTERN_OFF, ARENA_OFF, shrinkage("cpu:0"), PATTERN_OFF + ARENA_OFF, PATTERN_OFF + shrinkage("cpu:0")),
 )

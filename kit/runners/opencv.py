@@ -80,5 +80,5 @@ BACKEND = Backend(
         rf"every size when it loads a model, and the \1 node '\2' reads a size that is free. {FREEZE}",
         r"isDynamicShape|total\(os\[i\]\) > 0": f"This engine of OpenCV cannot work out a size that is free. {FREEZE}",
     },
-    also_needs=lambda settings: [] if settings["freeze"] == "no" else ["onnx"],
+    also_needs=lambda settings: {} if settings["freeze"] == "no" else {"onnx": "onnx"},
 )

@@ -42,7 +42,7 @@ class OpenVino:
         return OpenVino(self.model, self.settings, self.compiled)
 
 
-def describe(path: str) -> dict[str, Any]:
+def describe(path: str, settings: dict[str, Any]) -> dict[str, Any]:
     import openvino
 
     def dims(port: Any) -> list[int | None] | None:

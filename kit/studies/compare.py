@@ -30,10 +30,13 @@ from . import travel
 NOISE = {
     "resting_rss": (0.02, MiB),
     "peak_rss": (0.02, MiB),
+    "peak_gpu": (0.02, 2 * MiB),
+    "resting_gpu": (0.02, 2 * MiB),
     "median_ms": (0.05, 0),
     "p95_ms": (0.1, 0),
     "first_sight_ms": (0.1, 0),
 }
+HEADINGS = ("resting RSS", "true peak", "GPU peak", "GPU at rest", "median step", "95th percentile", "first sight")
 
 
 def figures(run: Run) -> dict[str, float]:
@@ -43,8 +46,11 @@ def figures(run: Run) -> dict[str, float]:
     within[0] = main.count == 1
     milliseconds = main.column("nanoseconds")[within] / 1e6
     first_sights = milliseconds[sights(main)[within] == 0]
+    gpu = next((main.column(name) for name in ("gpu", "gpu_live") if name in last), np.full(1, np.nan))[: last["step"]]
     return {
         "steps": last["step"],
+        "peak_gpu": np.fmax.reduce(gpu),  # between calls: NVML keeps no high-water mark
+        "resting_gpu": gpu[-1],
         "resting_rss": last["rss"],
         "peak_rss": last.get("peak", np.nan),
         "median_ms": float(np.median(milliseconds)),
@@ -148,10 +154,14 @@ class Comparison:
             label: pd.DataFrame(map(figures, runs), columns=["steps", *NOISE]) for label, runs in self.runs.items()
         }
         base, rows = next(iter(samples.values())), {}
+        shown = [
+            name for name in NOISE if "gpu" not in name or any(own[name].notna().any() for own in samples.values())
+        ]
         for label, own in samples.items():
             row: dict[str, Any] = {"verdict": self.judged[label].verdict.kind if label in self.judged else None}
-            row |= {"repeats": len(own), **own.astype(float).median()}
-            for name, (share, amount) in NOISE.items():
+            row |= {"repeats": len(own), **own[["steps", *shown]].astype(float).median()}
+            for name in shown:
+                share, amount = NOISE[name]
                 row[f"{name}_spread"] = own[name].max() - own[name].min() if len(own) > 1 else np.nan
                 row[f"{name}_change"] = _change(base[name].astype(float), own[name].astype(float), share, amount)
             rows[label] = {**row, "error": self.errors.get(label)}
@@ -164,15 +174,17 @@ class Comparison:
         def cell(row: Any, name: str, is_base: bool) -> str:
             if pd.isna(row[name]):
                 return "-"
-            words = size if name.endswith("rss") else lambda ms: f"{ms:.3g} ms" if ms < 1000 else f"{ms:,.0f} ms"
+            words = size if not name.endswith("ms") else lambda ms: f"{ms:.3g} ms" if ms < 1000 else f"{ms:,.0f} ms"
             spread, change = row[f"{name}_spread"], row[f"{name}_change"]
             text = words(row[name]) + ("" if pd.isna(spread) else f" ±{spread / 2 / row[name]:.0%}")
             return text + ("" if is_base or pd.isna(change) else f" ({change:+.0%})" if change else " (same)")
 
-        rows = [["", "verdict", "resting RSS", "true peak", "median step", "95th percentile", "first sight"]]
-        for k, (label, row) in enumerate(self.table.iterrows()):
+        table = self.table
+        headings = {name: heading for name, heading in zip(NOISE, HEADINGS, strict=True) if name in table}
+        rows = [["", "verdict", *headings.values()]]
+        for k, (label, row) in enumerate(table.iterrows()):
             verdict = row["verdict"] if isinstance(row["verdict"], str) else "failed" if label in self.errors else "-"
-            rows.append([str(label), verdict, *(cell(row, name, k == 0) for name in NOISE)])
+            rows.append([str(label), verdict, *(cell(row, name, k == 0) for name in headings)])
         return rows
 
     def _remarks(self) -> list[str]:

@@ -112,7 +112,7 @@ class Remedies:
         peak, resting, latency = (
             table[f"{name}_change"].fillna(0) for name in ("peak_rss", "resting_rss", "median_ms")
         )
-        gpu = table["peak_gpu_change"].fillna(0) if "peak_gpu" in table else 0
+        gpu = table.filter(like="gpu_change").mean(axis=1).fillna(0)
         saved = -peak - gpu - RESTING_WEIGHT * resting
         effort = [EACH_CHANGE * (len(r.settings) + len(r.env)) + PADDING * bool(r.warning) for r in remedies]
         table["score"] = saved - LATENCY_WEIGHT * latency.clip(lower=0) - effort

@@ -22,7 +22,7 @@ def cache_findings(e: Evidence) -> list[Finding]:
 
 
 def _growing_caches(e: Evidence) -> list[Finding]:
-    found = []
+    found: list[Finding] = []
     for name, trend in e.new_inputs.items():
         resource, floor = e.resource(name), series.gauge(e.main, name).per_input
         # Growth that is slowing but has not stopped has shown no limit either; unless the shapes have run out.
@@ -33,7 +33,8 @@ def _growing_caches(e: Evidence) -> list[Finding]:
                 f"{quantity(trend.rise, resource)}, with no limit in sight."
             )
             ends = (trend.low, trend.high) if trend.high else (trend.rate / 2, trend.rate * 2)
-            found.append(_growing(e, name, (trend.rate, *ends), evidence, "input"))
+            if not any(finding.resource == resource for finding in found):
+                found.append(_growing(e, name, (trend.rate, *ends), evidence, "input"))
     if not found and _output_shapes_still_come(e) and (cost := cost_of_a_shape(e)) and cost >= 128:
         evidence = (
             f"The size of the outputs depends on the data. {e.while_loaded[-1]['shapes']:,} different shapes came, "
@@ -88,7 +89,7 @@ def cost_of_a_shape(e: Evidence) -> float | None:
 
 
 def held_while_loaded(e: Evidence, name: str) -> tuple[float, float, float]:
-    """How far a figure rose after the first step, less the leak: its usual level at the end, its lowest, its highest."""
+    """How far a figure rose after the first step, less the leak: its usual, lowest and highest late level."""
     levels = [(0.0, 0.0, 0.0)]
     for phase in ("schedule", "replay", "new inputs")[bool(e.main.select("replay")) :]:
         readings = e.main.select(phase)
@@ -103,22 +104,22 @@ def held_while_loaded(e: Evidence, name: str) -> tuple[float, float, float]:
 
 def _bounded_caches(e: Evidence) -> list[Finding]:
     found: list[Finding] = []
-    for name in ("live", "mapped", "anonymous", "children"):
+    for name in ("gpu_live", "gpu", "gpu_device", "live", "mapped", "anonymous", "children"):
         replayed = e.repeats["replay"].get(name)
         if (replayed.state == "unclear" and not e.recording.control) if replayed else name != "anonymous":
             continue
         amounts = held_while_loaded(e, name)
-        floor = BOUNDED_FLOOR if name in ("live", "mapped") else RESIDENT_FLOOR
+        floor = BOUNDED_FLOOR if name in ("live", "mapped", "gpu_live", "gpu") else RESIDENT_FLOOR
         if name == "mapped":  # address space that nobody touched costs nothing
             amounts = (min(amounts[0], e.outside_malloc(e.first_step, e.loaded)),) * 3
         elif name == "anonymous":
-            if found or e.leaks or replayed is None:
+            if any(finding.resource != "gpu" for finding in found) or e.leaks or replayed is None:
                 continue
             rise = e.change(name, e.first_step, e.loaded) or 0
             amounts = (rise - max(0, e.change("malloc", e.first_step, e.loaded) or 0),) * 3
         leak = e.leaks.get(name)
         doubt = max(leak.high - leak.low, leak.rate / 50) * e.while_loaded[-1]["step"] if leak else 0
-        if amounts[0] >= floor + doubt:
+        if amounts[0] >= floor + doubt and not any(finding.resource == e.resource(name) for finding in found):
             found.append(_bounded(e, name, amounts))
     return found
 
@@ -168,22 +169,21 @@ def _retention(e: Evidence) -> list[Finding]:
 
 
 def _one_time(e: Evidence) -> list[Finding]:
-    teardowns = e.main.select(after="teardown")
-    if len(teardowns) < 3:
-        return []
-    for name in ("live", "anonymous"):
+    teardowns, found = e.main.select(after="teardown"), []
+    for name in ("live", "anonymous", "gpu") if len(teardowns) >= 3 else ():
         left, trend = e.change(name, e.imported, e.torn_down), e.loads.get(name)
+        if name == "gpu" and left is None:
+            left = teardowns[0].get(name)  # a process is not listed until it has a context
         if left is None or trend is None or trend.state != "flat":
             continue
         if name == "anonymous":  # not the pages that a few live blocks pin inside malloc
-            grown = e.change("malloc", e.imported, e.torn_down)
-            left = max(left - max(0, grown or 0, e.change("live", e.imported, e.torn_down) or 0), 0)
+            left -= max(0, *(e.change(inside, e.imported, e.torn_down) or 0 for inside in ("malloc", "live")))
         amount = left - (kept_by_process(e, name) or 0)
         if amount >= RESIDENT_FLOOR:
             evidence = (
                 f"The first teardown left {size(amount)} more than the imports did. "
                 f"{counted(len(teardowns) - 1, 'further load')} levelled off there."
             )
-            meaning = "The process pays it once, as for a kernel library or a thread pool."
-            return [Finding("one-time", e.resource(name), None, amount, amount, amount, evidence, meaning)]
-    return []
+            meaning = "The process pays it once, as for a kernel library, a thread pool or a GPU's context."
+            found.append(Finding("one-time", e.resource(name), None, amount, amount, amount, evidence, meaning))
+    return found

@@ -102,7 +102,7 @@ class Verdict:
             return f"{text} That is too little to rule out a leak of any size."
         seen = f"{size(self.limits[resource])} a step" + (" in resident memory" if resource == "resident" else "")
         if "gpu" in self.limits:
-            seen += f", or {size(self.limits['gpu'])} on the GPU"
+            seen += f", or {size(self.limits['gpu'])} a step on the GPU"
         return f"{text} The smallest leak that it could have seen is {seen}. It says nothing of what starts later."
 
     def to_dict(self) -> dict[str, Any]:

@@ -72,6 +72,10 @@ def _notes(e: Evidence, findings: list[Finding]) -> list[str]:
     notes, end = list(e.recording.notes), e.recording.end
     if e.main.readings and e.main.info.get("heap") is None:
         notes.append("Live bytes were not measured, so only a leak large enough to move RSS can show.")
+    if "gpu_device" in (e.first_step or ()):
+        notes.append("NVML gave no figure for this process, so the GPU figure is the whole device's.")
+    if e.main.gpu.get("problem"):
+        notes.append(f"GPU memory was not always read: {e.main.gpu['problem']}.")
     if (imports := e.change("rss", e.main.first("start"), e.imported)) is not None:
         notes.append(f"The imports took {size(imports)} of RSS, which is not judged.")
     lap = e.main.phases.get("replay", {}).get("lap")

@@ -13,6 +13,9 @@ SUBJECTS = {
     "mapped": "memory mapped outside malloc",
     "anonymous": "resident memory outside malloc's live blocks",
     "children": "the resident memory of child processes",
+    "gpu_live": "the GPU memory that the runtime holds",
+    "gpu": "this process's GPU memory",
+    "gpu_device": "the memory in use on the whole GPU",
     "descriptors": "the number of open descriptors",
     "threads": "the number of threads",
 }
@@ -21,6 +24,8 @@ PLACES = {
     "recheck": "While the new inputs that had added most were replayed",
     "control": "With the runtime's caches off, which hid it, and the same inputs replayed",
 }
+SHARED_DEVICE = "Other processes move that figure too, so it cannot alone prove a leak."
+OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container with --pid=host."
 MORE_TIME = "Run it again with more --seconds"
 
 
@@ -143,7 +148,14 @@ def doubt(e: Evidence) -> Finding | None:
                     f"{PLACES[phase]}, {SUBJECTS[name]} rose by {quantity(trend.rise, e.resource(name))} over the last "
                     f"{counted(trend.span, 'step')}: neither steadily enough for a leak, nor levelling off."
                 )
+                if name == "gpu_device":
+                    why = f"{why.partition(': neither')[0]}. {SHARED_DEVICE}"
+                    return _unsure(e, why, OWN_FIGURE, name, "step", trend)
                 return _unsure(e, why, f"{remedy}, to see whether it stops.", name, "step", trend)
+    used_gpu = e.main.gpu and ("backend" in e.recording.plan or {"gpu", "gpu_device"} & set(e.first_step or ()))
+    if used_gpu and not any(e.resource(name) == "gpu" for name in e.repeats["replay"]):
+        why = f"The host's memory does not leak, but the GPU's could not be read. {e.main.gpu['problem']}".strip()
+        return _unsure(e, why, "Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.", "gpu")
 
     ended = e.main.phases.get("reload", {}).get("ended")
     remedy = "Run it again with a larger --max-memory" if ended == "memory" else MORE_TIME
@@ -156,7 +168,8 @@ def doubt(e: Evidence) -> Finding | None:
                 f"The steps do not leak. But over the last {counted(trend.span, 'load')}, {SUBJECTS[name]} after "
                 f"teardown rose by {quantity(trend.rise, e.resource(name))}, unevenly."
             )
-            return _unsure(e, why, f"{remedy}, to fit more loads.", name, "load", trend)
+            remedy = f"{SHARED_DEVICE} {OWN_FIGURE}" if name == "gpu_device" else f"{remedy}, to fit more loads."
+            return _unsure(e, why, remedy, name, "load", trend)
     return None
 
 

@@ -41,6 +41,10 @@ GAUGES = {
     "mapped": _bytes("mappings", 16, 256 * KiB, 32 * KiB),
     "anonymous": _bytes("resident", 64, MiB, 256 * KiB),
     "children": _bytes("resident", 256, 4 * MiB, MiB),
+    # The runner's own count is exact. NVML's figures are taken to move in steps of 2 MiB, and four make a trend.
+    "gpu_live": _bytes("gpu", 16, 16 * KiB, 16 * KiB),
+    "gpu": _bytes("gpu", 16, 8 * MiB, 256 * KiB),
+    "gpu_device": _bytes("gpu", 16, 8 * MiB, 256 * KiB),
 }
 # The allocator's own figure counts the freed blocks that it keeps ready for each thread.
 WITHOUT_LEDGER = _bytes("heap", 32, 64 * KiB, 32 * KiB)
@@ -139,6 +143,12 @@ def _with_troughs(process: Process, readings: list[Entry], settled: Trend) -> Tr
 
 def _attribute(process: Process, readings: list[Entry], along: str, trends: Trends, leaks: Trends) -> Trends:
     """Growth in one resource shows in others too. Keep it only where it starts."""
+    counted = trends.get("gpu_live")
+    for name in trends.keys() & {"gpu", "gpu_device"}:
+        if counted and counted.state == "growing" and 2 * counted.rate >= trends[name].rate:
+            del trends[name]
+        elif name == "gpu_device" and along != "inputs" and trends[name].state == "growing":
+            trends[name] = replace(trends[name], state="unclear")  # other processes move it too
     threads = trends.get("threads")
     if threads and threads.state != "flat":
         trends.pop("mapped", None)  # their stacks

@@ -17,7 +17,8 @@ from ..units import GiB, KiB, MiB
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW, GREY = PALETTE = (
     "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442", "#777777",
 )  # fmt: skip
-COLOURS = {"allocated": ORANGE, "freed": BLUE, "live": GREEN, "rss": PURPLE, "runtime": "black", "gpu": RED}
+COLOURS = {"allocated": ORANGE, "freed": BLUE, "live": GREEN, "rss": PURPLE, "runtime": "black"}
+COLOURS |= {"gpu": RED, "gpu_device": GREY, "gpu_live": "black"}
 POINTS = 700  # across a panel; more would only slow the drawing
 
 

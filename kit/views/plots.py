@@ -91,6 +91,15 @@ class Panels:
             title += f"; the true peak of RSS was {size(peak)}"
         self._lines(axes, lines, title)
 
+    def gpu(self, axes: Axes) -> None:
+        labels = {"gpu": "this process", "gpu_device": "whole device", "gpu_live": "runtime's own"}
+        curves = {name: self.time_line.values(name) for name in labels}
+        lines = {labels[name]: (name, values) for name, values in curves.items() if not np.isnan(values).all()}
+        if not lines:
+            return absent(axes, "GPU memory", "Not measured.")
+        highest = ", ".join(f"{size(np.nanmax(values))} ({label})" for label, (_, values) in lines.items())
+        self._lines(axes, lines, f"GPU memory reached {highest}")
+
     def _subject(self, per: str) -> tuple[str, str, Sequence[Entry]]:
         """The figure to show, its label, and the readings of the phase that decided."""
         finding = next((f for f in self.verdict.findings if f.per == per and f.kind in ("leak", "inconclusive")), None)
@@ -106,8 +115,8 @@ class Panels:
             and readings[-1].get("children", 0) > readings[0].get("children", 0)
         ):
             name = "children"
-        if name == "gpu" and readings and "gpu_live" in readings[0]:
-            name = "gpu_live"
+        if name == "gpu" and readings:
+            name = next((known for known in ("gpu", "gpu_device", "gpu_live") if known in readings[0]), name)
         return name, resource, readings
 
     def _rise(self, axes: Axes, x: Sequence[float], readings: Sequence[Entry], name: str, least: float) -> str:
@@ -204,9 +213,9 @@ class Panels:
         legend(axes, loc="upper left", ncols=2)
 
 
-WIDE = ("cumulative", "gap", "per-step", "rss")
+WIDE = ("cumulative", "gap", "per-step", "rss", "gpu")
 NARROW = ("replay", "shapes", "time", "account", "loads")
-USUAL = (*WIDE, *NARROW[:4])
+USUAL = (*WIDE[:4], *NARROW[:4])
 
 
 def draw(recording: Recording, verdict: Verdict, names: Sequence[str]) -> Picture:
@@ -215,6 +224,8 @@ def draw(recording: Recording, verdict: Verdict, names: Sequence[str]) -> Pictur
     chosen = list(dict.fromkeys(names or USUAL))
     if not names and any(finding.per == "load" or finding.kind == "one-time" for finding in verdict.findings):
         chosen[chosen.index("shapes")] = "loads"
+    if not names and any(name.startswith("gpu") for name in recording.main.first("first step") or ()):
+        chosen.append("gpu")
     narrow = [name for name in chosen if name in NARROW]
     rows = [[name] for name in chosen if name in WIDE] + [narrow[k : k + 2] for k in range(0, len(narrow), 2)]
     heights = [2.7 if row[0] in NARROW else 2.2 for row in rows]

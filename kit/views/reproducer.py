@@ -32,6 +32,7 @@ import ctypes
 import gc
 import os
 import sys
+import threading
 from typing import Any
 
 if os.environ.get("PYTHONMALLOC") != "malloc":  # or small Python objects would not show

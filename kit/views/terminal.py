@@ -36,8 +36,8 @@ def title(info: dict[str, Any]) -> str:
     name = info["plan"].get("backend")
     if name not in BACKENDS:
         return str(info["request"]["target"])
-    packages = [package.lower() for package in BACKENDS[name].packages]
-    version = next((version for package, version in info["versions"].items() if package.lower() in packages), "")
+    packages = [package.lower().partition("[")[0] for package in BACKENDS[name].packages]
+    version = next((version for package, version in info["versions"].items() if package in packages), "")
     return f"{info['request']['target']} on {name} {version}".strip()
 
 

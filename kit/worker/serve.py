@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import gc
 import json
 import os
 import platform
+import re
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
@@ -22,6 +25,7 @@ class Commands:
     def __init__(self, channel: int) -> None:
         self._channel = channel
         self._states: list[Any] = []
+        self._workload: Any = None
 
     def start(self, portable: bool, preload: str | None, ledger_descriptor: int | None) -> dict[str, Any]:
         from .samplers import Samplers
@@ -40,13 +44,13 @@ class Commands:
             "columns": self._samplers.columns,
         }
 
-    def inspect(self, backend: str, path: str | None, folder: str | None) -> dict[str, Any]:
-        """The runtime's version; with a model, its inputs; with a folder as well, the model converted into it."""
+    def inspect(self, backend: str, question: str | None, arguments: list[Any]) -> dict[str, Any]:
+        """Call one function of a back end, or else give its version. The parent ends this process afterwards."""
         from ..runners import BACKENDS
 
-        chosen: Any = BACKENDS[backend]
-        version = chosen.import_runtime()
-        return {"result": chosen.convert(path, folder) if folder else chosen.describe(path) if path else version}
+        version = BACKENDS[backend].import_runtime()
+        BACKENDS[backend].check()
+        return {"result": getattr(BACKENDS[backend], question)(*arguments) if question else version}
 
     def imports(self, workload: dict[str, Any], trim_each_step: bool) -> dict[str, Any]:
         from .steps import Loop
@@ -55,7 +59,8 @@ class Commands:
         self._workload = FileWorkload(**workload) if "path" in workload else ModelWorkload(**workload)
         after_step = self._samplers.trim if trim_each_step else None
         self._loop = Loop(self._workload, self._samplers, self._channel, after_step)
-        reply = {"versions": _versions(), "sees_cxx": self._samplers.sees_cxx()}
+        blind = [] if self._samplers.sees_cxx() else ["C++ allocations bypass malloc here, and show only in RSS."]
+        reply = {"versions": _versions(), "warnings": [*self._workload.warnings, *blind]}
         # With the imported objects out of the collector's sight, a collection takes microseconds.
         gc.collect()
         gc.freeze()
@@ -90,7 +95,12 @@ class Commands:
         return {"outputs": [[_sample(output) for output in outputs] for outputs in calls]}
 
     def read(self) -> dict[str, Any]:
-        return self._samplers.reading()
+        # The heap is read first, so that looking at the GPU leaves no trace in it.
+        reading: dict[str, Any] = self._samplers.reading()
+        if self._workload:
+            reading.update({name: n for name, n in self._workload.gpu_figures().items() if n is not None})
+            reading["gpu_status"] = self._workload.gpu_status()
+        return reading
 
     def trim(self) -> dict[str, Any]:
         return {"trimmed": self._samplers.trim(), **self._samplers.footprint()}
@@ -102,22 +112,15 @@ def _sample(array: Any) -> dict[str, Any]:
 
 
 def _versions() -> dict[str, str]:
-    """The installed packages that have been imported."""
-    from importlib import metadata
-
-    found = {}
-    for place in {os.path.dirname(path) for path in _package_folders()}:
-        for distribution in metadata.distributions(path=[place]):
-            tops = {line.split("/")[0].split(",")[0] for line in (distribution.read_text("RECORD") or "").splitlines()}
-            name = distribution.metadata["Name"] or ""
-            if any(sys.modules.get(top) for top in (*tops, name.replace("-", "_"))):
-                found[name] = distribution.version
+    """The installed packages that have been imported. importlib.metadata would take most of a second over this."""
+    imported = {name.encode() for name, module in list(sys.modules.items()) if module is not None}
+    found: dict[str, str] = {}
+    for record in (path for entry in sys.path for path in Path(entry).glob("*.dist-info/RECORD")):
+        name, _, version = record.parent.stem.replace("_", "-").rpartition("-")
+        with contextlib.suppress(OSError):
+            if imported & set(re.findall(rb"^\w+(?=/|\.py,)", record.read_bytes(), re.MULTILINE)):
+                found.setdefault(name.lower(), version)
     return dict(sorted(found.items()))
-
-
-def _package_folders() -> list[str]:
-    files = [getattr(module, "__file__", None) for name, module in list(sys.modules.items()) if "." not in name]
-    return [os.path.dirname(file) for file in files if isinstance(file, str) and file.endswith("__init__.py")]
 
 
 def _account(error: BaseException) -> dict[str, Any]:

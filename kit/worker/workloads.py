@@ -10,11 +10,29 @@ import types
 from typing import Any
 
 from ..errors import InputError
+from .nvml import Nvml, has_nvml
 
 
-class FileWorkload:
+class Workload:
+    """What the two kinds share: the figures of the GPU, where there is one."""
+
+    warnings: list[str] = []
+    _nvml: Nvml | None = None
+
+    def gpu_figures(self) -> dict[str, int | None]:
+        return {} if self._nvml is None else self._nvml.figures()
+
+    def gpu_status(self) -> dict[str, str] | None:
+        return None if self._nvml is None else {"device": self._nvml.name, "problem": self._nvml.problem}
+
+
+class FileWorkload(Workload):
     def __init__(self, path: str) -> None:
         """Import the file as Python would run a script: its folder comes first on the path."""
+        # The kit cannot know whether the file uses a GPU, so it watches any that there is.
+        self._nvml = (Nvml() or None) if has_nvml() else None
+        if self._nvml:
+            self._nvml.choose(None)
         sys.path.insert(0, os.path.dirname(path))
         sys.argv = [path]
         # Under its own name, so that child processes can import and unpickle what it defines.
@@ -35,7 +53,7 @@ class FileWorkload:
         return state
 
     def figures(self, state: Any) -> dict[str, int | None]:
-        return {}
+        return self.gpu_figures()
 
 
 def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
@@ -55,20 +73,31 @@ def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
 LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
-class ModelWorkload:
+class ModelWorkload(Workload):
     def __init__(self, backend: str, model: dict[str, Any], settings: dict[str, Any], seed: int) -> None:
         from ..runners import BACKENDS
         from .arrays import make_feeds
 
         self._backend = BACKENDS[backend]
         self._backend.import_runtime()
-        for module in self._backend.also_needs(settings):
+        self.warnings = self._backend.check()
+        for module in filter(None, self._backend.also_needs(settings).values()):
             importlib.import_module(module)
+        self._nvml = Nvml() if self._backend.pci_id else None
         self._model, self._settings, self._seed, self._make_feeds = model, settings, seed, make_feeds
         importlib.import_module("numpy.random")  # or the first step would be charged for it
 
     def setup(self) -> Any:
-        return self._backend.runner(self._model, self._settings)
+        runner = self._backend.runner(self._model, self._settings)
+        if self._nvml and self._backend.pci_id and not self._nvml.name:
+            self._nvml.choose(self._backend.pci_id(self._settings))
+        return runner
+
+    def gpu_figures(self) -> dict[str, int | None]:
+        if self._backend.device_bytes is None:
+            return super().gpu_figures()
+        allocated, freed = self._backend.device_bytes()
+        return {**super().gpu_figures(), "gpu_allocated": allocated, "gpu_freed": freed, "gpu_live": allocated - freed}
 
     def make(self, item: list[Any]) -> Any:
         _, shapes, number = item
@@ -81,7 +110,7 @@ class ModelWorkload:
         return runner.for_caller() if hasattr(runner, "for_caller") else self.setup()
 
     def figures(self, runner: Any) -> dict[str, int | None]:
-        return runner.figures() if hasattr(runner, "figures") else {}
+        return {**(runner.figures() if hasattr(runner, "figures") else {}), **self.gpu_figures()}
 
     def teardown(self, runner: Any) -> None:
         if hasattr(runner, "close"):

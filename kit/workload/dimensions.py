@@ -206,6 +206,8 @@ def _twins(dim: str, inputs: Sequence[Input]) -> list[str]:
 
 def _default_sizes(dim: str, inputs: Sequence[Input]) -> str:
     spec, dims, axis = _home(dim, inputs)
+    if spec.limits:
+        return "{}..{}".format(*spec.limits[axis])
     name = "" if GENERATED.fullmatch(dim) else dim.lower()
     if "batch" in name or (axis == 0 and len(dims) > 1 and not re.search("seq|len|time|height|width", name)):
         return "1..4"

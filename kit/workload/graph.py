@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ class Input:
     dims: tuple[int | str, ...] | None  # a size, or the name of a free dimension; None if even the rank is free
     table_rows: int | None = None  # its values index a table with this many rows
     is_shape: bool = False
+    limits: Sequence[Sequence[int]] = ()  # the least and the most for each dimension, where the model has them
     resizable: bool = False  # the declared sizes are only defaults
 
 

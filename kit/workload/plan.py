@@ -73,13 +73,15 @@ class Plan:
 class ModelPlan(Plan):
     backend: Backend
 
-    def __init__(self, request: Request, path: Path, describe: Callable[[Backend], dict[str, Any]]) -> None:
+    def __init__(self, request: Request, path: Path, describe: Callable[[Backend, dict[str, Any]], Any]) -> None:
         self.request, self.path = request, path
         self.backend = choose_backend(request, path)
         self.settings = backend_settings(request, self.backend)
         targets.check_companions(path)
         is_onnx = path.suffix.lower() == ".onnx"
-        self.signature = graph.read_onnx(path) if is_onnx else graph.from_description(describe(self.backend))
+        self.signature = (
+            graph.read_onnx(path) if is_onnx else graph.from_description(describe(self.backend, self.settings))
+        )
         self.guesses: list[str] = []
         self._trace: dict[str, str] = {}
 
@@ -126,8 +128,12 @@ class ModelPlan(Plan):
         """Note each input's smallest and largest shape, and refuse the impossible before anything is allocated."""
         sizes = self.space.sizes()
         low, high = (self.space.concrete({dim: values[end] for dim, values in sizes.items()}) for end in (0, -1))
-        for recipe, smallest, largest in zip(self.recipes, low, high, strict=True):
-            recipe.update(smallest=smallest, largest=largest)
+        middle = self.space.concrete(self.space.along(0.5))
+        for spec, recipe, *shapes in zip(self.space.inputs, self.recipes, low, middle, high, strict=True):
+            recipe.update(zip(("smallest", "usual", "largest"), shapes, strict=True))
+            for k, (least, most) in enumerate(spec.limits):
+                if shapes[0][k] < least or shapes[2][k] > most:
+                    raise InputError(f"The model takes {spec.name}[{k}] only from {least} to {most}. Stay within that.")
         shape = self.space.along(1)
         needed = sum(
             math.prod(dims) * np.dtype(recipe["dtype"]).itemsize

@@ -1,0 +1,104 @@
+"""ONNX Runtime's CUDA provider. It has run only on a stand-in for CUDA, not on a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import sys
+from typing import Any
+
+from ..errors import InputError
+from .base import Backend, Remedy, Setting
+from .onnxruntime import PATTERN_OFF, SESSION_SETTINGS, OnnxRuntime, check_packages, shrinkage
+
+
+class OnnxRuntimeCuda(OnnxRuntime):
+    def open(self, onnxruntime: Any, path: str, options: Any, settings: dict[str, Any]) -> Any:
+        if hasattr(onnxruntime, "preload_dlls"):
+            onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip put them
+        names = ("device_id", "arena_extend_strategy", "gpu_mem_limit", "cudnn_conv_algo_search")
+        provider = {name: str(settings[name]) for name in names if name in settings}
+        if "cudnn_conv_use_max_workspace" in settings:
+            provider["cudnn_conv_use_max_workspace"] = str(int(settings["cudnn_conv_use_max_workspace"]))
+        session = onnxruntime.InferenceSession(
+            path, options, providers=[("CUDAExecutionProvider", provider)], enable_fallback=False
+        )
+        session.disable_fallback()  # for releases that ignore the argument
+        # Neither of those covers libraries that fail to load, which only leaves a line in the log.
+        if session.get_providers()[0] != "CUDAExecutionProvider":
+            raise RuntimeError("the CUDA provider did not load, and the model would have run on the CPU")
+        return session
+
+    def arena(self, settings: dict[str, Any]) -> str:
+        return f"gpu:{settings['device_id']}"
+
+
+def check() -> list[str]:
+    import onnxruntime
+
+    warnings = check_packages()
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        raise InputError(
+            " ".join(warnings)
+            or "The onnxruntime-cuda back end needs the onnxruntime-gpu package, and the CPU one is installed. "
+            "Add `--with 'onnxruntime-gpu[cuda,cudnn]'`, which keeps the two apart."
+        )
+    return warnings
+
+
+def pci_id(settings: dict[str, Any]) -> str | None:
+    """From the CUDA runtime that the provider has loaded."""
+    for major in (13, 12, 11):
+        with contextlib.suppress(OSError, AttributeError):
+            name = f"cudart64_{major}.dll" if sys.platform == "win32" else f"libcudart.so.{major}"
+            found = ctypes.create_string_buffer(32)
+            runtime = ctypes.CDLL(name, getattr(os, "RTLD_NOLOAD", 0))
+            if runtime.cudaDeviceGetPCIBusId(found, len(found), settings["device_id"]) == 0:
+                return found.value.decode()
+    return None
+
+
+def provider_option(name: str, key: str, value: object) -> Remedy:
+    code = f'cuda_options["{key}"] = "{value}"  # in providers=[("CUDAExecutionProvider", cuda_options)]'
+    return Remedy(name, code, {key: value})
+
+
+EXACT_ARENA = provider_option("arena grows as requested", "arena_extend_strategy", "kSameAsRequested")
+
+BACKEND = Backend(
+    name="onnxruntime-cuda",
+    module="onnxruntime",
+    packages=("onnxruntime-gpu[cuda,cudnn]",),
+    oldest="1.17",
+    suffixes=(".onnx",),
+    runner=OnnxRuntimeCuda,
+    settings={
+        **SESSION_SETTINGS,
+        "device_id": Setting("Which GPU, as CUDA numbers them", int, 0),
+        "gpu_mem_limit": Setting("The most bytes that the arena may take", int),
+        "cudnn_conv_algo_search": Setting(
+            "How cuDNN picks a convolution for each shape", ("EXHAUSTIVE", "HEURISTIC", "DEFAULT")
+        ),
+        "cudnn_conv_use_max_workspace": Setting("Let that search take as much memory as it likes", bool),
+    },
+    variables={"CUDA_VISIBLE_DEVICES": "Which GPUs CUDA may use"},
+    known_errors={
+        r"(lib(?:cu|nv)[\w.]+): cannot open": r"\1 is missing. Run `pip install 'onnxruntime-gpu[cuda,cudnn]'`.",
+        r"CUDA failure (35|100|101)\b": "CUDA found no usable GPU. Check `nvidia-smi`, and the driver's version.",
+        r"Available memory of \d+ is smaller": "The arena reached gpu_mem_limit. Raise it, or choose smaller shapes.",
+        r"did not load": "Check that `nvidia-smi` works, and that CUDA and cuDNN suit this release of onnxruntime-gpu.",
+    },
+    caches_off=PATTERN_OFF + shrinkage("gpu:0"),
+    remedies=(
+        PATTERN_OFF,
+        shrinkage("gpu:0"),
+        EXACT_ARENA,
+        EXACT_ARENA + shrinkage("gpu:0"),
+        provider_option("heuristic convolution search", "cudnn_conv_algo_search", "HEURISTIC"),
+        provider_option("small convolution workspace", "cudnn_conv_use_max_workspace", 0),
+    ),
+    check=check,
+    also_needs=lambda settings: {"nvidia-ml-py": None},
+    pci_id=pci_id,
+)
