@@ -162,14 +162,23 @@ class Writer:
 
     def __init__(self, path: Path, header: Entry, overwrite: bool) -> None:
         self.path = path
+        self.recording = Recording(header)
+        # What is overwritten is only set aside until the first step, in case the run is refused.
+        self._replaced = path.rename(path.with_name(f".{path.name}.replaced")) if overwrite and path.is_file() else None
         self._file = create(path, overwrite)
         self._packer = zlib.compressobj(3, wbits=GZIP)
-        self.recording = Recording(header)
-        self._write({"format": FORMAT, "version": VERSION, **header})
+        try:
+            self._write({"format": FORMAT, "version": VERSION, **header})
+        except DiskError as error:
+            self.discard()
+            raise InputError(str(error)) from None
 
     def add(self, kind: str, /, **entry: Any) -> None:
         self.recording.add(kind, entry)
         self._write({"type": kind, **entry})
+        if self._replaced and kind in ("steps", "end"):
+            self._replaced.unlink()
+            self._replaced = None
 
     def _write(self, entry: Entry) -> None:
         line = json.dumps(entry, separators=(",", ":")).encode() + b"\n"
@@ -192,6 +201,8 @@ class Writer:
         self._file.close()
         if self.path.is_file():
             self.path.unlink()
+        if self._replaced:
+            self._replaced.rename(self.path)
 
 
 class DiskError(Exception):

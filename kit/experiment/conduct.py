@@ -57,11 +57,7 @@ def conduct(
         out or cache.folder("recordings") / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.recording"
     )
     conductor = Conductor(plan, place, report, stop)
-    try:
-        writer = Writer(path, conductor.header(recorded_as or request), overwrite)
-    except DiskError as error:
-        raise InputError(str(error)) from None
-    return conductor.conduct(writer), path
+    return conductor.conduct(Writer(path, conductor.header(recorded_as or request), overwrite)), path
 
 
 class Conductor:

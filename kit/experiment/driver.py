@@ -71,11 +71,11 @@ class Driver:
         self.phase = "import"
         self.stage = "import"  # what the worker is doing, to explain a failure
         self._columns = ["input", "nanoseconds", *worker.info["columns"]]
+        self.reading_seconds = 0.0
         self._rows: list[bytes] = []
         self._labels: dict[int, str | None] = {}
         self._running: tuple[Sequence[int], int] = ([0], 0)  # the inputs of the latest batch, and its first step
         self._written = self._searched = -math.inf
-        self._descriptors = outside.descriptor_limit(worker.process)
         watch.tick = self._tick
 
     @property
@@ -95,6 +95,7 @@ class Driver:
             self._writer.add("reading", phase="import", after="start", **before)
         for warning in reply["warnings"] if role == "main" else ():
             self._writer.add("note", text=warning)
+        self.most_descriptors = 0.8 * outside.descriptor_limit(self.worker.process)
         self.read("import", trim=True)
 
     def load(self) -> None:
@@ -113,7 +114,7 @@ class Driver:
         limits = {
             "seconds": until - self.watch.now(),
             "memory": used + room * (self.watch.cap - used - self.process.readings[-1]["children"]),
-            "descriptors": descriptors + 8 + room * (0.8 * self._descriptors - descriptors),
+            "descriptors": descriptors + 8 + room * (self.most_descriptors - descriptors),
         }
         self._labels = {i: self.plan.label(i) for i in inputs} if self.plan.backend else {}
         self._running = (inputs, self.process.count)
@@ -138,7 +139,9 @@ class Driver:
         self._writer.add("fingerprint", inputs=list(inputs), **reply)
 
     def read(self, after: str, trim: bool = False) -> Entry:
+        began = self.watch.now()
         self._writer.add("reading", phase=self.phase, after=after, **self._measure(trim, search=after != "lap"))
+        self.reading_seconds = self.watch.now() - began
         self._tick()
         return self.process.readings[-1]
 
@@ -154,7 +157,7 @@ class Driver:
         last = self.process.readings[-1]
         if self.in_use() + last["children"] > 0.95 * self.watch.cap:
             return "memory"
-        if last["descriptors"] > min(0.7 * self._descriptors, 8192):
+        if last["descriptors"] > min(0.95 * self.most_descriptors, 8192):
             return "descriptors"
         # The kernel allows 65,530 mappings by default.
         return "threads" if last["threads"] > 2000 else "mappings" if last.get("regions", 0) > 30_000 else None

@@ -42,11 +42,12 @@ class Experiment:
         self._jitter = random.Random(0)
 
     def run(self, control_may_follow: bool) -> None:
-        self.load_and_schedule(0.5 if self.plan.request.steps else 1 / 5 if self.plan.backend else 1 / 8)
+        self.load_and_schedule(0.5 if self.plan.request.steps else 1 / 5 if self.plan.backend else 1 / 10)
         # Reloads come last, and must not be crowded out.
         loaded_until = self.until - min(0.35 * self.budget, 5 * self._load_seconds + self.budget / 20)
         self.warm()
-        self.replay("replay", self.lap, self._share(0.5 if control_may_follow else 0.7, loaded_until))
+        four_laps = min(self.now() + 4.2 * len(self.lap) * self._step_seconds(), loaded_until)
+        self.replay("replay", self.lap, max(four_laps, self._share(0.5 if control_may_follow else 0.7, loaded_until)))
         if self.leaks:
             self.one_input(min(self.now() + self.budget / 20, loaded_until))
         self.new_inputs(self._share(0.5 if self.leaks or control_may_follow else 0.85, loaded_until))
@@ -122,6 +123,7 @@ class Experiment:
             readings.append(driver.read("lap"))
             unsettled = (readings[-1]["unsettled"] - readings[-2]["unsettled"]) / len(inputs)
             costly = self.now() - started > self.budget / 20 or driver.in_use() - base > (driver.watch.cap - base) / 32
+            costly |= readings[-1]["descriptors"] - readings[0]["descriptors"] > driver.most_descriptors / 32
             if cut or costly or number >= 300 or (number >= 3 and unsettled < 0.25):
                 break
         live = [reading.get("live", 0) for reading in readings[:4]]
@@ -132,13 +134,9 @@ class Experiment:
             len(set(zip(driver.process.column("input"), outputs, strict=True))) > readings[-1]["inputs"]
         )
         if self._outputs_vary and unsettled >= 0.25:
-            # The outputs are new on most calls. Those of one input repeat soonest, and a quick one's most of all.
-            self.lap = [min(self.lap, key=lambda i: self._mean_of("nanoseconds", i))]
+            # The outputs are new on most calls. Those of one input repeat soonest, and a small one's most of all.
+            self.lap = [self.plan.smallest_input()]
         driver.finish(cut or "done")
-
-    def _mean_of(self, column: str, i: int) -> float:
-        values = self.driver.process.column(column)[self.driver.process.column("input") == i]
-        return float(np.median(values)) if len(values) else np.inf
 
     def replay(self, phase: str, lap: list[int], until: float, patience: float = 1) -> None:
         driver, started = self.driver, self.now()
@@ -175,8 +173,9 @@ class Experiment:
 
     def _batch_size(self, done: float) -> float:
         # Readings come closer at the start, and never at a fixed period, which could beat against the workload's.
-        steps = min(done / 32, self.budget / 240 / self._step_seconds(), LARGEST_BATCH)
-        return steps * self._jitter.uniform(0.7, 1)
+        step_seconds = self._step_seconds()
+        wanted = np.clip(2 * self.driver.reading_seconds / step_seconds, done / 32, done / 12)
+        return float(min(wanted, self.budget / 240 / step_seconds, LARGEST_BATCH)) * self._jitter.uniform(0.7, 1)
 
     def _quiet(self, trends: Trends, along: float, per: str) -> bool:
         """Flat for most of the way, and finely enough that looking longer would show nothing smaller."""
@@ -244,6 +243,8 @@ class Experiment:
             if any(trend.span >= PLENTY_OF_STEPS for trend in series.growing(found).values()):
                 return seconds >= self.budget / 6 or inputs >= self.many_steps
             waited = seconds >= self.budget / 24 or inputs >= PLENTY_OF_STEPS
+            if driver.process.first("last shape") and seconds >= self.budget / 4:
+                return True  # only new values are left, and ever rarer output shapes
             if self.leaks:
                 return waited and all(trend.state == "flat" for trend in found.values())
             return (waited and self._quiet(found, inputs, "per_input")) or inputs >= 2 * self.many_steps
@@ -277,7 +278,8 @@ class Experiment:
         cost, seconds = first["rss"] - imported["rss"], self._load_seconds
 
         for loads in itertools.count(1):
-            if self.now() + seconds > until + self.budget / 50:
+            # Without two reloads there is no verdict, which is worth going a little over for.
+            if self.now() + seconds > until + self.budget / (8 if loads <= 2 else 50):
                 return driver.finish("time")
             if ended := driver.crowded() or ("memory" if driver.in_use() + cost > driver.watch.cap else None):
                 return driver.finish(ended)
@@ -292,7 +294,8 @@ class Experiment:
             driver.teardown()
             driver.read("teardown", trim=True)
             seconds, waited = self.now() - began, self.now() - started
-            if loads >= 3 and (loads < 32 or loads % 8 == 0) and self._loads_are_plain(loads, waited):
+            fewest = 2 if seconds > self.budget / 30 else 3
+            if loads >= fewest and (loads < 32 or loads % 8 == 0) and self._loads_are_plain(loads, waited):
                 return driver.finish("plain")
 
     def _loads_are_plain(self, loads: int, seconds: float) -> bool:

@@ -64,7 +64,7 @@ def explain(ended: Ended, worker: Worker, backend: Backend | None, what: str) ->
     if ended.reply.get("input"):
         return str(ended)
     # Runtimes wrap an error in the places that it passed through, and put the cause last.
-    lines = [line for line in str(ended).splitlines() if line.strip() and "Exception from src" not in line]
+    lines = [line for line in str(ended).splitlines() if line.strip("> ") and "Exception from src" not in line]
     text = f"{what}: " + last_lines("\n".join(lines), 5)
     if missing := ended.reply.get("missing"):
         return f"{text}\nInstall {missing}, or add its package with --with, or choose an environment with --python."
@@ -72,6 +72,6 @@ def explain(ended: Ended, worker: Worker, backend: Backend | None, what: str) ->
         return text
     output = worker.output()
     advice = backend.explain(f"{ended}\n{output}")
-    said = last_lines(output, 2) if ended.how == "raised" and not advice and len(str(ended)) < 120 else ""
+    said = last_lines(output, 2) if ended.how == "raised" and not advice else ""
     fallback = "Check the shapes and the guessed values against what the model takes, or try another back end."
     return "\n".join(filter(None, [text, said, advice or fallback]))

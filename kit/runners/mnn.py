@@ -100,6 +100,8 @@ BACKEND = Backend(
     },
     known_errors={
         r"These Op Not Support: *([^\n]+)": r"MNN does not support \1. Try another back end.",
+        r"createSession failed": "MNN's sessions cannot run a model whose shapes depend on its data, or a damaged one. "
+        "Try another back end.",
         r"Compute Shape Error for (\S+)": r"MNN could not work out the shape of \1. Choose shapes that it takes.",
     },
     describe=describe,

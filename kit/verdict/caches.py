@@ -22,26 +22,29 @@ def cache_findings(e: Evidence) -> list[Finding]:
 
 
 def _growing_caches(e: Evidence) -> list[Finding]:
-    found: list[Finding] = []
+    found: dict[str, Finding] = {}
+    if _output_shapes_still_add(e) and (cost := cost_of_a_shape(e)) and cost >= 128:
+        evidence = (
+            f"The size of the outputs depends on the data. {e.while_loaded[-1]['shapes']:,} different shapes came, "
+            "new ones were still coming at the end, and live heap memory rose with each."
+        )
+        found["heap"] = _growing(e, "live", (cost, cost / 2, cost * 2), evidence, "shape")
     for name, trend in e.new_inputs.items():
         resource, floor = e.resource(name), series.gauge(e.main, name).per_input
         # Growth that is slowing but has not stopped has shown no limit either; unless the shapes have run out.
         rising = trend.state == "unclear" and trend.rise >= floor.total and trend.rate >= floor.rate > 0
-        if trend.state == "growing" or (rising and not e.out_of_shapes and name != "anonymous"):
+        # Growth that repeats cause too, or may cause, is not the new inputs' doing.
+        again = [trends[name] for phase in ("replay", "recheck") if name in (trends := e.repeats[phase])]
+        if name not in e.leaks and any(t.state != "flat" and t.rate > trend.rate / 2 > 0 for t in again):
+            continue
+        if resource not in found and (trend.state == "growing" or (rising and not e.out_of_shapes)):
             evidence = (
                 f"Over the last {counted(trend.span, 'new input')}, {SUBJECTS[name]} rose by "
                 f"{quantity(trend.rise, resource)}, with no limit in sight."
             )
             ends = (trend.low, trend.high) if trend.high else (trend.rate / 2, trend.rate * 2)
-            if not any(finding.resource == resource for finding in found):
-                found.append(_growing(e, name, (trend.rate, *ends), evidence, "input"))
-    if not found and _output_shapes_still_come(e) and (cost := cost_of_a_shape(e)) and cost >= 128:
-        evidence = (
-            f"The size of the outputs depends on the data. {e.while_loaded[-1]['shapes']:,} different shapes came, "
-            "new ones were still coming at the end, and memory rose with each."
-        )
-        found.append(_growing(e, "live", (cost, cost / 2, cost * 2), evidence, "shape"))
-    return found
+            found[resource] = _growing(e, name, (trend.rate, *ends), evidence, "input")
+    return list(found.values())
 
 
 def _growing(e: Evidence, name: str, amounts: tuple[float, float, float], evidence: str, unit: str) -> Finding:
@@ -54,6 +57,8 @@ def _growing(e: Evidence, name: str, amounts: tuple[float, float, float], eviden
             evidence += " In a control run with the runtime's caches off, new inputs added nothing either."
         elif (replayed := e.repeats["control"].get(name)) and replayed.state == "flat":
             evidence += " A control run with the runtime's caches off found no leak behind it."
+        elif not replayed or replayed.state == "unclear":
+            evidence += " A control run with the runtime's caches off was too short to look for a leak behind it."
     much = "1,000 " + resource if resource in COUNTED else "1 GiB"
     count = roughly(max(1, (1000 if resource in COUNTED else GiB) / amounts[0]))
     holder, held = _holder(e, name)
@@ -66,12 +71,17 @@ def _growing(e: Evidence, name: str, amounts: tuple[float, float, float], eviden
     )
 
 
-def _output_shapes_still_come(e: Evidence) -> bool:
-    """In the last quarter of the work that could bring them."""
+def _output_shapes_still_add(e: Evidence) -> bool:
+    """Whether they came in the last quarter of the work that could bring them, and cost something."""
     readings = e.main.select("new inputs")
     if len(readings) < 4:
         readings = e.main.select("replay")
     if not (readings and e.input_shapes) or readings[-1]["shapes"] <= e.input_shapes:
+        return False
+    # A buffer that grows to the largest size so far adds on few of them, and a cache on most.
+    firsts = np.flatnonzero(e.main.column("sighting")[: readings[-1]["step"]] == 0)
+    firsts, live = firsts[len(firsts) // 2 :], e.main.column("live")
+    if np.mean(live[firsts] - live[firsts - 1] < 128) > 0.75:
         return False
     since = readings[-1]["step"] - (readings[-1]["step"] - readings[0]["step"]) / 4
     return any(reading["step"] >= since and reading["shapes"] < readings[-1]["shapes"] for reading in readings)

@@ -37,7 +37,7 @@ def leak_findings(e: Evidence) -> list[Finding]:
                 found[name] = _per_step(e, phase, name, trend)
     per_load = [_per_load(e, name, trend) for name, trend in _load_leaks(e).items()]
     # A lost thread or descriptor takes some heap with it, and is the cause.
-    return sorted([*found.values(), *per_load], key=lambda finding: finding.resource not in COUNTED)
+    return sorted([*found.values(), *per_load], key=lambda f: (f.per != "step", f.resource not in COUNTED, -f.amount))
 
 
 def _trusted(e: Evidence, phase: str, name: str, trend: Trend) -> bool:
@@ -69,17 +69,28 @@ def _per_step(e: Evidence, phase: str, name: str, trend: Trend) -> Finding:
         False: " It does not need a change of shape: one input, repeated, added too.",
         None: "",
     }[on_change]
-    meaning = (
-        _projection(trend.rate, resource, "call")
-        + {
-            True: " Teardown frees it, so something still refers to it; but a service never gets there.",
-            False: " Teardown does not free it.",
-            None: " The run could not tell whether teardown frees it.",
-        }[freed]
-    )
     amounts = (trend.rate, trend.low, trend.high)
-    facts = {"freed_by_teardown": freed, "needs_shape_change": on_change, "phase": phase}
-    return Finding("leak", resource, "step", *amounts, evidence, meaning, **facts)  # type: ignore[arg-type]
+    average = e.new_inputs.get(name)
+    if phase == "recheck" and average and 0 < average.rate < trend.low:
+        evidence += f" Only some inputs set it off, and those lose {rate(trend.rate, resource, 'step')}."
+        amounts = (average.rate, average.low, average.high or 2 * average.rate)
+    teardown = {
+        True: "Teardown frees it, so something still refers to it; but a service never gets there.",
+        False: "Teardown does not free it.",
+        None: "The run could not tell whether teardown frees it.",
+    }[freed]
+    meaning = f"{_projection(amounts[0], resource, 'call')} {teardown}"
+    return Finding(
+        "leak",
+        resource,
+        "step",
+        *amounts,
+        evidence,
+        meaning,
+        freed_by_teardown=freed,
+        needs_shape_change=on_change,
+        phase=phase,
+    )
 
 
 def _per_load(e: Evidence, name: str, trend: Trend) -> Finding:

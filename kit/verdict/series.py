@@ -11,7 +11,7 @@ import numpy as np
 
 from ..recording import Entry, Process
 from ..units import KiB, MiB
-from .trend import Floor, Trend, finer, judge
+from .trend import Floor, Trend, finer, judge, noise_of
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ def on_repeats(process: Process, phase: str) -> Trends:
     """Against steps that did nothing new."""
     readings = _rising(process.select(phase, "lap"), "step")
     trends = _trends(process, readings, "step", {})
-    if "live" in trends and readings[0]["unsettled"] == readings[-1]["unsettled"] and "allocated" in readings[0]:
+    all_repeats = readings and readings[0]["unsettled"] == readings[-1]["unsettled"]
+    if phase == "replay" and all_repeats and "live" in trends and "allocated" in readings[0]:
         trends["live"] = _with_troughs(process, readings, trends["live"])
     return _attribute(process, readings, "step", trends, {})
 
@@ -123,7 +124,12 @@ def _trend(process: Process, readings: list[Entry], along: str, name: str, leak:
         doubt = max(leak.high - leak.low, leak.rate / 4) * (steps[-1] - steps[0])
         y = y - leak.rate * steps
         floor = Floor(floor.rate + doubt / (x[-1] - x[0]), floor.total + doubt + leak.rise * leak.stairs)
-    return judge(x, y, floor)
+    noise = 0.0
+    if along == "step" and readings and readings[0]["phase"] != "replay":
+        # These phases are short enough to fit inside one tooth of a sawtooth that the replay saw whole.
+        replay = [(r["step"], level) for r in process.select("replay", "lap") if (level := figure(r, name)) is not None]
+        noise = noise_of(*np.array(replay, float).reshape(-1, 2).T)
+    return judge(x, y, floor, noise)
 
 
 def _with_troughs(process: Process, readings: list[Entry], settled: Trend) -> Trend:
@@ -134,11 +140,10 @@ def _with_troughs(process: Process, readings: list[Entry], settled: Trend) -> Tr
         return settled
     floor = GAUGES["live"].per_step
     troughs = judge(x.astype(float), live[x], Floor(floor.rate, UNSETTLED))
-    if settled.state != "flat" and settled.rise > 4 * UNSETTLED:
-        since = live[x[max(0, np.searchsorted(x, edges[-1] - settled.span) - 1) :]]
-        if troughs.state == "flat" and np.ptp(since) < settled.rise / 8 and len(since) > 3:
-            return troughs  # the readings beat against the period of the teeth
-    return finer(settled, troughs)
+    since = live[x[max(0, np.searchsorted(x, edges[-1] - settled.span) - 1) :]]
+    if settled.state != "flat" and troughs.state == "flat" and len(since) > 3 and np.ptp(since) < settled.rise / 8:
+        return troughs  # the readings beat against the period of the teeth
+    return settled if settled.state == "growing" and settled.spread < 0.1 else finer(settled, troughs)
 
 
 def _attribute(process: Process, readings: list[Entry], along: str, trends: Trends, leaks: Trends) -> Trends:

@@ -19,8 +19,8 @@ FLAT_SHARES = (1 / 8, 1 / 4, 1 / 2, 2 / 3, 1)
 CLIMBS = 32
 # A random walk rises to 8 times its deepest dip about once in 5,000 tries.
 RISE_OVER_NOISE = 8
-# Doubling stairs are flat for up to twice their last gap. Stairs at random times can pause for longer.
-SURE_PAUSE, LONGEST_PAUSE = 2.5, 5
+# Pauses, in gaps between climbs. Doubling stairs rest for twice their last gap, and random ones for longer still.
+SMOOTH_PAUSE, STAIR_PAUSE, LONGEST_PAUSE = 1.5, 2.5, 5
 
 
 @dataclass(frozen=True)
@@ -42,34 +42,45 @@ class Trend:
     limit: float = math.inf  # the smallest steady rate that would have shown
     stairs: bool = False
 
+    @property
+    def spread(self) -> float:
+        return (self.high - self.low) / self.rate
 
-def judge(x: np.ndarray, y: np.ndarray, floor: Floor) -> Trend:
-    """`x` must rise strictly."""
+
+def judge(x: np.ndarray, y: np.ndarray, floor: Floor, known_noise: float = 0) -> Trend:
+    """`x` must rise strictly. `known_noise` is how deep the same figure dips, from a longer look than this one."""
     if len(x) < 3:
         return Trend("unclear", float(x[-1] - x[0]) if len(x) else 0)
-    trend = _judge(x, y, floor)
-    if trend.state == "growing" or _deepest_dip(y[_start(x, 1 / 2) :]) == 0:
+    trend = _judge(x, y, floor, max(known_noise, noise_of(x, y)), fewest=4)
+    if trend.state == "growing" or noise_of(x, y) == 0 or known_noise > noise_of(x, y):
         return trend
     # Noise can hide a leak that the lowest point of each window still shows.
     for windows in (24, 8):
         if len(x) >= 2 * windows:
             lowest = [part[np.argmin(y[part])] for part in _windows(x, windows)]
             if len(lowest) >= 8:
-                trend = finer(trend, _judge(x[lowest], y[lowest], floor, fewest=8))
+                at, floors = x[lowest], y[lowest]
+                calmer = _judge(at, floors, floor, noise_of(at, floors), fewest=8)
+                # Growth that stands clear of the noise has been judged already, and on more points.
+                if calmer.state == "growing" and calmer.spread < 0.25 and calmer.rise < 12 * noise_of(x, y):
+                    trend = finer(trend, calmer)
     return trend
+
+
+def noise_of(x: np.ndarray, y: np.ndarray) -> float:
+    """Any sawtooth has fallen at least once in the last half, so no shorter part is taken for calmer than that."""
+    return _deepest_dip(y[_start(x, 1 / 2) :]) if len(x) else 0
 
 
 def finer(trend: Trend, calmer: Trend) -> Trend:
     """The better of two views of one series. The calmer one lags, so it cannot clear a doubt."""
-    if trend.state != "growing" and calmer.state == "growing":
-        return calmer
+    if calmer.state == "growing" and not (trend.state == "flat" and trend.limit < calmer.rate):
+        return trend if trend.state == "growing" and trend.spread <= calmer.spread else calmer
     return calmer if trend.state == calmer.state == "flat" and calmer.limit < trend.limit else trend
 
 
-def _judge(x: np.ndarray, y: np.ndarray, floor: Floor, fewest: int = 4) -> Trend:
-    # Any sawtooth has fallen at least once in the last half, so no shorter part is taken for calmer than that.
-    noise = _deepest_dip(y[_start(x, 1 / 2) :])
-    stairs = _stairs(x, y, floor)
+def _judge(x: np.ndarray, y: np.ndarray, floor: Floor, noise: float, fewest: int) -> Trend:
+    stairs = _stairs(x, y, floor, noise)
     ramp = y - np.cumsum(stairs)
     recurring = np.count_nonzero(stairs) > 2 and np.count_nonzero(stairs[_start(x, 3 / 4) :]) > 1
     # One-off stairs would distort the size of a leak beneath them. Recurring ones may be the leak.
@@ -81,7 +92,7 @@ def _judge(x: np.ndarray, y: np.ndarray, floor: Floor, fewest: int = 4) -> Trend
         if sure := [trend for trend in found if trend.state == "growing"]:
             if recurring and view is y:
                 return replace(sure[0], stairs=True)
-            return min(sure, key=lambda trend: (trend.high - trend.low) / trend.rate)
+            return min(sure, key=lambda trend: trend.spread)
         doubts += found
     return doubts[-1] if doubts else _levelled(x, y, stairs, floor, noise)
 
@@ -106,8 +117,8 @@ def _growth(x: np.ndarray, y: np.ndarray, start: int, floor: Floor, noise: float
     gaps, heights = np.diff(x[feet]), np.diff(whole[feet])
     rates, rate = heights / gaps, float(heights.sum() / gaps.sum())
     pause = (x[-1] - x[climbs[-1]]) / gaps[-8:].max()
-    last_kept_up = whole[-1] - whole[feet[-1]] >= heights[-1] / 2
-    if rate < floor.rate or pause > LONGEST_PAUSE or (len(climbs) < 4 and not last_kept_up):
+    last_height = whole[-1] - whole[feet[-1]]
+    if rate < floor.rate or pause > LONGEST_PAUSE or (len(climbs) < 4 and last_height < heights[-1] / 2):
         return None
     if len(climbs) == 2:
         return Trend("unclear", span, rise, rate) if pause <= 1.5 and rise >= floor.total else None
@@ -117,16 +128,19 @@ def _growth(x: np.ndarray, y: np.ndarray, start: int, floor: Floor, noise: float
     if pace < 1 / 3:
         return None
     scatter = float(np.median(np.abs(np.diff(rates)))) / rate
+    error = 2 * math.sqrt(np.average((rates - rate) ** 2, weights=gaps) / (len(gaps) - 1))
     before = int(np.searchsorted(x, x[start] - span))
     if before < start and (whole[start] - whole[before]) / (x[start] - x[before]) > 1.3 * rate:
-        steady = pace >= 0.9 and scatter < 0.15  # it was faster before, so this may be the tail of a cache filling
-    elif len(climbs) == 3:
-        steady = 0.8 <= pace <= 1.25
+        # It was faster before, so this may be the tail of a cache filling.
+        steady = len(climbs) > 3 and pace >= 0.9 and scatter < 0.15
+    elif len(climbs) < 8:
+        # A few stairs at odd times may be a few things that start lazily.
+        steady = np.ptp(rates) < (0.2 if len(climbs) == 3 else 0.5) * rate and last_height >= 0.7 * heights[-1]
     else:
-        steady = pace >= min(0.9 * math.exp(-4 * scatter / math.sqrt(len(gaps))), 1 if len(gaps) >= 8 else 0.6)
-    sure = steady and rise >= floor.total and pause <= SURE_PAUSE and x[-1] - x[feet[0]] >= 0.4 * span
-
-    error = 2 * math.sqrt(np.average((rates - rate) ** 2, weights=gaps) / (len(gaps) - 1))
+        steady = pace >= 0.9 * math.exp(-4 * scatter / math.sqrt(len(gaps)))
+    smooth = len(climbs) > 3 and np.median(np.diff(climbs)) == 1
+    still_going = pause <= (SMOOTH_PAUSE if smooth else STAIR_PAUSE)
+    sure = steady and still_going and error < rate / 2 and rise >= floor.total and x[-1] - x[feet[0]] >= 0.4 * span
     limit = max(floor.rate, max(floor.total, RISE_OVER_NOISE * noise) / span)
     return Trend("growing" if sure else "unclear", span, rise, rate, max(0, rate - error), rate + error, limit)
 
@@ -141,10 +155,10 @@ def _levelled(x: np.ndarray, y: np.ndarray, stairs: np.ndarray, floor: Floor, no
         rest = rise - np.sort(stairs[start + 1 :])[-2:].sum()  # a late stair or two is not a trend
         if rest >= max(floor.total, floor.rate * span) and rest > wobble:
             # A short or noisy end can look flat and still rise as fast as the part before it.
-            if best is None or slope >= rest / span / 2:
+            if best is None or (best.limit > floor.rate and slope >= rest / span / 2):
                 return Trend("unclear", span, rise, rise / span)
             break
-        limit = max(floor.rate, max(floor.total, rise + wobble) / span)
+        limit = max(floor.rate, max(floor.total, max(rise, 0) + RISE_OVER_NOISE * wobble / 2) / span)
         if best is None or limit <= best.limit:
             best = Trend("flat", span, rise, limit=limit)
         slope = _slope(x[start:], (y - np.cumsum(stairs))[start:])
@@ -152,12 +166,12 @@ def _levelled(x: np.ndarray, y: np.ndarray, stairs: np.ndarray, floor: Floor, no
     return best
 
 
-def _stairs(x: np.ndarray, y: np.ndarray, floor: Floor) -> np.ndarray:
+def _stairs(x: np.ndarray, y: np.ndarray, floor: Floor, noise: float) -> np.ndarray:
     """At each point, the height of a lasting jump that stands far out from the usual pace; otherwise 0."""
     climbs, gaps = np.diff(_envelope(y)), np.diff(x)
     usual = np.median(climbs / gaps) * gaps
     excess = climbs - usual
-    bar = np.maximum(2 * usual, max(10 * np.median(np.abs(excess)), floor.total / 4, _deepest_dip(y[len(y) // 2 :])))
+    bar = np.maximum(2 * usual, max(10 * np.median(np.abs(excess)), floor.total / 4, noise))
     return np.concatenate([[0], np.where(excess >= bar, excess, 0)])
 
 

@@ -109,9 +109,8 @@ def upsampler(g: Graph) -> Output:
     extent = g.op("Slice", g.op("Shape", image), g.constant([2]), g.constant([4]), g.constant([0]))
     sizes = g.op("Concat", g.constant([1, 8]), extent, axis=0)
     nothing = g.constant([], "float32")
-    large = g.op(
-        "Resize", small, nothing, nothing, sizes, coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-    )
+    how = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    large = g.op("Resize", small, nothing, nothing, sizes, **how)
     return g.conv(large, 8, 3), [1, 3, "height", "width"]
 
 

@@ -59,6 +59,9 @@ class Plan:
         """The input at this position of the user's schedule."""
         return position % LAP
 
+    def smallest_input(self) -> int:
+        return 0
+
     def label(self, i: int) -> str | None:
         return None
 
@@ -157,6 +160,10 @@ class ModelPlan(Plan):
 
     def scheduled(self, position: int) -> int:
         return position
+
+    def smallest_input(self) -> int:
+        candidates = range(self.length, self.length + min(self.schedule.pool, 2000))
+        return min(candidates, key=lambda i: sum(map(math.prod, self.item(i)[1])))
 
     def label(self, i: int) -> str:
         return label(self.schedule.shape(i))

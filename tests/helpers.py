@@ -1,0 +1,121 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import psutil
+import pytest
+from onnx import helper, numpy_helper
+
+ROOT = Path(__file__).parent.parent
+KiB, MiB = 1 << 10, 1 << 20
+MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+CPU_BACKENDS = ["onnxruntime", "openvino", "opencv", "mnn"]
+PRELUDE = """\
+import collections, ctypes, itertools, mmap, os, random, subprocess, sys, threading, time
+
+malloc, free = ctypes.pythonapi.PyMem_RawMalloc, ctypes.pythonapi.PyMem_RawFree
+malloc.restype, malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
+free.restype, free.argtypes = None, [ctypes.c_void_p]
+calls, dice = itertools.count(1), random.Random(0)
+"""
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "kit", *map(str, arguments)]
+
+
+def cli(*arguments, env=None, **options):
+    options.setdefault("stdin", subprocess.DEVNULL)
+    done = subprocess.run(command(*arguments), capture_output=True, text=True, env=os.environ | (env or {}), **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def cli_json(*arguments, **options):
+    done = cli(*arguments, "--json", **options)
+    return done.returncode, json.loads(done.stdout)
+
+
+def finding(run, kind, **facts):
+    """The one finding of this kind with these facts."""
+    found = [f for f in run.verdict.findings if f.kind == kind and facts.items() <= vars(f).items()]
+    assert len(found) == 1, run.verdict
+    return found[0]
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def compile_c(source, library, *flags):
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-O1", "-x", "c", "-", "-o", library, *flags], input=source.encode(), check=True
+    )
+    return library
+
+
+def needs(thing, what):
+    """Skip for want of something that `.ci/run` provides; in CI its absence is a failure."""
+    if not thing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+    return thing
+
+
+def other_python(version):
+    candidates = [*Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
+    working = (c for c in candidates if c and subprocess.run([c, "-V"], capture_output=True).returncode == 0)
+    return next(working, None) or pytest.skip(f"Python {version} is not installed")
+
+
+def uv(*arguments, **options):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *map(str, arguments)], check=True, **options)
+
+
+def save_model(path, nodes, inputs, outputs, weights=None, opset=13, **options):
+    """Nodes are (operator, inputs, output, attributes), and values are (name, dtype, dims)."""
+
+    def value(name, dtype, dims):
+        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), dims)
+
+    graph = helper.make_graph(
+        [helper.make_node(kind, ins, [out], **dict(*more)) for kind, ins, out, *more in nodes],
+        "test",
+        [value(*spec) for spec in inputs],
+        [value(*spec) for spec in outputs],
+        [numpy_helper.from_array(np.asarray(values), name) for name, values in (weights or {}).items()],
+    )
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=7), path, **options)
+    return path
+
+
+def passthrough(path, *inputs):
+    """A model that hands each of these inputs back."""
+    nodes = [("Identity", [name], f"out{k}") for k, (name, _, _) in enumerate(inputs)]
+    return save_model(path, nodes, inputs, [(f"out{k}", dtype, dims) for k, (_, dtype, dims) in enumerate(inputs)])
+
+
+def dense(path, width, layers):
+    """x[n, width] through some layers of MatMul and Tanh."""
+    nodes, weights, last = [], {}, "x"
+    for k in range(layers):
+        weights[f"w{k}"] = np.random.default_rng(k).standard_normal((width, width), "float32")
+        nodes += [("MatMul", [last, f"w{k}"], f"m{k}"), ("Tanh", [f"m{k}"], last := f"t{k}")]
+    return save_model(path, nodes, [("x", "float32", ["n", width])], [(last, "float32", ["n", width])], weights)

@@ -1,0 +1,117 @@
+"""The decision rule, on canned numbers."""
+
+import numpy as np
+import pytest
+from helpers import KiB, MiB
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kit.verdict.trend import Floor, judge
+
+FLOOR = Floor(16, 16 * KiB)
+seeds = st.integers(0, 2**32)
+
+
+def readings(steps=100_000, seed=0):
+    """Where the experiment takes them: at whole laps, ever further apart."""
+    random, x = np.random.default_rng(seed), [0]
+    while x[-1] < steps:
+        x.append(x[-1] + 32 * max(1, int(x[-1] / 1024 * random.uniform(0.7, 1))))
+    return np.array(x, float)
+
+
+X = readings()
+END = X[-1]
+
+
+def doubling(x, rate):
+    return 2 ** np.ceil(np.log2(np.maximum(x * rate, 64 * KiB)))
+
+
+LEAKS = {
+    "every step": (72 * X, 72),
+    "once in a thousand": (X // 1000 * 100_000, 100),
+    "only five times": (X // 19_000 * 1_900_000, 100),
+    "doubling store": (doubling(X, 300), 300),
+    "late start": (np.maximum(X - 0.6 * END, 0) * 200, 200),
+    "behind a ring buffer": (np.minimum(X, END / 2) * 5000 + 64 * X, 64),
+    "under one huge stair": ((X > 0.9 * END) * 500 * MiB + 64 * X, 64),
+    "under several stairs": (sum((at * END < X) * 50 * MiB for at in (0.01, 0.1, 0.55, 0.6)) + 64 * X, 64),
+    "after an early release": ((X < 0.1 * END) * 500 * MiB + 64 * X, 64),
+}
+HEALTHY = {
+    "flat": 0 * X,
+    "below the floor": 12 * X,
+    "ring buffer": np.minimum(X, END / 2) * 5000,
+    "ring buffer that fills late": np.minimum(X, 0.8 * END) * 5000,
+    "one late stair": (X > 0.97 * END) * 64.0 * MiB,
+    "two early stairs": ((X > 1000) * 1.0 + (X > 2000)) * MiB,
+    "arena that doubled and stopped": doubling(np.minimum(X, END / 10), 3000),
+    "sawtooth": X % 1000 * 50_000,
+    "one long tooth": X % (0.6 * END) * 500,
+    "filling at random": 64 * MiB * (1 - np.exp(-X / (END / 30))),
+}
+
+
+@pytest.mark.parametrize("name", LEAKS)
+def test_leaks_are_found_and_sized(name):
+    y, rate = LEAKS[name]
+    trend = judge(X, y, FLOOR)
+    assert trend.state == "growing"
+    assert trend.rate == pytest.approx(rate, rel=0.05)
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_healthy_series_are_flat(name):
+    assert judge(X, HEALTHY[name], FLOOR).state == "flat"
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (X, 64 * MiB * (1 - np.exp(-X / (END / 3)))),  # slowing, and not yet level
+        (X, X // (0.45 * END) * 64 * MiB),  # two stairs, and the third is not due yet
+        (X, np.maximum(X - 0.93 * END, 0) * 1000),  # it has only just begun
+        (X[:5], 64 * X[:5]),  # steady, but too little in all
+        (X[:2], X[:2]),
+    ],
+)
+def test_it_does_not_guess(x, y):
+    assert judge(x, y, FLOOR).state == "unclear"
+
+
+def test_a_short_look_at_a_known_sawtooth_is_no_leak():
+    x = X[:40]
+    assert judge(x, 200 * x, FLOOR).state == "growing"
+    assert judge(x, 200 * x, FLOOR, known_noise=400_000).state == "flat"
+
+
+@given(seeds, st.floats(2, 7), st.integers(2_000, 300_000))
+def test_noise_alone_is_never_a_leak(seed, size, steps):
+    x = readings(steps, seed)
+    trend = judge(x, np.random.default_rng(seed).normal(0, 10**size, len(x)), FLOOR)
+    assert trend.state != "growing"
+
+
+@given(seeds, st.floats(0.001, 0.8), st.floats(1.5, 6), st.floats(0, 4))
+def test_whatever_fills_and_stops_is_flat(seed, full_at, size, noise):
+    y = np.minimum(X, full_at * END) * 10**size + np.random.default_rng(seed).uniform(0, 10**noise, len(X))
+    assert judge(X, y, FLOOR).state == "flat"
+
+
+@given(seeds, st.floats(1.8, 6), st.integers(1, 3000), st.floats(0, 0.3), st.floats(0, 4.3))
+def test_a_leak_is_sized_whatever_its_period_its_cache_and_its_noise(seed, size, period, full_at, noise):
+    rate = 10**size
+    y = X // period * period * rate + np.minimum(X, full_at * END) * 1000
+    trend = judge(X, y + np.random.default_rng(seed).uniform(0, 10**noise, len(X)), FLOOR)
+    assert trend.state == "growing"
+    assert trend.rate == pytest.approx(rate, rel=0.1)
+
+
+@given(seeds, st.floats(2, 7))
+def test_the_stated_limit_is_honest(seed, size):
+    """A leak of a few times the limit, added to the same noise, is not called flat."""
+    noise = np.random.default_rng(seed).uniform(0, 10**size, len(X))
+    clean = judge(X, noise, FLOOR)
+    assert clean.state == "flat"
+    assert judge(X, noise + 2 * clean.limit * X, FLOOR).state != "flat"

@@ -1,0 +1,216 @@
+"""Whole experiments on workloads with known answers. Each leak has a twin that does not leak."""
+
+import pytest
+from helpers import KiB, MiB, cli_json, finding
+from pytest import approx
+
+import kit
+
+SECONDS = 8
+WAITER = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
+POOL = "return [mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE), 0]"
+CHILD = """\
+CODE = "import sys\\nkept = []\\nfor line in sys.stdin:\\n    {}\\n    print(flush=True)"
+child = subprocess.Popen([sys.executable, "-c", CODE], stdin=-1, stdout=-1, bufsize=0)
+"""
+ASK_CHILD = "child.stdin.write(b'\\n')\nchild.stdout.readline()"
+
+# The leak's code, its twin's, and what must be found: resource, per, amount.
+PAIRS = {
+    "small block": ({"step": "malloc(72)"}, {"step": "free(malloc(72))"}, ("heap", "step", 72)),
+    "python object": (
+        {"step": "ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytes(150)))"},
+        {"step": "ctypes.py_object(bytes(150))"},
+        ("heap", "step", 184),
+    ),
+    "kept outputs": (
+        {"step": "state.append(bytes(4000))"},
+        {"step": "state.append(bytes(4000))", "setup": "return collections.deque(maxlen=3000)"},
+        ("heap", "step", 4048),
+    ),
+    "rare": (
+        {"step": "if n % 1000 == 0: malloc(100_008)"},
+        {"step": "if n == 1000: malloc(100_008)"},
+        ("heap", "step", 100),
+    ),
+    "under a sawtooth": (
+        {"step": "malloc(104)\nstate.append(bytes(50_000))\nif len(state) == 333: state.clear()"},
+        {"step": "state.append(bytes(50_000))\nif len(state) == 333: state.clear()"},
+        ("heap", "step", 104),
+    ),
+    "collector off": (
+        {"step": "cycle = [bytes(1000)]\ncycle.append(cycle)", "top": "import gc; gc.disable()"},
+        {"step": "cycle = [bytes(1000)]\ncycle.append(cycle)"},
+        ("heap", "step", 1190),
+    ),
+    "gigabytes a second": (
+        {"step": "state.append(b'x' * (24 << 20))"},
+        {"step": "state[:] = [b'x' * (24 << 20)]"},
+        ("heap", "step", 24 * MiB),
+    ),
+    "per load": (
+        {"setup": "malloc(65_544)"},
+        {"setup": "recent.append(bytes(65_544))", "top": "recent = collections.deque(maxlen=12)"},
+        ("heap", "load", 65_544),
+    ),
+    "shared mappings": (
+        {"step": "state.append(mmap.mmap(-1, 8192))"},
+        {"step": "mmap.mmap(-1, 8192).close()"},
+        ("mappings", "step", 8192),
+    ),
+    "private allocator": (
+        {"setup": POOL, "step": "state[0][state[1] : state[1] + 512] = b'x' * 512\nstate[1] += 512"},
+        {"setup": POOL, "step": "state[0][state[1] : state[1] + 512] = b'x' * 512\nstate[1] = n % 4000 * 512"},
+        ("resident", "step", 512),
+    ),
+    "child process": (
+        {"top": CHILD.format("kept.append(b'x' * 8000 + line.encode())"), "step": ASK_CHILD},
+        {"top": CHILD.format("kept = [b'x' * 8000 + line.encode()]"), "step": ASK_CHILD},
+        ("resident", "step", 8056),
+    ),
+    "descriptors": (
+        {"step": "if n % 16 == 0: os.dup(0)"},
+        {
+            "step": "state.append(os.dup(0))\nif len(state) > 40: os.close(state.pop(0))",
+            "teardown": "list(map(os.close, state))",
+        },
+        ("descriptors", "step", 1 / 16),
+    ),
+    "threads": (
+        {"step": f"if n % 50 == 0: {WAITER}"},
+        {"step": f"if n % 50 == 0 and n < 300: {WAITER}"},
+        ("threads", "step", 1 / 50),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_leak_is_found_and_sized(workload, name):
+    code, _, (resource, per, amount) = PAIRS[name]
+    verdict = kit.investigate(workload(**code), seconds=SECONDS, max_memory="1GiB").verdict
+    lead = verdict.findings[0]
+    assert (lead.kind, lead.resource, lead.per) == ("leak", resource, per), verdict
+    assert lead.amount == approx(amount, rel=0.1)
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_its_twin_is_cleared(workload, name):
+    verdict = kit.investigate(workload(**PAIRS[name][1]), seconds=SECONDS, max_memory="1GiB").verdict
+    assert verdict.kind not in ("leak", "inconclusive", "growing-cache"), verdict
+
+
+def judged(path, **options):
+    return kit.investigate(path, seconds=SECONDS, **options)
+
+
+def test_a_leak_says_when_it_comes_and_whether_teardown_frees_it(workload):
+    lost = finding(judged(workload("if state[-1:] != [i]: malloc(200)\nstate[:] = [i]")), "leak")
+    assert (lost.needs_shape_change, lost.freed_by_teardown) == (True, False)
+    assert "1 GiB after 5.4 million calls" in lost.meaning
+    kept = finding(judged(workload("state.append(bytes(200))")), "leak")
+    assert (kept.needs_shape_change, kept.freed_by_teardown) == (False, True)
+
+
+def test_a_leak_that_only_later_inputs_set_off_is_no_cache(workload):
+    verdict = judged(workload("if i % 100 == 50: malloc(40_008)")).verdict
+    assert [(f.kind, f.amount) for f in verdict.findings] == [("leak", approx(400, rel=0.1))]
+
+
+def test_growing_cache(workload):
+    run = judged(workload("state.setdefault(i, bytes(4000))", setup="return {}"))
+    assert run.verdict == "growing-cache"
+    cache = finding(run, "growing-cache", per="input")
+    assert (cache.amount, cache.held_by) == (approx(4100, rel=0.05), "model")
+
+
+def test_a_cache_that_evicts_is_bounded_and_names_its_holder(workload):
+    step = "plans.setdefault(i, bytes(20_000))\nif len(plans) > 500: del plans[next(iter(plans))]"
+    run = judged(workload(step, top="plans = {}"))
+    assert [f.kind for f in run.verdict.findings] == ["bounded-cache"], "what a cache leaves is no one-time cost"
+    assert (run.verdict.findings[0].amount, run.verdict.findings[0].held_by) == (approx(10e6, rel=0.05), "process")
+
+
+def test_new_output_shapes_are_not_repeats(workload):
+    """One input, outputs of random length, and a plan for each length: it grows on identical input."""
+    step = "length = int(dice.expovariate(1 / 60))\nstate.setdefault(length, bytes(50_000))\n{}return bytes(length)"
+    assert judged(workload(step.format(""), setup="return {}")).verdict.kind in ("bounded-cache", "growing-cache")
+    leak = finding(judged(workload(step.format("malloc(200)\n"), setup="return {}")), "leak")
+    assert leak.amount == approx(200, rel=0.1)
+
+
+def test_retention_and_the_account_of_rss(workload):
+    step = """\
+if not state:
+    blocks = [ctypes.memset(malloc(32768), 1, 32768) for _ in range(2048)]
+    state += blocks[::256] + blocks[-1:]
+    for block in set(blocks) - set(state): free(block)"""
+    run = judged(workload(step, teardown="for block in state: free(block)"))
+    assert run.verdict == "allocator-retention"
+    assert run.account.loc["freed but resident", "bytes"] == approx(64 * MiB, rel=0.05)
+
+
+def test_the_account_splits_model_cache_and_leak(workload):
+    step = "state[1].setdefault(i % 32, b'c' * (1 << 20))\nctypes.memset(malloc(264), 1, 264)"
+    run = judged(workload(step, setup="return [b'm' * (40 << 20), {}]"))
+    parts, loaded = run.account["bytes"], run.readings.query("after == 'loaded'").iloc[0]
+    assert parts["loaded model"] == approx(41 * MiB, rel=0.02)
+    assert parts["cache"] == approx(31 * MiB, rel=0.05)
+    assert parts["leak"] == approx(264 * loaded["step"], rel=0.02)
+    assert parts.sum() == approx(loaded["rss"] - run.readings["trimmed_rss"][1])
+
+
+def test_a_first_load_is_one_time_and_an_import_is_not(workload):
+    once = judged(workload(setup="kernels[:] = kernels or [b'k' * (40 << 20)]", top="kernels = []"))
+    assert once.verdict == "one-time" and once.verdict.findings[0].amount == approx(40 * MiB, rel=0.02)
+    imported = judged(workload(top="kernels = b'k' * (40 << 20)"))
+    assert imported.verdict == "steady" and "not judged" in str(imported.verdict)
+
+
+def test_slow_steps_still_get_a_verdict_with_a_coarser_limit(workload):
+    leak = kit.investigate(workload("time.sleep(0.05)\nmalloc(20_008)"), seconds=5)
+    assert finding(leak, "leak").amount == approx(20_008, rel=0.05)
+    healthy = kit.investigate(workload("time.sleep(0.05)"), seconds=5)
+    assert healthy.verdict == "steady" and healthy.verdict.limits["heap"] > 100
+
+
+def test_too_little_evidence_is_inconclusive_and_says_what_to_do(workload):
+    status, answer = cli_json("run", workload("time.sleep(0.6)"), "--seconds", 2)
+    assert (status, answer["verdict"]) == (3, "inconclusive")
+    assert "--seconds" in answer["findings"][0]["meaning"]
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [
+        ({"step": "malloc(264)"}, "leak"),
+        ({"step": "free(malloc(264))"}, "steady"),
+        ({"step": "state.setdefault(i, bytes(4000))", "setup": "return {}"}, "growing-cache"),
+        ({"step": "state.setdefault(i % 40, bytes(200_000))", "setup": "return {}"}, "bounded-cache"),
+    ],
+)
+def test_without_the_ledger_psutil_still_judges(workload, monkeypatch, code, kind):
+    monkeypatch.setenv("LEAK_OR_CACHE_SAMPLERS", "psutil")
+    run = judged(workload(**code))
+    assert run.verdict == kind, run.verdict
+    assert run.steps[["allocated", "freed", "live"]].isna().all().all() and run.steps["rss"].gt(0).all()
+    assert run.verdict.limits["heap"] >= 32 and "were not measured" in str(run.verdict)
+
+
+def test_json_and_exit_status(workload, tmp_path):
+    status, answer = cli_json("run", workload("print('{')\nmalloc(264)"), "--seconds", 4, "--out", tmp_path / "r")
+    expected = {"kind": "leak", "resource": "heap", "per": "step", "amount": approx(264, rel=0.02), "owner": None}
+    assert (status, answer["verdict"]) == (1, "leak")
+    assert {key: answer["findings"][0][key] for key in expected} == expected
+    assert cli_json("show", tmp_path / "r") == (status, answer), "the verdict is a function of the recording"
+
+
+def test_the_regression_gates(workload):
+    with pytest.raises(AssertionError, match=r"leak: 26\d B a step(.|\n)*replayed"):
+        kit.assert_no_leak(workload("malloc(264)"), seconds=4)
+    run = kit.assert_no_leak(
+        workload(f"state.setdefault(i % 8, bytes({512 * KiB}))", setup="return {}"), seconds=SECONDS
+    )
+    with pytest.raises(AssertionError, match="bounded-cache"):
+        kit.assert_no_leak(run, fail_on="bounded-cache")
+    statuses = [cli_json("show", run.path, "--fail-on", kind)[0] for kind in ("growing-cache", "bounded-cache", "cash")]
+    assert statuses == [0, 1, 2]
