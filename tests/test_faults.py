@@ -205,11 +205,11 @@ def test_a_workloads_folder_is_importable_and_the_kits_is_not(workload, tmp_path
 def test_a_recording_holds_no_secret_and_no_name_of_this_machine(workload, tmp_path, monkeypatch):
     monkeypatch.setenv("SOME_TOKEN", "inherited-secret")
     monkeypatch.setattr("platform.node", lambda: "build-host-7")
-    step = 'raise OSError(f\'{os.environ["API_KEY"]} {os.environ["SOME_TOKEN"]} build-host-7 {os.path.expanduser("~")}/x\')'
+    step = "raise Exception(os.getenv('API_KEY'), os.getenv('SOME_TOKEN'), 'build-host-7', os.path.expanduser('~/x'))"
     env = {"API_KEY": "given-secret", "PROXY": "http://me:hunter2@127.0.0.1", "MALLOC_ARENA_MAX": "2"}
     run = kit.investigate(workload(step), env=env)
     text = gzip.decompress(run.path.read_bytes()).decode()
-    assert "OSError" in text and run.info["request"]["env"]["MALLOC_ARENA_MAX"] == "2"
+    assert "Exception" in text and run.info["request"]["env"]["MALLOC_ARENA_MAX"] == "2"
     for private in ("given-secret", "inherited-secret", "hunter2", "build-host-7", f"{Path.home()}/"):
         assert private not in text
 
@@ -229,7 +229,10 @@ int socket(int domain, int type, int protocol) {
     errno = EACCES;
     return -1;
 }
-int getaddrinfo(const char *a, const char *b, const struct addrinfo *c, struct addrinfo **d) { tell(); return EAI_FAIL; }
+int getaddrinfo(const char *a, const char *b, const struct addrinfo *c, struct addrinfo **d) {
+    tell();
+    return EAI_FAIL;
+}
 """
 
 

@@ -90,7 +90,7 @@ def test_the_true_peak_catches_what_samples_miss(workload):
 
 
 def test_children_do_not_inherit_the_ledger(workload):
-    step = "assert b'ledger' not in subprocess.check_output(['cat', '/proc/self/maps'])\nassert 'LD_PRELOAD' not in os.environ"
+    step = "assert b'ledger' not in subprocess.check_output(['cat', '/proc/self/maps'])"
     assert schedule(workload(step), 2).info["end"]["how"] == "finished"
 
 

@@ -13,10 +13,13 @@ from .base import Backend, Setting
 class Device:
     """CUDA's runtime with every result checked, and a count of the device bytes that pass through it."""
 
-    sizes: dict[int, int] = {}
-    allocated = freed = 0
-    lock = threading.Lock()  # TensorRT allocates from threads of its own
-    logger: Any = None  # TensorRT keeps the first logger that it is given, so that one must outlive every model
+    # The logger and the allocator must outlive all that uses them, even when a load fails halfway.
+    only: Any = None
+
+    @classmethod
+    def get(cls, number: int) -> Device:
+        cls.only = cls.only or cls(number)
+        return cls.only
 
     def __init__(self, number: int) -> None:
         import tensorrt
@@ -24,14 +27,16 @@ class Device:
 
         self.trt, self.cuda, self.number = tensorrt, runtime, number
         self.failures: list[str] = []
+        self.sizes: dict[int, int] = {}
+        self.allocated = self.freed = 0
+        self.lock = threading.Lock()  # TensorRT allocates from threads of its own
         # Without a device, some TensorRT objects are made all the same, and crash when they are freed.
         status, count = runtime.cudaGetDeviceCount()
         if int(status) or number >= count:
             raise RuntimeError(f"CUDA has no usable device {number} (status {int(status)})")
         self.call("cudaSetDevice", number)
-        if Device.logger is None:
-            Device.logger = tensorrt.Logger(tensorrt.Logger.WARNING)
-            self.check(tensorrt.init_libnvinfer_plugins(Device.logger, ""), "register its plugins")
+        self.logger, self.allocator = tensorrt.Logger(tensorrt.Logger.WARNING), self.counting_allocator()
+        self.check(tensorrt.init_libnvinfer_plugins(self.logger, ""), "register its plugins")
 
     def call(self, name: str, *arguments: Any) -> Any:
         status, *results = getattr(self.cuda, name)(*arguments)
@@ -57,7 +62,7 @@ class Device:
         if address:
             with self.lock:
                 self.sizes[address] = size
-                Device.allocated += size
+                self.allocated += size
         return address
 
     def free(self, address: int | None) -> bool:
@@ -71,7 +76,7 @@ class Device:
             self.failures.append(str(error))
             return False
         with self.lock:
-            Device.freed += size
+            self.freed += size
         return True
 
     def counting_allocator(self) -> Any:
@@ -130,13 +135,12 @@ class Buffer:
 class TensorRt:
     def __init__(self, model: dict[str, Any], settings: dict[str, Any], shared: TensorRt | None = None) -> None:
         self.model, self.settings = model, settings
-        self.device: Device = shared.device if shared else Device(settings["device_id"])
+        self.device = Device.get(settings["device_id"])
         trt, check = self.device.trt, self.device.check
-        self.allocator = self.runtime = None
+        self.runtime = None
         if shared is None:
-            self.allocator = self.device.counting_allocator()
-            self.runtime = check(trt.Runtime(Device.logger), "make a runtime")
-            self.runtime.gpu_allocator = self.allocator
+            self.runtime = check(trt.Runtime(self.device.logger), "make a runtime")
+            self.runtime.gpu_allocator = self.device.allocator
             with open(model["path"], "rb") as file:
                 self.engine = check(self.runtime.deserialize_cuda_engine(file.read()), "load the engine")
         else:
@@ -198,8 +202,7 @@ class TensorRt:
         return TensorRt(self.model, self.settings, self)
 
     def close(self) -> None:
-        # In this order, and the allocator last, as each frees through it.
-        del self.context, self.engine, self.runtime, self.allocator
+        del self.context, self.engine, self.runtime  # in this order
         for buffer in self.buffers.values():
             buffer.release()
         self.device.call("cudaStreamDestroy", self.stream)
@@ -207,12 +210,12 @@ class TensorRt:
 
 def convert(model: dict[str, Any], settings: dict[str, Any], folder: str) -> str:
     """Build an engine whose one profile covers the whole schedule."""
-    device = Device(settings["device_id"])
-    trt, check, allocator = device.trt, device.check, device.counting_allocator()
-    builder = check(trt.Builder(Device.logger), "make a builder")
-    builder.gpu_allocator = allocator
+    device = Device.get(settings["device_id"])
+    trt, check = device.trt, device.check
+    builder = check(trt.Builder(device.logger), "make a builder")
+    builder.gpu_allocator = device.allocator
     network = check(builder.create_network(0), "make a network")
-    parser = trt.OnnxParser(network, Device.logger)
+    parser = trt.OnnxParser(network, device.logger)
     if not parser.parse_from_file(model["path"]):
         raise RuntimeError("\n".join(str(parser.get_error(k)) for k in range(parser.num_errors)))
     config = check(builder.create_builder_config(), "make a configuration")
@@ -233,7 +236,6 @@ def convert(model: dict[str, Any], settings: dict[str, Any], folder: str) -> str
     engine = check(builder.build_serialized_network(network, config), "build the engine")
     with open(path, "wb") as file:
         file.write(engine)
-    del engine, profile, config, parser, network, builder  # before the allocator that they free through
     return path
 
 
@@ -283,13 +285,13 @@ def check() -> list[str]:
 
 
 def pci_id(settings: dict[str, Any]) -> str:
-    found = Device(settings["device_id"]).call("cudaDeviceGetPCIBusId", 32, settings["device_id"])
+    found = Device.get(settings["device_id"]).call("cudaDeviceGetPCIBusId", 32, settings["device_id"])
     return str(found.split(b"\0")[0].decode().strip())
 
 
 def identity(settings: dict[str, Any]) -> str:
     """An engine fits only the kind of GPU that it was built on."""
-    return str(Device(settings["device_id"]).call("cudaGetDeviceProperties", settings["device_id"]).name)
+    return str(Device.get(settings["device_id"]).call("cudaGetDeviceProperties", settings["device_id"]).name)
 
 
 BACKEND = Backend(
@@ -319,5 +321,5 @@ BACKEND = Backend(
     helpers=(Device, Buffer),
     also_needs=lambda settings: {"cuda-bindings": None, "nvidia-ml-py": None},
     pci_id=pci_id,
-    device_bytes=lambda: (Device.allocated, Device.freed),
+    device_bytes=lambda: (Device.only.allocated, Device.only.freed) if Device.only else (0, 0),
 )

@@ -86,6 +86,15 @@ class Comparison:
         except KeyboardInterrupt:
             self.interrupted = True
 
+    def _one(self, label: str, whole: bool) -> Run | None:
+        """One more run, for a study that cannot go on without it. None if a schedule broke."""
+        self._measure([(label, whole)])
+        if self.interrupted:
+            raise KeyboardInterrupt
+        if whole and label not in self.judged:
+            raise InputError(self.errors[label])
+        return self.judged[label] if whole else next(reversed(self.runs[label]), None)
+
     def _request(self, label: str, whole: bool) -> Request:
         return self._requests[label].but(**({} if whole else {"schedule_only": True, "owner": False}))
 

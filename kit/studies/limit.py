@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
 from ..experiment.driver import Progress
 from ..request import Request
-from ..run import Place, Run, investigate
+from ..run import Place, Run
 from ..units import MiB, counted, parse_size, roughly, size
 from ..views import html
+from .compare import Comparison
 
 # Other traffic lays an arena out differently, and makes other calls coincide.
 MARGIN = 1.2
@@ -48,6 +50,8 @@ def memory_limit(
     target: Place,
     *,
     given: str | int | None = None,
+    executor: Executor | None = None,
+    out: Place | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Limit:
@@ -58,10 +62,9 @@ def memory_limit(
     request = Request.of(target, **options)
     room = None if given is None else parse_size(given)
 
-    def measure(**changes: Any) -> Run:
-        return investigate(target, progress=progress, **request.but(**changes).options())
-
-    run = measure(callers=1, schedule_only=False)
+    first = Comparison({"one caller": request.but(callers=1, schedule_only=False)}, executor, out, progress)
+    run = first._one("one caller", whole=True)
+    assert run
     if run.verdict.kind in ("leak", "inconclusive", "growing-cache"):
         return _refusal(run, request.callers, room)
 
@@ -75,12 +78,14 @@ def memory_limit(
     trials: list[dict[str, Any]] = [{"seed": request.seed + k, **steps} for k in (1, 2)]
     if plan.get("schedule") in ("random", "cycle", "never-repeating"):
         trials.append({"schedule": "ramp"})  # it ends with every caller on the largest shapes at once
-    for changes in trials:
-        trial = measure(**{**changes, "schedule_only": True, "owner": False, "seconds": request.seconds / 2})
-        end, phase = trial.info["end"], trial._recording.main.phases.get("schedule", {})
-        if not end or end["how"] != "finished" or phase.get("ended") == "memory":
-            why = f"No limit can be given for {counted(request.callers, 'caller')}. {end['detail'] if end else ''}"
-            return Limit(None, None, request.callers, None, why, run)
+    variants = {f"traffic {k}": request.but(seconds=request.seconds / 2, **c) for k, c in enumerate(trials, 1)}
+    traffic = Comparison(variants, executor, first.folder, progress)
+    for label in variants:
+        trial = traffic._one(label, whole=False)
+        if trial is None or trial._recording.main.phases["schedule"]["ended"] == "memory":
+            why = traffic.errors.get(label) or "They reached the memory cap. Raise it with --max-memory."
+            text = f"No limit can be given for {counted(request.callers, 'caller')}. {why}"
+            return Limit(None, None, request.callers, None, text, run)
         peaks.append(_peak(trial))
 
     peak = max(peaks)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
 from ..experiment.driver import Progress
 from ..request import Request
 from ..run import Place, Run
@@ -34,9 +33,10 @@ MALLOC = (
         env={"MALLOC_MMAP_THRESHOLD_": "131072"},
     ),
 )
-# The ranking: a share of the peak saved counts in full, and against it stand these.
-RESTING_WEIGHT, LATENCY_WEIGHT, EACH_CHANGE, PADDING = 0.25, 0.15, 0.08, 0.15
-FINALISTS = 5
+# The score adds up logarithms of ratios, with the peak at a weight of 1. So 5% of the peak pays for a step that is
+# about a quarter slower, or for one more setting to change.
+RESTING_WEIGHT, LATENCY_WEIGHT, EACH_CHANGE, PADDING = 0.25, 0.2, 0.05, 0.15
+FINALISTS = 3
 
 
 def _candidates(run: Run) -> list[Remedy]:
@@ -61,17 +61,12 @@ def _candidates(run: Run) -> list[Remedy]:
 
 
 def _growth(run: Run) -> float:
-    """Live bytes kept for each step that met a new shape, in the later half, without an arena's few large stairs."""
-    main = run._recording.main
-    added, new = np.diff(main.column("live")), main.column("sighting")[1:] == 0
-    later = added[len(added) // 2 :]
-    if np.isnan(later).any() or len(later) < 4:
-        return np.nan
-    if not new[len(added) // 2 :].any():
-        return 0.0
-    # Where the level swings with the shape, so do the largest drops, and both ends are set aside.
-    kept = np.sort(later)[len(later) // 20 : len(later) - len(later) // 20]
-    return max(0.0, float(kept.mean() * len(later) / new[len(added) // 2 :].sum()))
+    """Live bytes for each new shape, late in the schedule. The median passes over an arena's few large stairs."""
+    readings = run._recording.main.select("schedule")
+    levels, shapes = (
+        np.array([r.get(key, np.nan) for r in readings[len(readings) // 3 :]]) for key in ("live", "shapes")
+    )
+    return max(0.0, float(np.median(np.diff(levels) / np.maximum(1, np.diff(shapes))))) if len(levels) > 1 else np.nan
 
 
 def _same_outputs(one: list[Any], other: list[Any]) -> bool:
@@ -113,9 +108,9 @@ class Remedies:
             table[f"{name}_change"].fillna(0) for name in ("peak_rss", "resting_rss", "median_ms")
         )
         gpu = table.filter(like="gpu_change").mean(axis=1).fillna(0)
-        saved = -peak - gpu - RESTING_WEIGHT * resting
+        saved = -np.log1p(peak) - np.log1p(gpu) - RESTING_WEIGHT * np.log1p(resting)
         effort = [EACH_CHANGE * (len(r.settings) + len(r.env)) + PADDING * bool(r.warning) for r in remedies]
-        table["score"] = saved - LATENCY_WEIGHT * latency.clip(lower=0) - effort
+        table["score"] = saved - LATENCY_WEIGHT * np.log1p(latency.clip(lower=0)) - effort
         whole = table["steps"] >= comparison.table["steps"].iloc[0]
         table["helps"] = ((saved > 0) | table["stops_growth"]) & (table["outputs"] != "changed") & whole
         # Growth without a limit outweighs any saving on the way there.
@@ -155,7 +150,9 @@ class Remedies:
                         f"{'lowers' if change < 0 else 'RAISES'} {words} by {abs(change):.0%}, to {size(row[column])}"
                     )
             cost = row["median_ms_change"]
-            effects.append(f"changes the median step by {cost:+.0%}" if cost else "costs no latency beyond the noise")
+            before = self.comparison.table["median_ms"].iloc[0] if self.comparison else np.nan
+            noise = f"{cost:+.0%}" if cost else "within the noise"
+            effects.append(f"takes the median step from {before:.3g} to {row['median_ms']:.3g} ms ({noise})")
             advice.append(
                 (
                     f"{rank}. {name}: {'; '.join(effects)}. Outputs: {row['outputs']}. {row['warning']}".strip(),
@@ -209,22 +206,19 @@ def remedies(
     request = Request.of(target, **options).but(schedule_only=False)
     pilot = request.but(seconds=request.seconds / 4)
     first = Comparison({AS_IT_IS: request, "pilot": pilot}, executor, out, progress)
-    first._measure([(AS_IT_IS, True)])
-    if AS_IT_IS not in first.judged:
-        raise KeyboardInterrupt if first.interrupted else InputError(first.errors[AS_IT_IS])
-    run = first.judged[AS_IT_IS]
+    run = first._one(AS_IT_IS, whole=True)
+    assert run
     if run.verdict.kind == "leak" or first.errors:
         return Remedies(run, None, {})
 
     # Every variant must run the same steps, so find how many fit when nothing is changed.
-    if not request.steps:
-        first._measure([("pilot", False)])
-        if first.runs["pilot"] and first.runs["pilot"][0]._recording.main.phases["schedule"]["ended"] != "done":
-            request = request.but(steps=max(2, int(0.9 * first.runs["pilot"][0]._recording.main.count)))
+    trial = None if request.steps else first._one("pilot", whole=False)
+    if trial and trial._recording.main.phases["schedule"]["ended"] != "done":
+        request = request.but(steps=trial._recording.main.count)
     tried = {remedy.name: remedy for remedy in _candidates(run)}
     variants = {name: request.but(settings=dict(r.settings), env=dict(r.env)) for name, r in tried.items()}
     comparison = Comparison({AS_IT_IS: request, **variants}, executor, first.folder, progress)
-    comparison.judged[AS_IT_IS], comparison.interrupted = run, first.interrupted
+    comparison.judged[AS_IT_IS] = run
     result = Remedies(run, comparison, tried)
     comparison._measure([(name, False) for name in comparison.runs])
     finalists = [AS_IT_IS, *result.table.index[:FINALISTS]]

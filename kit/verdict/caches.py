@@ -149,7 +149,7 @@ def kept_by_process(e: Evidence, name: str) -> float | None:
     """How much of the growth after the first step outlived the model. A second load starts that much higher."""
     again = next(iter(e.main.select("reload", "first step")), None)
     higher, left = e.change(name, e.first_step, again), e.change(name, e.imported, e.torn_down)
-    return None if higher is None or left is None else max(0, min(higher, left))
+    return None if higher is None else max(0, higher if left is None else min(higher, left))
 
 
 def _holder(e: Evidence, name: str) -> tuple[str | None, str]:

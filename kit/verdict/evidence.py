@@ -72,6 +72,9 @@ class Evidence:
     def leaked(self, name: str, reading: Entry | None) -> float:
         """How much of the growth up to a reading is the leak's."""
         leak, grown = self.leaks.get(name), self.change(name, self.first_step, reading)
+        if leak is None and name in series.growing(self.repeats["recheck"]):
+            start = self.main.select("new inputs")[0]  # a leak that only later inputs set off
+            return max(0, self.change(name, start, reading) or 0) if reading and reading["step"] > start["step"] else 0
         if leak is None or reading is None or grown is None:
             return 0
         return max(0, grown if leak.stairs else min(grown, leak.rate * reading["step"]))

@@ -24,7 +24,7 @@ class Nvml:
             self.problem = "nvidia-ml-py is not installed"
             return
         self._nvml = pynvml
-        self._processes = pynvml.nvmlDeviceGetComputeRunningProcesses
+        self._processes = pynvml.nvmlDeviceGetComputeRunningProcesses_v3
         with self._noting_errors():
             pynvml.nvmlInit()
             self._devices = [pynvml.nvmlDeviceGetHandleByIndex(k) for k in range(pynvml.nvmlDeviceGetCount())]

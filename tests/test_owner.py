@@ -1,0 +1,64 @@
+"""`--owner` names who allocated what grew."""
+
+import pytest
+from helpers import MINILM, compile_c, finding
+from pytest import approx
+
+import kit
+from kit.workload.targets import locate
+
+CODEC = """
+#include <stdlib.h>
+static void *volatile lost, *volatile replaced;
+void decode_frame(void) { lost = malloc(200); }
+void swap_buffer(void) { free(replaced); replaced = malloc(1 << 20); }
+"""
+IN_MINILM = """\
+import numpy as np, openvino
+codec = ctypes.CDLL({library!r})
+
+def load():
+    compiled = openvino.Core().compile_model({model!r}, "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}})
+    return compiled.create_infer_request()
+
+def infer(request, i):
+    ones = np.ones((1, 4 + i % 12), "int64")
+    request.infer({{"input_ids": ones, "attention_mask": ones, "token_type_ids": ones}})
+"""
+
+
+@pytest.fixture
+def codec(tmp_path):
+    return str(compile_c(CODEC, tmp_path / "libcodec.so"))
+
+
+def test_a_native_leak_inside_minilm_is_sized_and_named_first(workload, codec):
+    top = IN_MINILM.format(library=codec, model=str(locate(MINILM)))
+    path = workload("infer(state, i)\ncodec.swap_buffer()\ncodec.decode_frame()", setup="return load()", top=top)
+    leak = finding(kit.investigate(path, owner=True, seconds=30), "leak", per="step")
+    assert leak.amount == approx(200, rel=0.1)
+    assert leak.owner == "decode_frame in libcodec.so"
+    assert leak.stacks[0]["bytes"] == approx(200, rel=0.1) and leak.stacks[0]["python"].startswith("step (workload.py:")
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "line"),
+    [
+        ({"step": "bytes(9000)\nstate.append(bytes(500))"}, "leak", "state.append"),
+        ({"setup": "malloc(100_000)"}, "leak", "malloc(100_000)"),
+        ({"step": "bytes(9000)\nstate.setdefault(i, bytes(500))", "setup": "return {}"}, "growing-cache", "setdefault"),
+        ({"step": "state.setdefault(i % 40, bytes(99_000))", "setup": "return {}"}, "bounded-cache", "setdefault"),
+    ],
+)
+def test_python_lines_are_named(workload, code, kind, line):
+    path = workload(**code)
+    owner = finding(kit.investigate(path, owner=True, seconds=5), kind).owner
+    assert line in path.read_text().splitlines()[int(owner.rstrip(")").rpartition(":")[2]) - 1]
+
+
+def test_a_bystander_is_not_blamed_for_what_memray_cannot_see(workload):
+    run = kit.investigate(
+        workload("libc.malloc(5000)\nstate.append(n)", top="libc = ctypes.CDLL(None)"), owner=True, seconds=4
+    )
+    leak = finding(run, "leak", per="step")
+    assert leak.owner is None or leak.stacks[0]["bytes"] > 4000

@@ -1,0 +1,175 @@
+"""Comparisons, remedies, limits and bisection."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import zipfile
+
+import psutil
+from helpers import MiB, cli_json, dense, wait_for
+from pytest import approx
+
+import kit
+
+HOLDS = "state[:] = state or [b'x' * (int(os.environ['HOLD']) << 20)]\nif os.getenv('LOSE'): malloc(264)"
+VARIANTS = {
+    "small": {"env": {"HOLD": 20}},
+    "the same": {"env": {"HOLD": 20}},
+    "large and leaking": {"env": {"HOLD": 100, "LOSE": 1}},
+    "broken": {"env": {"HOLD": "much"}},
+    "refused": {"python": "/no/such/python"},
+}
+
+
+def test_a_comparison(workload):
+    order = []
+    result = kit.compare(workload(HOLDS), VARIANTS, repeats=2, seconds=4, progress=lambda now: order.append(now.phase))
+    table = result.table
+    assert table["verdict"][:3].tolist() == ["steady", "steady", "leak"]
+    assert table["peak_rss"]["large and leaking"] - table["peak_rss"]["small"] == approx(80 * MiB, rel=0.03)
+    assert table["peak_rss_change"]["the same"] == 0 and table["peak_rss_change"]["large and leaking"] > 1
+    assert table["repeats"].tolist() == [2, 2, 2, 0, 0] and table["peak_rss_spread"][:3].lt(MiB).all()
+    assert "ValueError" in table["error"]["broken"] and "not a Python" in table["error"]["refused"]
+    started = [phase.split(", ")[1].split(":")[0] for phase in order if phase.endswith("preparing")]
+    assert started[:6] == [*VARIANTS, "small"], "repeats are interleaved"
+    assert "(same)" in str(result) and len(result.plot().axes[0].lines) == 3
+
+
+def test_an_interrupted_comparison_keeps_what_it_finished(workload, tmp_path):
+    def interrupt(now):
+        if now.phase.startswith("3 of") and now.recording:
+            raise KeyboardInterrupt
+
+    result = kit.compare(workload(HOLDS), VARIANTS, progress=interrupt, out=tmp_path / "kept")
+    assert result.interrupted and result.table["repeats"].tolist() == [1, 1, 0, 0, 0]
+    assert len(kit.load(tmp_path / "kept" / "small-1.recording").steps) == 32
+
+
+def test_comparing_from_the_command_line():
+    vary = ["--vary", "backend=onnxruntime,mnn", "--vary", "env.MALLOC_ARENA_MAX=1"]
+    status, answer = cli_json("compare", "demo:convnet", *vary, "--repeats", 1, "--schedule-only")
+    assert status == 0
+    assert [row["variant"] for row in answer["variants"]] == [
+        "onnxruntime MALLOC_ARENA_MAX=1",
+        "mnn MALLOC_ARENA_MAX=1",
+    ]
+    assert all(row["median_ms"] > 0 for row in answer["variants"])
+
+
+def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_path):
+    model = dense(tmp_path / "dense.onnx", 2, 50)
+    options = ["--backend", "onnxruntime", "--shapes", "n=1..20000", "--seconds", 8, "--repeats", 1]
+    status, answer = cli_json("remedies", model, *options)
+    best = answer["remedies"][0]
+    assert (status, answer["verdict"]) == (0, "growing-cache")
+    assert (best["name"], best["stops_growth"], best["outputs"]) == ("memory pattern off", True, "unchanged")
+    assert "enable_mem_pattern = False" in best["code"]
+    by_name = {remedy["name"]: remedy for remedy in answer["remedies"]}
+    assert not by_name["arena off"]["stops_growth"] and "padding" in by_name["shapes rounded to buckets"]["warning"]
+
+
+def test_a_remedy_that_changes_the_outputs_or_raises_the_peak_is_flagged(workload):
+    from kit.studies.remedies import _same_outputs
+
+    assert _same_outputs([{"shape": [2], "values": [1.0, 2.0]}], [{"shape": [2], "values": [1.0, 2.000001]}])
+    assert not _same_outputs([{"shape": [2], "values": [1.0, 2.0]}], [{"shape": [2], "values": [1.0, 2.1]}])
+    result = kit.remedies(
+        workload("if n == 3 and os.getenv('MALLOC_ARENA_MAX'): b'x' * (50 << 20)"), seconds=4, repeats=1
+    )
+    assert list(result.table.index[result.table["raises_peak"]]) == ["fewer malloc arenas"]
+    assert "These raise the peak" in str(result) and not result.table["helps"].any()
+
+
+def test_no_setting_cures_a_leak(workload):
+    status, answer = cli_json("remedies", workload("malloc(264)"), "--seconds", 4, "--owner")
+    assert (status, answer["remedies"]) == (1, [])
+    assert "no setting cures it" in answer["advice"][0] and "workload.py:" in answer["advice"][0]
+
+
+def test_a_limit_follows_the_number_of_callers(workload):
+    path = workload("held = b'x' * (40 << 20) if n % 32 < 8 else 0\ntime.sleep(0.03 if held else 0)")
+    one, four = (kit.memory_limit(path, callers=callers, seconds=6, given="100MiB") for callers in (1, 4))
+    assert four.peak - one.peak == approx(120 * MiB, rel=0.05)
+    assert one.peak < one.bytes < 1.5 * one.peak
+    assert "is enough" in one.explanation and "would be exceeded" in four.explanation
+
+
+def test_without_a_plateau_there_is_no_limit_but_a_time(workload):
+    status, answer = cli_json(
+        "limit", workload("ctypes.memset(malloc(1000), 1, 1000)"), "--given", "8GiB", "--seconds", 4
+    )
+    assert (status, answer["limit"]) == (1, None)
+    assert answer["reached_after"] == approx((8 << 30) / 1000, rel=0.05)
+
+
+def release(folder, version, body):
+    with zipfile.ZipFile(folder / f"leaky_example-{version}-py3-none-any.whl", "w") as wheel:
+        info = f"leaky_example-{version}.dist-info"
+        wheel.writestr("leaky_example.py", f"kept = []\n{body}")
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: leaky-example\nVersion: {version}\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
+
+
+def test_bisection_finds_the_release_and_skips_those_that_do_not_load(workload, tmp_path):
+    healthy, leaking, broken = "def call(): pass", "def call(): kept.append(bytes(200))", "raise ImportError('broken')"
+    for minor, body in enumerate([broken, healthy, healthy, broken, healthy, leaking, leaking], 6):
+        release(tmp_path, f"1.{minor}", body)
+    wheels = subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", tmp_path, "numpy", "psutil"])
+    assert wheels.returncode == 0
+    path = workload("leaky_example.call()", top="import leaky_example")
+    (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = [{str(tmp_path)!r}]")
+    search = ["bisect", path, "--package", "leaky-example", "--seconds", 4]
+    status, answer = cli_json(*search, "--from", "1.6", "--to", "1.12", cwd=tmp_path)
+    assert (status, answer["last_unchanged"], answer["first_changed"]) == (0, "1.10", "1.11")
+    assert "1.6" in answer["skipped"] and "appears" in answer["explanation"]
+    assert cli_json(*search, "--from", "1.12", "--to", "1.6", cwd=tmp_path)[0] == 2
+
+
+@contextlib.contextmanager
+def cluster(folder):
+    """A real scheduler and two workers on loopback. Each worker has a folder and a cache of its own."""
+    from distributed import Client, LocalCluster
+
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as scheduler, Client(scheduler) as client:
+        workers = []
+        try:
+            for name in ("first", "second"):
+                (home := folder / name).mkdir()
+                env = os.environ | {"LEAK_OR_CACHE_HOME": str(home), "TMPDIR": str(home)}
+                options = ["--nthreads", "1", "--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
+                start = [sys.executable, "-m", "distributed.cli.dask_worker", scheduler.scheduler_address, *options]
+                workers.append(subprocess.Popen(start, cwd=home, env=env, stderr=subprocess.DEVNULL))
+            client.wait_for_workers(2, timeout=60)
+            yield client, workers
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_dask_cluster_gives_the_same_verdicts_and_survives_a_lost_worker(workload, tmp_path, monkeypatch):
+    # The paths are relative to a folder that the workers are not in, so the files must travel.
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sibling.py").write_text("LOST = 264")
+    workload("if os.getenv('LOSE'): malloc(sibling.LOST)", top="import sibling")
+    (tmp_path / "trace.csv").write_text("n\n5\n9\n")
+    dense(tmp_path / "dense.onnx", 4, 1)
+    model = {"target": "dense.onnx", "backend": "onnxruntime", "shapes": "trace.csv"}
+    variants = {"healthy": {}, "leaking": {"env": {"LOSE": 1}}, "model": model}
+    local = kit.compare("workload.py", variants, repeats=1, seconds=6)
+    with cluster(tmp_path) as (client, workers):
+
+        def lose_a_worker_in_mid_run():
+            wait_for(psutil.Process(workers[0].pid).children)
+            workers[0].kill()
+
+        saboteur = threading.Thread(target=lose_a_worker_in_mid_run)
+        saboteur.start()
+        remote = kit.compare("workload.py", variants, repeats=1, seconds=6, executor=client.get_executor())
+        saboteur.join()
+        assert workers[0].poll() is not None
+    assert remote.table["verdict"].tolist() == local.table["verdict"].tolist() == ["steady", "leak", "steady"]
+    assert not remote.errors and remote.judged["model"].command == local.judged["model"].command
