@@ -239,8 +239,9 @@ MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, 
 
 
 def _parse(lines: Iterator[bytes], path: Path) -> Recording:
+    first = next(lines, b"")
     try:
-        header = json.loads(next(lines, b""))
+        header = json.loads(first)
         version = int(header["version"]) if header["format"] == FORMAT else 0
         recording = Recording(header) if version == VERSION else None
     except MALFORMED:

@@ -272,7 +272,7 @@ ENTRY_POINTS = (
     "initLibNvInferPlugins"
 )
 SURFACE = """\
-import enum, inspect, json
+import inspect, json
 import tensorrt
 from cuda.bindings import runtime
 
@@ -280,7 +280,7 @@ found = {}
 for module in (tensorrt, runtime):
     for name, thing in vars(module).items():
         if name.startswith("cuda" if module is runtime else "") and name[0] != "_" and not inspect.ismodule(thing):
-            own = thing.__members__ if isinstance(thing, enum.EnumMeta) else dir(thing) if inspect.isclass(thing) else ()
+            own = getattr(thing, "__members__", dir(thing)) if inspect.isclass(thing) else ()
             made_by_users = ["__init__"] * (name in ("Logger", "Builder", "Runtime", "OnnxParser"))
             members = {f"{name}.{m}": getattr(thing, m) for m in [*(m for m in own if m[0] != "_"), *made_by_users]}
             for full, member in {name: thing, **members}.items():

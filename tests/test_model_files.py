@@ -8,6 +8,9 @@ from PIL import Image
 from pytest import approx
 
 import kit
+from kit.experiment.preparation import make_plan
+from kit.request import Request
+from kit.worker.arrays import make_feeds
 
 X, Y = ("x", "float32", ["n", 4]), ("y", "float32", ["n", 4])
 
@@ -16,6 +19,12 @@ def briefly(target, **options):
     run = kit.investigate(target, **{"backend": "onnxruntime", "schedule_only": True, "steps": 4, **options})
     assert run.info["end"]["how"] == "finished", run.verdict
     return run
+
+
+def made(target, i, **options):
+    """The arrays for one input. A recording keeps no trace of the user's own data, so these are made here."""
+    plan = make_plan(Request.of(target, **options))
+    return [array.ravel().tolist() for array in make_feeds(plan.recipes, *plan.item(i)[1:], seed=0).values()]
 
 
 def fed(run, call=0):
@@ -144,7 +153,7 @@ def test_guesses_and_overrides(tmp_path):
         "position_ids": "length:n",
         "key_padding_mask": "ones",
     }
-    assert fed(briefly(path, shapes="n=3", feeds=feeds)) == [[7, 8, 9], [5], [3, 3, 3], [1, 1, 1]]
+    assert made(path, 0, shapes="n=3", feeds=feeds) == [[7, 8, 9], [5], [3, 3, 3], [1, 1, 1]]
     for target, wrong, words in [
         (path, {"txet": "1"}, "Did you mean text"),
         (path, {"text": "0.5"}, "cannot fill"),
@@ -165,8 +174,9 @@ def test_a_folder_of_images(tmp_path):
     for k, colour in enumerate([(255, 0, 0), (0, 0, 255)]):
         Image.new("RGB", (30, 20), colour).save(tmp_path / f"{k}.png")
     path = passthrough(tmp_path / "m.onnx", ("image", "float32", [1, 3, "height", "width"]))
-    run = briefly(path, samples=tmp_path, shapes="height=1 width=2", schedule="cycle")
-    assert (fed(run, 0), fed(run, 2)) == ([[1, 1, 0, 0, 0, 0]], [[0, 0, 0, 0, 1, 1]])
+    options = {"samples": tmp_path, "shapes": "height=1 width=2", "schedule": "cycle"}
+    assert [made(path, i, **options) for i in (0, 1)] == [[[1, 1, 0, 0, 0, 0]], [[0, 0, 0, 0, 1, 1]]]
+    assert briefly(path, **options)._recording.fingerprint is None
 
 
 def test_a_folder_of_arrays(tmp_path):
@@ -174,7 +184,8 @@ def test_a_folder_of_arrays(tmp_path):
         np.savez(tmp_path / f"{k}.npz", x=np.full((k, 4), k / 10))
     path = passthrough(tmp_path / "m.onnx", X, ("mask", "int64", ["n"]))
     run = briefly(path, samples=tmp_path, schedule="cycle")
-    assert run.steps["outputs"][:2].tolist() == ["2x4 2", "3x4 3"] and fed(run, 2)[0] == approx([0.3] * 12)
+    assert run.steps["outputs"][:2].tolist() == ["2x4 2", "3x4 3"]
+    assert made(path, 1, samples=tmp_path, schedule="cycle")[0] == approx([0.3] * 12)
     np.savez(tmp_path / "4.npz", x=np.array([{"pickled": True}]))
     with pytest.raises(kit.InputError, match="4.npz cannot be read"):
         briefly(path, samples=tmp_path)

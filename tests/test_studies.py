@@ -15,9 +15,9 @@ import kit
 
 HOLDS = "state[:] = state or [b'x' * (int(os.environ['HOLD']) << 20)]\nif os.getenv('LOSE'): malloc(264)"
 VARIANTS = {
-    "small": {"env": {"HOLD": 20}},
-    "the same": {"env": {"HOLD": 20}},
-    "large and leaking": {"env": {"HOLD": 100, "LOSE": 1}},
+    "small": {"env": {"HOLD": 40}},
+    "the same": {"env": {"HOLD": 40}},
+    "large and leaking": {"env": {"HOLD": 120, "LOSE": 1}},
     "broken": {"env": {"HOLD": "much"}},
     "refused": {"python": "/no/such/python"},
 }

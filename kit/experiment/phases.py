@@ -38,7 +38,7 @@ class Experiment:
         self.lap: list[int] = []
         self.leaks: Trends = {}
         self._trim = False  # trimming changes RSS, so it starts only when RSS itself is in question
-        self._second_sighting_adds = self._outputs_vary = False
+        self._second_sighting_adds = self._outputs_vary = self._new_inputs_add = False
         self._jitter = random.Random(0)
 
     def run(self, control_may_follow: bool) -> None:
@@ -54,12 +54,14 @@ class Experiment:
         if not self.leaks:
             self.recheck(self._share(0.3 if control_may_follow else 1, loaded_until))
         self.teardown()
-        self.reload(self.until)
+        self.reload(self._share(0.6, self.until) if control_may_follow and self._new_inputs_add else self.until)
 
     def schedule_only(self) -> None:
         """Just the user's traffic: enough for memory and latency, and not for a verdict."""
         self.load_and_schedule(1)
-        if self.plan.backend and not self.plan.request.samples:  # outputs could give the user's data away
+        request = self.plan.request
+        own_data = request.samples or any(value.endswith(".npy") for value in request.feeds.values())
+        if self.plan.backend and not own_data:  # outputs could give it away
             self.driver.fingerprint([0, 0, min(1, self._done - 1)])
 
     def control(self, lap: list[int]) -> None:
@@ -164,7 +166,7 @@ class Experiment:
                 enough = trend.span >= PLENTY_OF_STEPS * patience and seconds >= self.budget / 6
                 if enough or trend.rise >= PLENTY_OF_GROWTH * patience:
                     return True
-            waited = seconds >= self.budget / 12 or steps >= self.many_steps * patience
+            waited = seconds >= self.budget / 15 or steps >= self.many_steps * patience
             return (waited and self._quiet(trends, steps, "per_step")) or steps >= 5 * self.many_steps * patience
 
         ended = self._until_plain(batch, lambda: series.on_repeats(driver.process, phase), plain)
@@ -242,7 +244,9 @@ class Experiment:
             inputs, seconds = readings[-1]["inputs"] - readings[0]["inputs"], self.now() - started
             if any(trend.span >= PLENTY_OF_STEPS for trend in series.growing(found).values()):
                 return seconds >= self.budget / 6 or inputs >= self.many_steps
-            waited = seconds >= self.budget / 24 or inputs >= PLENTY_OF_STEPS
+            # With the SPEC's shapes used up, only a cache of values is left to find, and it would show at once.
+            patience = self.budget / (120 if driver.process.first("last shape") else 24)
+            waited = seconds >= patience or inputs >= PLENTY_OF_STEPS
             if driver.process.first("last shape") and seconds >= self.budget / 4:
                 return True  # only new values are left, and ever rarer output shapes
             if self.leaks:
@@ -279,7 +283,7 @@ class Experiment:
 
         for loads in itertools.count(1):
             # Without two reloads there is no verdict, which is worth going a little over for.
-            if self.now() + seconds > until + self.budget / (8 if loads <= 2 else 50):
+            if self.now() + seconds > (self.until + self.budget / 8 if loads <= 2 else until + self.budget / 50):
                 return driver.finish("time")
             if ended := driver.crowded() or ("memory" if driver.in_use() + cost > driver.watch.cap else None):
                 return driver.finish(ended)
@@ -287,9 +291,9 @@ class Experiment:
             driver.load()
             driver.read("load")
             if loads == 1:
-                driver.run([0], 1, until, 0.9)
+                driver.run([0], 1, self.until, 0.9)
                 driver.read("first step")
-            if lap and driver.run(lap, 1, until + self.budget / 20, 0.9):
+            if lap and driver.run(lap, 1, self.until + self.budget / 8, 0.9):
                 return driver.finish("cut")
             driver.teardown()
             driver.read("teardown", trim=True)
@@ -301,7 +305,7 @@ class Experiment:
     def _loads_are_plain(self, loads: int, seconds: float) -> bool:
         trends = series.over_loads(self.driver.process, self.leaks).values()
         if all(trend.state == "flat" and trend.span >= loads / 2 for trend in trends):
-            return loads >= 32 or seconds >= self.budget / 30
+            return loads >= 32 or seconds >= self.budget / 50
         # A pool of the latest few models grows just like a leak, until it is full.
         huge = any(trend.state == "growing" and trend.rise >= PLENTY_OF_GROWTH for trend in trends)
         return huge or loads >= 400 or (loads >= 64 and seconds >= self.budget / 10)

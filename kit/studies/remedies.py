@@ -103,6 +103,7 @@ class Remedies:
         table["outputs"] = [self._outputs(comparison, remedy) for remedy in remedies]
         table["raises_peak"] = table["peak_rss_change"] > 0
         table["code"], table["warning"] = [r.code for r in remedies], [r.warning for r in remedies]
+        table["settings"], table["env"] = [dict(r.settings) for r in remedies], [dict(r.env) for r in remedies]
 
         peak, resting, latency = (
             table[f"{name}_change"].fillna(0) for name in ("peak_rss", "resting_rss", "median_ms")

@@ -38,6 +38,8 @@ def rate(amount: float, resource: str, per: str | None) -> str:
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that grew, or one reason for doubt. `amount` is for each `per`, or in all where that is None."""
+
     kind: str
     resource: str
     per: str | None
@@ -76,6 +78,8 @@ class Finding:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
+    """The findings, worst first, and how far the run looked. It compares equal to the name of its kind."""
+
     findings: list[Finding]
     horizon: dict[str, float]  # steps, repeats, inputs, shapes, loads, seconds
     limits: dict[str, float]  # the smallest steady leak a step that would have shown, for each resource

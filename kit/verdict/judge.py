@@ -30,7 +30,8 @@ def wants_control(recording: Recording) -> bool:
     """Whether a cache may be hiding a leak, or blurring the question."""
     e = Evidence(recording)
     unclear = any(trend.state == "unclear" for trend in e.repeats["replay"].values())
-    return not leak_findings(e) and (unclear or any(f.kind == "growing-cache" for f in cache_findings(e)))
+    found = any(finding.per == "step" for finding in leak_findings(e))
+    return not found and (unclear or any(f.kind == "growing-cache" for f in cache_findings(e)))
 
 
 def _with_owner(finding: Finding, recording: Recording) -> Finding:

@@ -8,6 +8,7 @@ STANDIN_LEAK makes each run lose that many bytes of device memory.
 import base64
 import ctypes
 import enum
+import functools
 import json
 import os
 import weakref
@@ -297,7 +298,7 @@ class IExecutionContext(_HoldsMemory):
                     return False
                 self._allocators[name].notify_shape(name, array.shape)
             _require(_cuda.sizes.get(address, -1) >= array.nbytes, f"the buffer of {name} is too small, or freed")
-            _cuda.streams[stream_handle].append(lambda a=address, b=array.tobytes(): _cuda.contents.update({a: b}))
+            _cuda.streams[stream_handle].append(functools.partial(_cuda.contents.update, {address: array.tobytes()}))
         if "STANDIN_LEAK" in os.environ:
             _cuda.sizes.pop(self._root._use().allocate(int(os.environ["STANDIN_LEAK"]), 256, 0))
         return True

@@ -1,0 +1,50 @@
+# Needs only Python 3.11 or later, and make. With an NVIDIA driver, the GPU packages are chosen.
+PYTHON ?= python3
+DEVICE ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
+BIN := .venv/bin
+READY := .venv/ready-$(DEVICE)
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: setup demo test test-gpu lint lab notebooks benchmarks
+
+setup: $(READY)
+
+# Built anew for the other device, because the two ONNX Runtime packages overwrite each other.
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.12")'
+	test -e $@ || $(PYTHON) -m venv --clear .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$(DEVICE),opencv,mnn,lab,dask,dev]"
+	touch $@
+
+demo: setup
+	$(BIN)/python -m kit run demo:convnet --out out/demo.recording --plot out/demo.png --force
+
+test: setup
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+
+test-gpu: setup
+	TEST_GPU=1 $(BIN)/python -m pytest tests/test_gpu_hardware.py
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: setup
+	$(BIN)/jupyter lab --ip=127.0.0.1 --LabApp.news_url=None \
+		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
+		$(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_investigate.ipynb
+
+# Measures everything afresh into data/recordings, then runs again from those, as a reader's copy will.
+NOTEBOOKS ?= notebooks/*.ipynb
+EXECUTE = $(BIN)/jupyter nbconvert --execute --inplace --log-level=ERROR \
+	--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False
+notebooks: setup
+	LEAK_OR_CACHE_RESTOCK=1 $(EXECUTE) $(NOTEBOOKS)
+	$(EXECUTE) $(NOTEBOOKS)
+
+benchmarks: setup
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/real_models.py
+	$(BIN)/python benchmarks/accuracy.py

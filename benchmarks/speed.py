@@ -1,0 +1,183 @@
+"""The speed targets, each taken beside what it is compared with. Run it on a machine that is otherwise idle."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import kit
+from kit.experiment.preparation import prepare
+from kit.request import Request
+
+HERE = Path(__file__).parent
+MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+BACKENDS = ["onnxruntime", "openvino", "opencv", "mnn"]
+EMPTY = "def setup(): pass\ndef step(state, i): pass\n"
+LEAK = "def setup(): return []\ndef step(kept, i): kept.append(bytes(50))\n"
+
+Row = tuple[str, float, float | None, str]  # what, figure, target, unit
+
+
+def wall(*command: object) -> float:
+    start = time.perf_counter()
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def overhead(scratch: Path) -> Iterator[Row]:
+    """The median step of 200, after 40 to warm up. Five interleaved rounds, and the median of their ratios."""
+    job, result = scratch / "job.json", scratch / "result.json"
+    bare = [HERE / "bare.py", job, result]
+    commands: dict[str, list[object]] = {
+        "bare": [sys.executable, *bare],
+        "memray": [
+            sys.executable,
+            "-m",
+            "memray",
+            "run",
+            "--native",
+            "--aggregate",
+            "-qfo",
+            scratch / "capture",
+            *bare,
+        ],
+    }
+    if shutil.which("heaptrack"):
+        commands["heaptrack"] = ["heaptrack", "-o", scratch / "heaptrack", sys.executable, *bare]
+
+    for backend in BACKENDS:
+        options = {
+            "backend": backend,
+            "shapes": "batch_size=1 sequence_length=8..64/8",
+            "schedule": "cycle",
+            "steps": 240,
+        }
+        plan, _ = prepare(Request.of(MINILM, **options))
+        job.write_text(json.dumps({"workload": plan.workload(), "items": [plan.item(i) for i in range(240)]}))
+        rounds: dict[str, list[float]] = {name: [] for name in ("kit", *commands)}
+        for number in range(5):
+            rounds["kit"].append(kit.investigate(MINILM, schedule_only=True, **options).steps["seconds"][40:].median())
+            for name, command in list(commands.items())[: None if number == 0 else 1]:  # the profilers are far off
+                wall(*command)
+                rounds[name].append(statistics.median(json.loads(result.read_text())[40:]))
+        plain = rounds.pop("bare")
+        yield f"bare step, {backend}", 1000 * statistics.median(plain), None, "ms"
+        for name, seconds in rounds.items():
+            ratio = statistics.median(ours / theirs for ours, theirs in zip(seconds, plain, strict=False))
+            yield f"  under {name}", ratio, 1.10 if name == "kit" else None, "x"
+
+
+def own_cost(scratch: Path) -> Iterator[Row]:
+    """Wall time over the replay of an empty workload, with the readings, the recording and the judging."""
+    (scratch / "empty.py").write_text(EMPTY)
+    replay = kit.investigate(scratch / "empty.py").readings.query("phase == 'replay'")
+    span = replay.iloc[-1][["time", "step"]] - replay.iloc[0][["time", "step"]]
+    yield "the kit's own cost for each step", 1e6 * span["time"] / span["step"], 50, "µs"
+
+
+PSLEAK = """
+import json, itertools, sys, psleak
+from bare import ModelWorkload
+job = json.load(open(sys.argv[1]))
+workload, items = ModelWorkload(**job["workload"]), itertools.cycle(job["items"])
+runner = workload.setup()
+try:
+    psleak.MemoryLeakTestCase().execute(lambda: runner.infer(workload.make(next(items))) and None)
+except psleak.Error:
+    print("leak")
+"""
+
+
+def time_to_verdict(scratch: Path) -> Iterator[Row]:
+    """The whole command, beside psleak on the same 32 inputs. Models are downloaded and converted beforehand."""
+    shapes = "batch_size=1..4 sequence_length=8..64"
+    cases = [("demo:convnet", "openvino", None, 10), *((MINILM, backend, shapes, 30) for backend in BACKENDS)]
+    for target, backend, spec, limit in cases:
+        plan, _ = prepare(Request.of(target, backend=backend, shapes=spec))
+        arguments = ["run", target, "--backend", backend, *(["--shapes", spec] if spec else [])]
+        name = "MiniLM" if target == MINILM else target
+        yield f"verdict, {name} on {backend}", wall(sys.executable, "-m", "kit", *arguments), limit, "s"
+        (scratch / "job.json").write_text(
+            json.dumps({"workload": plan.workload(), "items": [plan.item(i) for i in range(32)]})
+        )
+        start, command = (
+            time.perf_counter(),
+            ["env", "PYTHONMALLOC=malloc", sys.executable, "-c", PSLEAK, scratch / "job.json"],
+        )
+        said = subprocess.run(command, cwd=HERE, capture_output=True, text=True, check=True).stdout.splitlines()
+        yield (
+            f"  psleak, which says {'leak' if said[-1:] == ['leak'] else 'no leak'}",
+            time.perf_counter() - start,
+            None,
+            "s",
+        )
+
+
+def start_up(scratch: Path) -> Iterator[Row]:
+    for name, arguments in (("import kit", ["-c", "import kit"]), ("--help", ["-m", "kit", "--help"])):
+        yield name, statistics.median(wall(sys.executable, *arguments) for _ in range(7)), 0.3, "s"
+
+
+READ = """
+import io, sys, kit
+run = kit.load(sys.argv[1]); run.verdict; run.steps; run.plot().savefig(io.BytesIO())
+print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
+"""
+
+
+def stop_at(steps: int, stop: threading.Event, progress: Any) -> None:
+    if progress.steps >= steps:
+        stop.set()
+
+
+def large_recordings(scratch: Path) -> Iterator[Row]:
+    """A fresh Python that imports the kit, and loads, judges and plots a recording of at least that many steps."""
+    costs = []
+    for steps in (100_000, 1_000_000):
+        path, stop = scratch / f"{steps}.recording", threading.Event()
+        # A slow leak under a large budget keeps the replay going for as long as we let it.
+        (scratch / "leak.py").write_text(LEAK)
+        run = kit.investigate(
+            scratch / "leak.py", seconds=3600, out=path, stop=stop, progress=partial(stop_at, steps, stop)
+        )
+        count = len(run.steps)
+        seconds = statistics.median(wall(sys.executable, "-c", READ, path) for _ in range(3))
+        peak = int(subprocess.check_output([sys.executable, "-c", READ, path])) / 1024
+        costs.append((seconds, peak))
+        yield f"load, judge and plot {count:,} steps", seconds, 3 if steps == 100_000 else None, "s"
+        yield "  peak RSS", peak, 500 if steps == 100_000 else None, "MiB"
+    yield "ten times the steps: time", costs[1][0] / costs[0][0], 12, "x"
+    yield "ten times the steps: memory", costs[1][1] / costs[0][1], 12, "x"
+
+
+PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
+    part.__name__: part for part in (overhead, own_cost, time_to_verdict, start_up, large_recordings)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=list(PARTS))
+    missed = 0
+    for name in parser.parse_args().only or PARTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            for what, figure, target, unit in PARTS[name](Path(scratch)):
+                note = "" if target is None else f"target {target:g}{', MISSED' * bool(figure > target)}"
+                missed += "MISSED" in note
+                print(f"{what:48}{figure:8.2f} {unit:5}{note}", flush=True)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
