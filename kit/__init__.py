@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 from .errors import InputError
 
 if TYPE_CHECKING:
+    from .lab.workbench import workbench
     from .run import Run, assert_no_leak, investigate, load
     from .studies.bisect import bisect
     from .studies.compare import compare
     from .studies.limit import memory_limit
     from .studies.remedies import remedies
     from .verdict.findings import Finding, Verdict
-    from .views.workbench import workbench
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "studies.limit": ("memory_limit",),
     "studies.remedies": ("remedies",),
     "verdict.findings": ("Finding", "Verdict"),
-    "views.workbench": ("workbench",),
+    "lab.workbench": ("workbench",),
 }
 
 

@@ -96,10 +96,7 @@ class Request:
         return Request.of(**{"target": self.target, **options, **changes})
 
     def as_code(self) -> str:
-        arguments = [repr(self.target), *(f"{name}={value!r}" for name, value in self.options().items())]
-        if sum(map(len, arguments)) < 70:
-            return f"run = kit.investigate({', '.join(arguments)})"
-        return "run = kit.investigate(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+        return call_text("run = kit.investigate", self.target, self.options())
 
     def as_command(self) -> str:
         words = ["python", "-m", "kit", "run", f"./{self.target}" if self.target.startswith("-") else self.target]
@@ -112,6 +109,13 @@ class Request:
             for entry in map(str, entries if isinstance(entries, list) else [entries]):
                 words += [f"{flag}={entry}"] if entry.startswith("-") else [flag, entry]
         return shlex.join(words)
+
+
+def call_text(head: str, target: str, options: dict[str, Any]) -> str:
+    arguments = [repr(target), *(f"{name}={value!r}" for name, value in options.items())]
+    if sum(map(len, arguments)) < 70:
+        return f"{head}({', '.join(arguments)})"
+    return f"{head}(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
 
 
 def _plain(value: object, option: str) -> Any:

@@ -57,6 +57,7 @@ def test_every_form_gives_the_same_schedule(tmp_path, form):
         (PLAIN + "2,1,024\n", "row 5 has more cells"),
         (PLAIN + "2,\n", "row 5: sequence_length is empty"),
         (PLAIN + "-2,8\n", "row 5: batch_size is '-2'"),
+        (PLAIN + "#N/A,8\n", "row 5: batch_size is '#N/A'"),
         (PLAIN + "Total,272\n", "row 5: batch_size is 'Total'"),
         ("batch_size,Batch size\n1,2\n", "row 1: two columns"),
         ("1,128\n4,16\n", "no header.*batch_size, sequence_length"),

@@ -138,6 +138,11 @@ def test_new_output_shapes_are_not_repeats(workload):
     assert leak.amount == approx(200, rel=0.1)
 
 
+def test_a_level_that_swings_with_the_output_is_neither_leak_nor_cache(workload):
+    step = "length = int(dice.expovariate(1 / 150))\nstate[:] = [bytes(dice.randrange(900_000))]\nreturn bytes(length)"
+    assert judged(workload(step)).verdict == "steady"
+
+
 def test_retention_and_the_account_of_rss(workload):
     step = """\
 if not state:

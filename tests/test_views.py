@@ -150,6 +150,25 @@ def test_the_workbench_builds_a_call_keeps_its_runs_and_saves_them(tmp_path):
     assert "already exists" in shown(bench) and cli_json("show", tmp_path / "kept.recording")[0] == 0
 
 
+def test_the_workbench_runs_the_studies(workload):
+    bench = kit.workbench(workload("malloc(264)"), seconds=3)
+    fixes = bench._fixes
+    fixes.given.value, fixes.vary.value = "1GiB", "env.A=1,2"
+    for title, words in [
+        ("Remedies", "no setting cures it"),
+        ("Memory limit", "would be reached"),
+        ("Releases", "bare name"),
+    ]:
+        fixes.buttons[title].click()
+        bench.wait()
+        assert words in shown(bench)
+    fixes.buttons["Compare"].click()
+    wait_for(lambda: "3 of" in shown(bench))
+    bench._stop_button.click()
+    bench.wait()
+    assert "was interrupted" in shown(bench) and "kit.compare(" in shown(bench) and bench.result.runs["A=2"]
+
+
 def test_the_workbench_says_why_a_back_end_is_not_available(tmp_path):
     (tmp_path / "bin").mkdir()
     (python := tmp_path / "bin" / "python").write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"')

@@ -1,4 +1,4 @@
-"""Loses one small block on every call, behind a cache of 24 plans that is a hundred times as loud."""
+"""Loses one small block on every call, behind a cache of 24 MiB."""
 
 import ctypes
 import time

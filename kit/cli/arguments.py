@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
-import itertools
 from typing import Any, NoReturn
 
 import kit
@@ -140,28 +139,3 @@ def options_of(args: argparse.Namespace) -> dict[str, Any]:
                 raise InputError(f"{FLAGS[name]} takes KEY=VALUE, not {pair!r}.")
         options[name] = dict(pair.split("=", 1) for pair in options[name] or ())
     return options
-
-
-def variants_of(terms: list[str], pins: list[str]) -> dict[str, dict[str, Any]]:
-    """Every combination of the values that `--vary` lists."""
-    axes = []
-    for term in terms:
-        what, _, values = term.partition("=")
-        group, _, key = what.partition(".")
-        if not values or group not in (("set", "env", "with") if key else ("backend", "schedule", "values", "python")):
-            raise InputError(
-                f"--vary cannot take {term!r}. Write backend=A,B or schedule=A,B or values=A,B or python=A,B "
-                "or set.KEY=A,B or env.KEY=A,B or with.PACKAGE=A,B."
-            )
-        axes.append([(group, key, value.strip()) for value in values.split(",")])
-    variants: dict[str, dict[str, Any]] = {}
-    for combination in itertools.product(*axes):
-        changes = variants[" ".join(f"{key}={value}" if key else value for _, key, value in combination)] = {}
-        for group, key, value in combination:
-            if group == "with":
-                changes.setdefault("requirements", list(pins)).append(f"{key}=={value}")
-            elif key:
-                changes.setdefault("settings" if group == "set" else group, {})[key] = value
-            else:
-                changes[group] = value
-    return variants

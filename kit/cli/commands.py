@@ -19,7 +19,7 @@ from ..units import printable
 from ..views import terminal
 from ..views.terminal import ProgressLine
 from . import LEAK, NO_LEAK, UNDECIDED
-from .arguments import options_of, variants_of
+from .arguments import options_of
 
 
 def run(args: Namespace) -> int:
@@ -51,6 +51,8 @@ def repeat(args: Namespace) -> int:
 
 
 def compare(args: Namespace) -> int:
+    from ..studies.compare import variants_of
+
     _check_outputs(args)
     variants = variants_of(args.vary, args.requirements or [])
     with _study(args) as own:

@@ -175,7 +175,8 @@ class Conductor:
         amounts = {"time": f"{self.watch.seconds:g} s", "memory": size(self.cap)}
         sentences = []
         for limit, words in LIMITS.items():
-            if names := [name for name, phase in self.writer.recording.main.phases.items() if phase["ended"] == limit]:
+            phases = self.writer.recording.main.phases
+            if names := [name for name, phase in phases.items() if phase["ended"] == limit and name != "one input"]:
                 sentences.append(f"{words} of {amounts[limit]} ended these phases: {', '.join(names)}.")
         return " ".join(sentences)
 

@@ -38,7 +38,7 @@ class Bisection:
         return "\n".join([self.explanation, *tried, *skipped])
 
     def _repr_html_(self) -> str:
-        return html.box(html.text(repr(self)), html.CALM if self.first_changed else html.ACCENTS["inconclusive"])
+        return html.box(html.text(repr(self)), html.CALM if self.first_changed else html.NEUTRAL)
 
 
 def bisect(

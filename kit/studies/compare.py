@@ -236,6 +236,31 @@ def _change(base: pd.Series, own: pd.Series, share: float, amount: float) -> flo
     return 0.0 if abs(difference) <= noise else float(difference / base.median())
 
 
+def variants_of(terms: list[str], pins: list[str]) -> dict[str, dict[str, Any]]:
+    """Every combination of the values that `--vary` lists."""
+    axes = []
+    for term in terms:
+        what, _, values = term.partition("=")
+        group, _, key = what.partition(".")
+        if not values or group not in (("set", "env", "with") if key else ("backend", "schedule", "values", "python")):
+            raise InputError(
+                f"{term!r} cannot be varied. Write backend=A,B or schedule=A,B or values=A,B or python=A,B "
+                "or set.KEY=A,B or env.KEY=A,B or with.PACKAGE=A,B."
+            )
+        axes.append([(group, key, value.strip()) for value in values.split(",")])
+    variants: dict[str, dict[str, Any]] = {}
+    for combination in itertools.product(*axes):
+        changes = variants[" ".join(f"{key}={value}" if key else value for _, key, value in combination)] = {}
+        for group, key, value in combination:
+            if group == "with":
+                changes.setdefault("requirements", list(pins)).append(f"{key}=={value}")
+            elif key:
+                changes.setdefault("settings" if group == "set" else group, {})[key] = value
+            else:
+                changes[group] = value
+    return variants
+
+
 def check_repeats(repeats: int) -> None:
     if not isinstance(repeats, int) or not 1 <= repeats <= 100:
         raise InputError(f"repeats must be a whole number from 1 to 100, not {repeats!r}.")

@@ -106,24 +106,20 @@ def _refusal(run: Run, callers: int, room: int | None) -> Limit:
     lead = run.verdict.findings[0]
     if lead.kind == "inconclusive":
         return Limit(None, None, callers, None, f"No limit can be given. {lead.evidence} {lead.meaning}", run)
-    text = f"No limit is safe, because memory has no plateau ({lead.headline})."
-    growing = [
-        f for f in run.verdict.findings if f.kind == lead.kind and f.resource in ("heap", "mappings", "resident")
-    ]
-    if room is None or not growing:
-        return Limit(
-            None, None, callers, None, text + " Give a limit to learn when it is reached." * bool(growing), run
-        )
+    text = f"No limit is safe, because memory has no plateau: a {lead.kind} of {lead.amount_text}."
+    # The heap, mappings and resident memory overlap, so one of them is counted, and address space last.
+    kindred = {finding.resource: finding for finding in reversed(run.verdict.findings) if finding.kind == lead.kind}
+    growth = next((kindred[name] for name in ("heap", "resident", "mappings") if name in kindred), None)
+    if room is None or growth is None:
+        return Limit(None, None, callers, None, text + " Give a limit to learn when it is reached." * bool(growth), run)
 
-    # Count on from the end of the run, where the caches have filled and the level is known.
-    first, main = growing[0], run._recording.main
-    last = main.first("loaded") or main.readings[-1]
-    done = {"step": last["step"], "input": last["inputs"], "load": 1}[first.per or "step"]
-    after = done + (room - _peak(run)) / sum(finding.amount for finding in growing if finding.per == first.per)
+    # Count on from the end of the first load, where the other caches have filled and the level is known.
+    main = run._recording.main
+    new = ("shapes", "distinct shapes") if "shape" in main.names() else ("inputs", "distinct inputs")
+    counter, unit = {"step": ("step", "calls"), "input": new}.get(growth.per or "", ("", "loads"))
     passed = next((r for r in main.readings if main.peak([r]) >= room and r["phase"] != "reload"), None)
-    if passed:
-        after = {"step": passed["step"], "input": passed["inputs"], "load": 1}[first.per or "step"]
-    unit = {"step": "calls", "input": "distinct inputs", "load": "loads"}[first.per or "step"]
+    after = (passed or main.first("loaded") or main.readings[-1]).get(counter, 1)
+    after += 0 if passed else max(0, room - _peak(run)) / growth.amount
     text += (
         f" With one caller, {size(room)} {'was' if passed else 'would be'} reached after about {roughly(after)} {unit}."
     )

@@ -28,7 +28,8 @@ EXPERIMENTS = {
 def clue(run: Run, experiment: str | None) -> Picture:
     """One experiment's raw result, with a title that gives nothing away. With none, what a bug report would show."""
     made = picture(2.3, 7)
-    axes, start = made.subplots(), run.readings.query("after == 'import'").iloc[0]
+    axes, start = made.subplots(), run.readings.query("after == 'import'").iloc[0].copy()
+    start["rss"] = start.get("trimmed_rss", start["rss"])
     if experiment is None:
         rss = np.append(start["rss"], run.steps.query("phase == 'schedule'")["rss"])
         axes.plot((rss - start["rss"]) / MiB, color=COLOURS["rss"])

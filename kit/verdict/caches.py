@@ -11,6 +11,7 @@ from .evidence import Evidence
 from .findings import COUNTED, Finding, quantity
 from .leaks import SUBJECTS
 from .series import figure
+from .trend import Trend
 
 BOUNDED_FLOOR, RESIDENT_FLOOR = MiB, 8 * MiB
 
@@ -23,12 +24,13 @@ def cache_findings(e: Evidence) -> list[Finding]:
 
 def _growing_caches(e: Evidence) -> list[Finding]:
     found: dict[str, Finding] = {}
-    if _output_shapes_still_add(e) and (cost := cost_of_a_shape(e)) and cost >= 128:
+    trend = series.on_new_shapes(e.main, e.while_loaded, e.leaks)
+    if trend.state != "flat" and trend.rate >= 128 and _output_shapes_still_add(e):
         evidence = (
             f"The size of the outputs depends on the data. {e.while_loaded[-1]['shapes']:,} different shapes came, "
             "new ones were still coming at the end, and live heap memory rose with each."
         )
-        found["heap"] = _growing(e, "live", (cost, cost / 2, cost * 2), evidence, "shape")
+        found["heap"] = _growing(e, "live", _range(trend), evidence, "shape")
     for name, trend in e.new_inputs.items():
         resource, floor = e.resource(name), series.gauge(e.main, name).per_input
         # Growth that is slowing but has not stopped has shown no limit either; unless the shapes have run out.
@@ -42,9 +44,12 @@ def _growing_caches(e: Evidence) -> list[Finding]:
                 f"Over the last {counted(trend.span, 'new input')}, {SUBJECTS[name]} rose by "
                 f"{quantity(trend.rise, resource)}, with no limit in sight."
             )
-            ends = (trend.low, trend.high) if trend.high else (trend.rate / 2, trend.rate * 2)
-            found[resource] = _growing(e, name, (trend.rate, *ends), evidence, "input")
+            found[resource] = _growing(e, name, _range(trend), evidence, "input")
     return list(found.values())
+
+
+def _range(trend: Trend) -> tuple[float, float, float]:
+    return (trend.rate, trend.low, trend.high) if trend.high else (trend.rate, trend.rate / 2, trend.rate * 2)
 
 
 def _growing(e: Evidence, name: str, amounts: tuple[float, float, float], evidence: str, unit: str) -> Finding:

@@ -89,6 +89,11 @@ def on_new_inputs(process: Process, readings: list[Entry], leaks: Trends) -> Tre
     return _attribute(process, readings, "inputs", _trends(process, readings, "inputs", leaks), leaks)
 
 
+def on_new_shapes(process: Process, readings: list[Entry], leaks: Trends) -> Trend:
+    """Live bytes against distinct input and output shapes."""
+    return _trend(process, _rising([r for r in readings if "live" in r], "shapes"), "shapes", "live", leaks.get("live"))
+
+
 def over_loads(process: Process, leaks: Trends) -> Trends:
     """Against loads, at the moment after each teardown, less what the steps of each load leak."""
     readings = [{**reading, "load": k} for k, reading in enumerate(process.select(after="teardown"))]
@@ -113,12 +118,7 @@ def _trend(process: Process, readings: list[Entry], along: str, name: str, leak:
     trimmed = all("trimmed_rss" in reading for reading in readings)
     y = np.array([figure(reading, name, trimmed) for reading in readings], float)
     chosen = gauge(process, name)
-    floor = {"step": chosen.per_step, "inputs": chosen.per_input, "load": chosen.per_load}[along]
-    if along == "step" and len(x) and unsettled[0] != unsettled[-1]:
-        # Leave out the stretches with a new output shape. Also the one after each: it starts from that shape's level.
-        pure = np.diff(unsettled) == 0
-        keep = pure & np.concatenate([[True], pure[:-1]])
-        x, y = (np.concatenate([[0], np.cumsum(np.diff(values)[keep])]) for values in (x, y))
+    floor = {"step": chosen.per_step, "load": chosen.per_load}.get(along, chosen.per_input)
     if leak and len(x) > 1:
         # The leak's size is only an estimate, so what is left must stand clear of the error in it.
         doubt = max(leak.high - leak.low, leak.rate / 4) * (steps[-1] - steps[0])
@@ -129,7 +129,18 @@ def _trend(process: Process, readings: list[Entry], along: str, name: str, leak:
         # These phases are short enough to fit inside one tooth of a sawtooth that the replay saw whole.
         replay = [(r["step"], level) for r in process.select("replay", "lap") if (level := figure(r, name)) is not None]
         noise = noise_of(*np.array(replay, float).reshape(-1, 2).T)
-    return judge(x, y, floor, noise)
+    whole = judge(x, y, floor, noise)
+    if along != "step" or not len(x) or unsettled[0] == unsettled[-1]:
+        return whole
+
+    # Leave out the stretches with a new output shape. Also the one after each: it starts from that shape's level.
+    pure = np.diff(unsettled) == 0
+    keep = pure & np.concatenate([[True], pure[:-1]])
+    x, y = (np.concatenate([[0], np.cumsum(np.diff(values)[keep])]) for values in (x, y))
+    repeats = judge(x, y, floor, noise)
+    # Where the level swings with the shape, the joined stretches drift by chance. If the whole is flat, so are they.
+    drifting = repeats.state == "unclear" or (repeats.state == "growing" and repeats.spread > 0.25)
+    return (whole if drifting else finer(whole, repeats)) if whole.state == "flat" else repeats
 
 
 def _with_troughs(process: Process, readings: list[Entry], settled: Trend) -> Trend:

@@ -7,8 +7,8 @@ from html import escape
 
 from ..verdict.findings import KINDS, Verdict
 
-ACCENTS = {"leak": "#D55E00", "inconclusive": "#888888", "growing-cache": "#E69F00"}
-CALM = "#009E73"
+CALM, NEUTRAL = "#009E73", "#888888"
+ACCENTS = {"leak": "#D55E00", "inconclusive": NEUTRAL, "growing-cache": "#E69F00"}
 MUTED = "opacity:.75;font-size:.92em"
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..recording import Entry, Recording
 from ..units import size
+from ..verdict.series import figure
 from .drawing import COLOURS, PALETTE, Picture, absent, legend, picture, style, thin, unit
 
 
@@ -21,7 +22,7 @@ def overlay(recordings: Mapping[str, Recording], phases: Sequence[str] = ()) -> 
             process, start = recording.main, recording.main.first("import")
             phase = process.column("phase")
             within = np.isin(phase, phases) if phases else phase != "reload"
-            curves[label] = process.column(name)[within] - (start or {}).get(name, np.nan)
+            curves[label] = process.column(name)[within] - ((start and figure(start, name, trimmed=True)) or np.nan)
         ends = [values[-1] for values in curves.values() if len(values) and not np.isnan(values[-1])]
         if not ends:
             absent(axes, what, "Not measured.")
@@ -30,7 +31,10 @@ def overlay(recordings: Mapping[str, Recording], phases: Sequence[str] = ()) -> 
         for k, (run, values) in enumerate(curves.items()):
             x, y = thin(np.arange(len(values)), values / scale)
             look = {"color": colours[k % len(colours)], "linestyle": ("-", "--", ":")[k // len(colours) % 3]}
-            axes.plot(x, y, linewidth=1.5, label=f" {run}" if name == "rss" else None, **look)
+            width = np.interp(
+                k, [0, max(1, len(curves) - 1)], [4 if len(curves) > 2 else 2.5, 1.1]
+            )  # equal curves nest
+            axes.plot(x, y, linewidth=width, label=f" {run}" if name == "rss" else None, **look)
         axes.xaxis.set_major_formatter("{x:,.0f}")
         span = size(ends[0]) if len(ends) == 1 else f"between {size(min(ends))} and {size(max(ends))}"
         style(axes, f"{what} rose by {span}", f"{label} since the imports", "step")

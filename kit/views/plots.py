@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from ..errors import unknown
 from ..recording import Entry, Recording
@@ -71,10 +72,10 @@ class Panels:
             axes.plot(x, y, marker, color=COLOURS[name], label=name, markersize=3.5 if marker == "o" else 2, mew=0.6)
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
-        axes.yaxis.set_minor_formatter(
-            lambda value, _: f"{value:,.4g}" if np.ptp(np.log10(axes.get_ylim())) < 0.8 else ""
-        )
-        title = f"The median step allocates {size(np.nanmedian(allocated))} and frees {size(np.nanmedian(freed))}"
+        if np.ptp(np.log10(axes.get_ylim())) < 2:  # or there may be a single label
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.minorticks_off()
+        title = f"On average a step allocates {size(np.nanmean(allocated))} and frees {size(np.nanmean(freed))}"
         style(axes, title, "KiB in a step", STEP_AXIS)
         self.time_line.shade(axes)
         legend(axes, loc="upper left", bbox_to_anchor=(1, 1), markerscale=2)
@@ -231,9 +232,9 @@ def draw(recording: Recording, verdict: Verdict, names: Sequence[str]) -> Pictur
     heights = [2.7 if row[0] in NARROW else 2.2 for row in rows]
 
     made = drawing.picture(sum(heights) + 0.35, 6.5 if len(chosen) == len(narrow) == 1 else 11)
-    made.suptitle(
-        f"{recording.request.target}: {verdict.headline}"[-125:], fontsize=11, parse_math=False, color="#444444"
-    )
+    subject = " on ".join(filter(None, [recording.request.target.rpartition("/")[2], recording.plan.get("backend")]))
+    outcome = "the schedule alone" if recording.request.schedule_only else verdict.headline
+    made.suptitle(f"{subject[-50:]}: {outcome}", fontsize=11, parse_math=False, color="#444444")
     panels = Panels(recording, verdict)
     # The panels on the timeline share a figure, so that their phases line up.
     wide = len(chosen) - len(narrow)

@@ -122,4 +122,4 @@ def environment_table(run: Run) -> Fragment:
 
 
 def command(run: Run) -> Fragment:
-    return Fragment(html.box(html.code(run.command), "#888888"))
+    return Fragment(html.box(html.code(run.command), html.NEUTRAL))

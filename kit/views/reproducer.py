@@ -206,7 +206,8 @@ def bug_report(run: Run) -> str:
             f"## Memory report: {run.verdict.kind}",
             _fenced("\n".join([terminal.title(info), *terminal.plan_lines(info["plan"]), "", str(run.verdict)])),
             "### Allocated and freed",
-            "Counted at malloc and free, so these do not depend on what the allocator keeps resident.",
+            "Counted at malloc and free, so these do not depend on what the allocator keeps resident. "
+            "They include making the inputs and measuring, which is all freed again.",
             "\n".join(rows),
             "### Environment",
             _fenced(facts),

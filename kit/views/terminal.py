@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..units import printable, size
 from ..verdict.account import account
+from ..worker.samplers import LEDGER_COLUMNS
 
 if TYPE_CHECKING:
     from ..experiment.driver import Progress
@@ -63,16 +64,14 @@ def environment(info: dict[str, Any]) -> dict[str, str]:
 
 def totals(run: Run) -> str | None:
     """The figures that maintainers ask for."""
-    readings = run._recording.main.readings
-    if not readings:
+    main = run._recording.main
+    if (start := main.first("import")) is None:
         return None
-    last, peak = readings[-1], run._recording.main.peak()
-    text = f"{'Peak' if 'peak' in last else 'Highest sampled'} RSS {size(peak)}."
-    if "allocated" in last:
-        text = (
-            f"Allocated {size(last['allocated'])} in {last['allocations']:,} blocks, "
-            f"freed {size(last['freed'])} in {last['frees']:,}. {text}"
-        )
+    last = main.readings[-1]
+    text = f"{'Peak' if 'peak' in last else 'Highest sampled'} RSS {size(main.peak())}."
+    if all(name in reading for name in LEDGER_COLUMNS for reading in (start, last)):
+        allocated, freed, allocations, frees = (last[name] - start[name] for name in LEDGER_COLUMNS)
+        text = f"Allocated {size(allocated)} in {allocations:,} blocks, and freed {size(freed)} in {frees:,}. {text}"
     return text
 
 

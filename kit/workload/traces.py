@@ -28,8 +28,8 @@ def read_trace(path: Path, dimensions: Iterable[str]) -> tuple[Axis, list[str]]:
         for cells in reader:
             if reader.line_num <= line or not "".join(cells).strip() or cells == header:
                 continue
-            if cells[0].startswith("#") and len(cells) < len(header) + (0 in columns.values()):
-                continue
+            if cells[0].startswith("# ") and len(cells) < len(header) + (0 in columns.values()):
+                continue  # a comment; with no space it may be a spreadsheet's #N/A
             where = f"{path.name}, row {reader.line_num}"
             if "".join(cells[len(header) :]).strip():
                 raise InputError(f"{where} has more cells than the header. Quote cells that hold {delimiter!r}.")

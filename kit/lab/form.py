@@ -13,12 +13,12 @@ from ..errors import InputError
 from ..request import Request
 from ..runners import BACKENDS
 from ..runners.base import Setting
+from ..views import html
+from ..views.overlay import schedule_preview
 from ..workload.demos import DEMOS
 from ..workload.dimensions import free_dimensions
 from ..workload.plan import BUCKETS, TRIM, ModelPlan, Plan
 from ..workload.schedules import SCHEDULES
-from . import html
-from .overlay import schedule_preview
 
 OTHER = ""
 UNSET = "(default)"

@@ -18,9 +18,10 @@ from ..experiment.driver import Progress
 from ..experiment.preparation import make_plan
 from ..request import Request
 from ..run import Place, Run, investigate
-from . import html
+from ..views import html
+from ..views.overlay import live_curves, overlay
+from .fixes import Call, Fixes
 from .form import Form, labelled
-from .overlay import live_curves, overlay
 
 REDRAW_EVERY = 1.5  # seconds; drawing takes a core from the worker
 
@@ -39,8 +40,10 @@ class Workbench(w.VBox):
         self._stop, self._drawn = threading.Event(), 0.0
         self._availability = functools.cache(check_backend)
         self._form = Form(request, self._replan)
+        self._fixes = Fixes(lambda build: self._start(functools.partial(self._study, build)))
+        self.result: Any = None  # of the latest study
 
-        self._run_button = self._button("Run", self._start, icon="play", button_style="primary")
+        self._run_button = self._button("Run", lambda: self._start(self._run), icon="play", button_style="primary")
         self._stop_button = self._button("Stop", self._stop.set, icon="stop", disabled=True)
         self._code_button = w.ToggleButton(description="Show as code")
         self._code_button.observe(lambda _: self._guarded(self._show_code), "value")
@@ -59,7 +62,7 @@ class Workbench(w.VBox):
 
         buttons = w.HBox([self._run_button, self._stop_button, self._code_button, self._bar, self._status])
         shown = [self._problem, self._code, self._verdict, self._figure, self._history, self._saved]
-        super().__init__([self._form.widget, buttons, *shown])
+        super().__init__([self._form.widget, self._fixes.widget, buttons, *shown])
         self._replan()
 
     def wait(self) -> None:
@@ -101,37 +104,56 @@ class Workbench(w.VBox):
         self._in_background(self._planner, replan)
 
     def _show_code(self) -> None:
-        self._code.value = html.box(html.code(self._form.request().as_code()), "#888888") * self._code_button.value
+        self._code.value = html.box(html.code(self._form.request().as_code()), html.NEUTRAL) * self._code_button.value
 
-    def _start(self) -> None:
+    def _start(self, work: Callable[[Request], None]) -> None:
+        def measure() -> None:
+            try:
+                request = self._form.request()
+                self._problem.value = self._verdict.value = self._saved.value = ""
+                self._figure.layout.display = "none"
+                work(request)
+            finally:
+                self._set_running(False)
+
         if not self._run_button.disabled:
             self._set_running(True)
             self._stop.clear()
-            self._in_background(self._runner, self._run)
+            self._in_background(self._runner, measure)
 
     def _set_running(self, running: bool) -> None:
-        self._run_button.disabled, self._stop_button.disabled = running, not running
+        for button in (self._run_button, *self._fixes.buttons.values()):
+            button.disabled = running
+        self._stop_button.disabled = not running
         self._bar.value, self._bar.layout.visibility, self._status.value = 0, None if running else "hidden", ""
 
-    def _run(self) -> None:
-        try:
-            request = self._form.request()
-            self._problem.value = self._verdict.value = self._saved.value = ""
-            self._figure.layout.display = "none"
-            run = investigate(request.target, progress=self._progress, stop=self._stop, **request.options())
-            self.runs.append(run)
-            self._list.options = [(self._label(k), k) for k in range(len(self.runs))]
-            self._list.value = (len(self.runs) - 1,)
-            self._history.layout.display = None
-        finally:
-            self._set_running(False)
+    def _run(self, request: Request) -> None:
+        self.runs.append(investigate(request.target, progress=self._progress, stop=self._stop, **request.options()))
+        self._list.options = [(self._label(k), k) for k in range(len(self.runs))]
+        self._list.value = (len(self.runs) - 1,)
+        self._history.layout.display = None
 
-    def _progress(self, progress: Progress) -> None:
+    def _study(self, build: Callable[[Request], Call], request: Request) -> None:
+        def progress(now: Progress) -> None:
+            if self._stop.is_set():
+                raise KeyboardInterrupt  # as Ctrl-C does, this keeps the runs that have finished
+            self._progress(now, draw=False)  # drawing would disturb the timings
+
+        call = build(request)
+        try:
+            self.result = call.function(call.target, progress=progress, **call.options)
+        except KeyboardInterrupt:
+            raise InputError("It was stopped before there was an answer.") from None
+        self._verdict.value = self.result._repr_html_() + html.box(html.code(str(call)), html.NEUTRAL)
+        if hasattr(comparison := getattr(self.result, "comparison", self.result), "plot"):
+            self._show_figure(comparison.plot())
+
+    def _progress(self, progress: Progress, draw: bool = True) -> None:
         self._status.value = html.text(f"{progress.phase}, {progress.steps:,} steps", "margin:.3em .6em")
         if progress.recording:
             self._bar.value = progress.seconds / progress.recording.request.seconds
             readings = progress.recording.processes[-1].readings
-            if len(readings) > 2 and time.monotonic() - self._drawn > REDRAW_EVERY:
+            if draw and len(readings) > 2 and time.monotonic() - self._drawn > REDRAW_EVERY:
                 self._show_figure(live_curves(readings))
                 self._drawn = time.monotonic()
 

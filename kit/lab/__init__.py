@@ -1,0 +1,1 @@
+"""The workbench, in ipywidgets. Its controls only build calls to the library."""
