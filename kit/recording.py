@@ -154,6 +154,7 @@ class Recording:
             self.owners.append({"kind": str(entry["kind"]), "per": entry["per"], "stacks": stacks})
         elif kind == "end":
             self.end = {"how": str(entry["how"]), "detail": str(entry["detail"]), "seconds": float(entry["seconds"])}
+            self.end["complete"] = bool(entry.get("complete")) or entry["how"] == "finished"
         # Other kinds come from a later release, and are safe to pass over.
 
 

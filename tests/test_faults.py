@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import CPU_BACKENDS, MiB, cli, cli_json, command, compile_c, finding, is_gone, wait_for
+from helpers import CPU_BACKENDS, MiB, cli, cli_json, command, compile_c, dense, finding, is_gone, wait_for
 
 import kit
 
@@ -115,6 +115,26 @@ def test_stop_keeps_what_was_measured(workload):
     stop = threading.Event()
     run = kit.investigate(workload("time.sleep(0.01)"), stop=stop, progress=lambda now: now.steps > 40 and stop.set())
     assert run.info["end"]["how"] == "stopped" and len(run.steps) > 40
+
+
+def test_stopping_the_owner_run_leaves_the_verdict(workload):
+    stop, path = threading.Event(), workload("state.setdefault(i % 40, bytes(99_000))", setup="return {}")
+    run = kit.investigate(
+        path, seconds=6, owner=True, stop=stop, progress=lambda now: "owner" in now.phase and stop.set()
+    )
+    assert (run.info["end"]["how"], run.verdict.kind) == ("stopped", "bounded-cache")
+
+
+def test_forked_children_are_not_charged_for_shared_pages(workload):
+    top = "weights = b'w' * (100 << 20)\nfor _ in range(4): os.fork() or time.sleep(600)"
+    assert kit.investigate(workload(top=top), seconds=6, max_memory="256MiB").verdict == "steady"
+
+
+def test_the_model_itself_is_never_overwritten(tmp_path):
+    model = dense(tmp_path / "m.onnx", 4, 1)
+    before = model.read_bytes()
+    assert cli("run", model, "--backend", "mnn", "--out", model, "--force").returncode == 2
+    assert model.read_bytes() == before
 
 
 def test_a_full_disk(workload, tmp_path):

@@ -99,6 +99,20 @@ def test_repeating_asks_first_and_says_what_differs(workload, monkeypatch, answe
     assert earlier.differences(earlier).empty
 
 
+def test_a_control_run_that_judged_nothing_clears_nothing(workload, tmp_path):
+    """Every output is new, in the main run and in a copy of it that poses as the control."""
+    run = kit.investigate(workload("malloc(100_000)\nreturn bytes(n)"), seconds=2, max_memory="256MiB")
+    header, *rest, end = [json.loads(line) for line in gzip.decompress(run.path.read_bytes()).splitlines()]
+    assert run.verdict.kind == kit.load(write(tmp_path, [header, *rest, *rest, end])).verdict.kind == "inconclusive"
+
+
+def test_repeating_puts_this_machines_folders_back(workload):
+    place = str(Path.home() / "lib")
+    path = workload(f"assert os.environ['PLACES'] == {place + ':' + place!r}")
+    run = kit.investigate(path, env={"PLACES": f"{place}:{place}"}, schedule_only=True)
+    assert kit.load(run.path).repeat(yes=True).info["end"]["how"] == "finished"
+
+
 def test_a_file_that_unpacks_to_too_much_is_refused(tmp_path):
     (tmp_path / "bomb").write_bytes(gzip.compress(bytes(recording.LARGEST_ENTRY + (8 << 20)), 1))
     with pytest.raises(kit.InputError, match="too large"):

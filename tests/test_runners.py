@@ -76,7 +76,7 @@ def test_a_spec_that_runs_out_bounds_the_cache_and_the_verdict_says_so():
     run = kit.investigate("demo:convnet", seconds=15)
     cache = finding(run, "bounded-cache", resource="heap")
     assert run.verdict == "bounded-cache" and run.steps["shape"].nunique() == 98
-    assert "Only the 98 input shapes" in cache.evidence and "Each further shape" in cache.meaning
+    assert "bounded only by the 98 input shapes" in cache.evidence and "Each further shape" in cache.meaning
 
 
 def test_a_growing_cache_is_checked_with_the_caches_off():

@@ -58,6 +58,13 @@ def test_comparing_from_the_command_line():
     assert all(row["median_ms"] > 0 for row in answer["variants"])
 
 
+def test_a_slip_is_wrong_input_and_not_a_row_of_failures():
+    assert cli_json("compare", "missing.onnx", "--vary", "backend=mnn,opencv")[0] == 2
+    search = ["bisect", "demo:convnet", "--package", "onnxruntime", "--from", "1.20.1", "--to", "1.23.2"]
+    assert "Did you mean height" in cli_json(*search, "--shapes", "hieght=64")[1]["error"]
+    assert "does not use onnxruntime" in cli_json(*search, "--backend", "mnn")[1]["error"]
+
+
 def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_path):
     model = dense(tmp_path / "dense.onnx", 2, 50)
     options = ["--backend", "onnxruntime", "--shapes", "n=1..20000", "--seconds", 8, "--repeats", 1]

@@ -116,6 +116,16 @@ def test_a_leak_that_only_later_inputs_set_off_is_no_cache(workload):
     assert [(f.kind, f.amount) for f in verdict.findings] == [("leak", approx(400, rel=0.1))]
 
 
+def test_a_leak_per_load_shows_beside_one_per_step_that_teardown_frees(workload):
+    run = judged(workload("state.append(bytes(50_000))", setup="malloc(1_000_000)\nreturn []"), max_memory="1GiB")
+    assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
+
+
+def test_a_leak_in_the_first_call_of_each_load_shows_even_if_calls_are_slow(workload):
+    run = kit.investigate(workload("time.sleep(0.1)\nstate[:] = state or [malloc(1_000_000)]"), seconds=8)
+    assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
+
+
 def test_growing_cache(workload):
     run = judged(workload("state.setdefault(i, bytes(4000))", setup="return {}"))
     assert run.verdict == "growing-cache"

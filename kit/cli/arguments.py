@@ -62,6 +62,7 @@ def parser() -> Parser:
     sub = command("limit", "Work out a container's memory limit for a number of concurrent callers.")
     _request_options(sub)
     sub.add_argument("--given", metavar="SIZE", help="a limit that you have: say whether, or when, it is reached")
+    sub.add_argument("--out", metavar="FOLDER", help="keep the recordings here")
     sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
     sub = command("bisect", "Find the first release of a package at which a leak appears or goes.")

@@ -18,7 +18,7 @@ from ..run import Interrupted, Run, check_kind, is_as_bad
 from ..units import printable
 from ..views import terminal
 from ..views.terminal import ProgressLine
-from . import LEAK, NO_LEAK, UNDECIDED
+from . import LEAK, NO_LEAK, UNDECIDED, WRONG_INPUT
 from .arguments import options_of
 
 
@@ -58,9 +58,10 @@ def compare(args: Namespace) -> int:
     with _study(args) as own:
         result = kit.compare(args.target, variants, **own)
     _print(result, args, result.plot)
-    if result.interrupted or result.errors:
-        return UNDECIDED
-    return LEAK if any(made.verdict.kind == "leak" for made in result.judged.values()) else NO_LEAK
+    statuses = set(map(_status, result.judged.values()))
+    if result.errors and not any(result.folder.glob("*")):
+        return WRONG_INPUT  # nothing could even start
+    return LEAK if LEAK in statuses else UNDECIDED if result.interrupted or result.errors or any(statuses) else NO_LEAK
 
 
 def remedies(args: Namespace) -> int:
@@ -73,7 +74,7 @@ def remedies(args: Namespace) -> int:
 
 def limit(args: Namespace) -> int:
     with ProgressLine() as progress:
-        result = kit.memory_limit(args.target, given=args.given, progress=progress, **options_of(args))
+        result = kit.memory_limit(args.target, given=args.given, out=args.out, progress=progress, **options_of(args))
     _print(result, args)
     return _status(result.run) or (NO_LEAK if result.bytes else UNDECIDED)
 

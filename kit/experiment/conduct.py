@@ -23,6 +23,7 @@ from ..request import Request
 from ..units import GiB, size
 from ..verdict.judge import judge, wants_control
 from ..workload.plan import Plan
+from ..workload.targets import locate
 from .driver import Driver, Progress, Watch
 from .environments import Environment
 from .outside import free_memory
@@ -34,6 +35,7 @@ from .process import Ended, Worker
 
 # Variables that change how memory is used, and are inherited without the user thinking of them.
 RELEVANT = re.compile(r"MALLOC_|GLIBC_TUNABLES|OMP_|ONEDNN_|DNNL_|MKL_|OPENBLAS_|TBB_|CUDA_(VISIBLE|MODULE)|OPENCV_")
+Setups = dict[str, tuple[Plan, Environment]]
 LIMITS = {"time": "The time budget", "memory": "The memory cap"}
 
 
@@ -51,7 +53,7 @@ def conduct(
         refuse_existing(out, overwrite)
     report(Progress("preparing", 0, 0, None))
     plan, place = prepare(request)
-    if out and out.exists() and out.samefile(plan.path):
+    if out and out.exists() and out.samefile(locate(request.target)):
         raise InputError(f"{out} is the target itself. Choose another name for the recording.")
     path = (
         out or cache.folder("recordings") / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.recording"
@@ -80,12 +82,14 @@ class Conductor:
 
     def conduct(self, writer: Writer) -> Recording:
         self.writer, self.watch = writer, Watch(self.plan.request.seconds, self.cap, self.stop)
-        how, detail = "finished", ""
+        how, detail, complete = "finished", "", False
         try:
             for note in self.place.notes:
                 self.writer.add("note", text=self.scrub.message(note))
-            self._measure()
-            detail = self._limits_met()
+            setups = self._measure()
+            complete, detail = True, self._limits_met()  # whatever befalls the owner run, the verdict stands
+            if self.plan.request.owner and setups:
+                self._find_owners(setups)
         except Ended as ended:
             how, detail = ended.how, str(ended)
         except KeyboardInterrupt:
@@ -96,11 +100,12 @@ class Conductor:
             self.writer.discard()
             raise
         with contextlib.suppress(DiskError):
-            self.writer.add("end", how=how, detail=self.scrub.message(detail), seconds=round(self.watch.now(), 3))
+            detail, seconds = self.scrub.message(detail), round(self.watch.now(), 3)
+            self.writer.add("end", how=how, complete=complete, detail=detail, seconds=seconds)
             self.writer.close()
         return self.writer.recording
 
-    def _measure(self) -> None:
+    def _measure(self) -> Setups:
         request, backend = self.plan.request, self.plan.backend
         off = backend.caches_off if backend else None
         if off and off.settings.items() <= self.plan.settings.items() and off.env.items() <= request.env.items():
@@ -108,7 +113,8 @@ class Conductor:
         with self._driver(self.plan, self.place, "main") as driver:
             experiment = Experiment(driver, request.seconds)
             if request.schedule_only:
-                return experiment.schedule_only()
+                experiment.schedule_only()
+                return {}
             experiment.run(control_may_follow=off is not None)
         plan, place = self.plan, self.place
         if off and wants_control(self.writer.recording) and self.watch.now() < 0.95 * request.seconds:
@@ -117,8 +123,7 @@ class Conductor:
             place = Environment(place.python, {**place.variables, **off.env}, place.ledger, [])
             with self._optional("The control run with the caches off"), self._driver(plan, place, "control") as driver:
                 Experiment(driver, request.seconds).control(experiment.lap)
-        if request.owner:
-            self._find_owners({False: (self.plan, self.place), True: (plan, place)})
+        return {"main": (self.plan, self.place), "control": (plan, place)}
 
     @contextlib.contextmanager
     def _driver(self, plan: Plan, place: Environment, role: str) -> Iterator[Driver]:
@@ -158,13 +163,13 @@ class Conductor:
                 raise
             self.writer.add("note", text=self.scrub.message(f"{what} failed. {error}"))
 
-    def _find_owners(self, setups: dict[bool, tuple[Plan, Environment]]) -> None:
+    def _find_owners(self, setups: Setups) -> None:
         recording, seconds = self.writer.recording, max(20, self.plan.request.seconds / 2)
         wanted = ("leak", "growing-cache", "bounded-cache")
         findings = [f for f in judge(recording).findings if f.kind in wanted and f.resource in ("heap", "mappings")]
         for finding in {(f.kind, f.per): f for f in reversed(findings) if f.kind == findings[0].kind}.values():
             self.report(Progress("finding the owner", self.watch.now(), recording.main.count, recording))
-            plan, place = setups[finding.phase == "control"]
+            plan, place = setups["control" if finding.phase == "control" else "main"]
             watch = Watch(4 * seconds, self.cap, self.stop)
             unledgered = Environment(place.python, place.variables, None, [])
             with self._optional("The search for the owner"), Worker(unledgered, watch) as worker:

@@ -56,9 +56,11 @@ class Watch:
                 "hung", f"A call had not returned after {silent:.0f} s. If it is only slow, allow more seconds."
             )
         try:
-            rss = worker.process.memory_info().rss + outside.held_by(worker.children)
+            rss = worker.process.memory_info().rss
         except psutil.Error:
             return
+        if rss + outside.held_by(worker.children) > self.cap:  # the exact figure is slow to read
+            rss += outside.held_by(worker.children, own=True)
         if rss > KILL_ABOVE * self.cap:
             raise Ended("memory", f"One call took resident memory to {size(rss)}, past the cap of {size(self.cap)}.")
 
@@ -99,8 +101,9 @@ class Driver:
         self.read("import", trim=True)
 
     def load(self) -> None:
-        self.stage = "load"
+        self.stage, began = "load", self.watch.now()
         own = self.worker.ask("load", callers=self.plan.request.callers)["columns"]
+        self.watch.slowest = max(self.watch.slowest, self.watch.now() - began)
         self._columns = ["input", "nanoseconds", *self.worker.info["columns"], *own]
 
     def teardown(self) -> None:
@@ -113,7 +116,7 @@ class Driver:
         used, descriptors = self.in_use(), self.process.readings[-1]["descriptors"]
         limits = {
             "seconds": until - self.watch.now(),
-            "memory": used + room * (self.watch.cap - used - self.process.readings[-1]["children"]),
+            "memory": used + room * (self.watch.cap - used - self.process.readings[-1].get("children_own", 0)),
             "descriptors": descriptors + 8 + room * (self.most_descriptors - descriptors),
         }
         self._labels = {i: self.plan.label(i) for i in inputs} if self.plan.backend else {}
@@ -155,7 +158,7 @@ class Driver:
     def crowded(self) -> str | None:
         """A resource that a leak has nearly used up."""
         last = self.process.readings[-1]
-        if self.in_use() + last["children"] > 0.95 * self.watch.cap:
+        if self.in_use() + last.get("children_own", 0) > 0.95 * self.watch.cap:
             return "memory"
         if last["descriptors"] > min(0.95 * self.most_descriptors, 8192):
             return "descriptors"

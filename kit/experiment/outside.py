@@ -16,7 +16,7 @@ MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (?!---)", re.MULTILINE)
 STATUS = re.compile(rb"^(Vm\w+|Rss\w+):\s+(\d+) kB", re.MULTILINE)
 
 
-def read_outside(process: psutil.Process, children: Iterable[psutil.Process], malloc: int | None) -> dict[str, int]:
+def read_outside(process: psutil.Process, children: set[psutil.Process], malloc: int | None) -> dict[str, int]:
     """`malloc` is how much address space the allocator says that it has."""
     figures = resident(process)
     figures["threads"] = process.num_threads()
@@ -27,14 +27,17 @@ def read_outside(process: psutil.Process, children: Iterable[psutil.Process], ma
         figures["regions"] = len(regions)
         figures["mapped"] = sum(int(end, 16) - int(start, 16) for start, end in regions) - malloc
     figures["children"] = held_by(children)
+    if children:
+        figures["children_own"] = held_by(children, own=True)
     return figures
 
 
-def held_by(children: Iterable[psutil.Process]) -> int:
+def held_by(children: Iterable[psutil.Process], own: bool = False) -> int:
+    """`own` leaves out the pages that a forked child still shares. That is what it costs, but it drifts upwards."""
     total = 0
     for child in children:
         with contextlib.suppress(psutil.Error, OSError, KeyError):  # it may have ended
-            figures = resident(child)
+            figures = {"rss": child.memory_full_info().uss} if own else resident(child)
             total += figures.get("anonymous", figures["rss"])
     return total
 

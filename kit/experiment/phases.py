@@ -110,9 +110,12 @@ class Experiment:
         shapes = self.driver.process.column("shape").tolist()
         inputs = self.driver.process.column("input").astype(int).tolist()
         firsts = sorted(dict(zip(reversed(shapes), reversed(inputs), strict=True)).values())
-        chosen = {firsts[k] for k in np.linspace(0, len(firsts) - 1, count).round().astype(int)}
-        others = (i for i in range(self._done) if i not in chosen)
-        return sorted({*chosen, *itertools.islice(others, count - len(chosen))})
+        # From the smallest shape to the largest. If steps are slow, mostly small ones, so that more repeats fit.
+        firsts.sort(key=self.plan.size)
+        skew = 3 if 1000 * self._step_seconds() > self.budget / 8 else 1
+        chosen = {firsts[round(share**skew * (len(firsts) - 1))] for share in np.linspace(0, 1, count)}
+        others = (i for i in (*firsts, *range(self._done)) if i not in chosen)
+        return sorted({*chosen, *list(dict.fromkeys(others))[: count - len(chosen)]})
 
     def warm(self) -> None:
         driver, started = self.driver, self.now()
@@ -210,7 +213,7 @@ class Experiment:
         within = np.flatnonzero(process.column("phase") == phase)
         live = process.column("live" if process.info["heap"] == "ledger" else "rss")
         inputs, places = np.unique(process.column("input")[within], return_inverse=True)
-        added = np.bincount(places, live[within] - live[within - 1])
+        added = np.bincount(places, live[within] - live[np.maximum(within - 1, 0)])
         return sorted(int(i) for i in inputs[np.argsort(-added, kind="stable")[:count]])
 
     def one_input(self, until: float) -> None:
@@ -258,9 +261,15 @@ class Experiment:
 
     def recheck(self, until: float) -> None:
         """A leak that only some inputs set off looks like a growing cache, if the lap has none of them."""
-        if not self._new_inputs_add or self._outputs_vary or self.driver.crowded():
+        process, fits = self.driver.process, max(1, int((until - self.now()) / 40 / self._step_seconds()))
+        if self._outputs_vary or self.driver.crowded():
             return
-        lap = self._greediest("new inputs", int(np.clip((until - self.now()) / 40 / self._step_seconds(), 1, LAP)))
+        if self._new_inputs_add:
+            lap = self._greediest("new inputs", min(fits, LAP))
+        elif process.phases["new inputs"]["ended"] == "exhausted" and process.readings[-1]["shapes"] > len(self.lap):
+            lap = self._greediest("schedule", min(fits, 4 * LAP))  # no new input came back to these
+        else:
+            return
         self.driver.phase = "recheck"
         if lap and not self.driver.run(lap, 2, until, 0.5):
             self.replay("recheck", lap, until, patience=0.25)
@@ -276,7 +285,7 @@ class Experiment:
         driver.phase = "reload"
         # Outputs that vary would fill the process's caches a little further on each load.
         fits = max(self._load_seconds, self.budget / 200) / self._step_seconds()
-        lap = [] if self._outputs_vary else self.lap[: int(fits)]
+        lap = [] if self._outputs_vary else self.lap[: max(1, int(fits))]
         first, imported = driver.process.first("first step"), driver.process.first("import")
         assert first and imported
         cost, seconds = first["rss"] - imported["rss"], self._load_seconds

@@ -18,6 +18,12 @@ SECRET = re.compile(
 LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
+def restored(text: str) -> str:
+    """With the home and cache folders of this machine, in a path or a list of paths that was scrubbed."""
+    text = re.sub(r"(?<![^\s:;=])~(?=[/\\]|$)", lambda _: str(Path.home()), text)
+    return text.replace("(cache)", str(cache.folder("")))
+
+
 class Scrubber:
     def __init__(self, request: Request) -> None:
         secrets = [value for name, value in {**os.environ, **request.env}.items() if SECRET.search(name)]

@@ -6,6 +6,7 @@ import contextlib
 import json
 import os
 import queue
+import re
 import signal
 import subprocess
 import sys
@@ -22,6 +23,7 @@ from ..worker.serve import HELLO
 from .environments import Environment, last_lines, portable
 
 START = Path(__file__).parent.parent / "worker" / "start.py"
+ROW = re.compile(rb"^\d+ (\d+) ", re.MULTILINE)  # an input, and the nanoseconds that it took
 POSIX = os.name == "posix"
 
 
@@ -115,7 +117,7 @@ class Worker:
             self._watch(self)
             gone = self._popen.poll() is not None  # a forked child may still hold the pipe open
             try:
-                chunk = self._chunks.get(timeout=0.2 if gone else 0.02)
+                chunk = self._chunks.get(timeout=0.2 if gone else 0.05)
             except queue.Empty:
                 if gone:
                     raise self._death() from None
@@ -128,8 +130,9 @@ class Worker:
         with self._popen.stdout as channel:
             while chunk := channel.read(1 << 16):
                 self._chunks.put(chunk)
-                if not chunk.endswith((b"}\n", HELLO)):
-                    time.sleep(0.003)  # waking for every step would steal time from the steps
+                # Waking for every step would take a core from a runtime that uses them all, so let several gather.
+                if not chunk.endswith(b"}\n") and (row := ROW.search(chunk)):
+                    time.sleep(min(0.04, max(0.003, 8e-9 * int(row[1]))))
 
     def _read_output(self) -> None:
         assert self._popen.stderr

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections.abc import Callable
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
@@ -17,7 +18,7 @@ from ..views import html
 from ..views.overlay import schedule_preview
 from ..workload.demos import DEMOS
 from ..workload.dimensions import free_dimensions
-from ..workload.plan import BUCKETS, TRIM, ModelPlan, Plan
+from ..workload.plan import BUCKETS, TRIM, ModelPlan, Plan, choose_backend
 from ..workload.schedules import SCHEDULES
 
 OTHER = ""
@@ -61,7 +62,9 @@ class Form:
 
         self._quiet = True
         self.model.value, self.path.value = (request.target, "") if is_demo else (OTHER, request.target)
-        self.backend.value = request.backend if request.backend in BACKENDS else next(iter(BACKENDS))
+        self.backend.value = choose_backend(
+            request, Path(request.target if _takers(request.target) else "any.onnx")
+        ).name
         self.schedule.value = request.schedule if request.schedule in self.schedule.options else "random"
         self.values.value, self.shapes.value, self.samples.value = (
             request.values,
@@ -134,6 +137,8 @@ class Form:
         """Show the controls that the chosen model and back end have."""
         self._path_row.layout.display = "none" if self.model.value else None
         self._model_rows.layout.display = None if self.is_model else "none"
+        if (takers := _takers(self.target)) and self.backend.value not in takers:
+            self.backend.value = takers[0]
         target, backend = self.target, self.backend.value if self.is_model else ""
         if target != self._built_for[0]:
             self.dimensions, self.feeds = {}, {}
@@ -215,6 +220,10 @@ class Form:
         if plan.space.axes:
             shapes = [plan.schedule.shape(i) for i in range(min(plan.length, 128))]
             self.preview.value, self.preview.layout.display = schedule_preview(shapes)._repr_png_(), None
+
+
+def _takers(target: str) -> list[str]:
+    return [name for name, backend in BACKENDS.items() if target.lower().endswith(backend.suffixes)]
 
 
 def _quoted(name: str) -> str:

@@ -67,7 +67,10 @@ ONEDNN_CACHE_OFF = Remedy(
     'os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "0"  # before importing openvino',
     env={"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"},
 )
-RELEASE_MEMORY = Remedy("release_memory", "compiled.release_memory()  # after each call", {"release_memory": True})
+ONE_CALLER = "release_memory() raises while another request is running, so it suits one caller only."
+RELEASE_MEMORY = Remedy(
+    "release_memory", "compiled.release_memory()  # after each call", {"release_memory": True}, warning=ONE_CALLER
+)
 CACHES_OFF = ONEDNN_CACHE_OFF + RUNTIME_CACHE_OFF
 
 BACKEND = Backend(
@@ -97,6 +100,7 @@ BACKEND = Backend(
     },
     known_errors={
         r"No conversion rule found for operations?: ([^\n]+)": r"OpenVINO does not support \1. Try another back end.",
+        r"compiled model in a busy state": ONE_CALLER,
         r"no release_memory": "Drop the release_memory setting, or use a newer release.",
     },
     caches_off=CACHES_OFF,

@@ -11,8 +11,10 @@ from typing import Any
 from ..errors import InputError
 from ..experiment.driver import Progress
 from ..experiment.environments import releases
+from ..experiment.preparation import make_plan
 from ..request import Request
 from ..run import Place, Run
+from ..runners import BACKENDS
 from ..views import html
 from ..workload import targets
 from ..workload.plan import package_name
@@ -56,7 +58,7 @@ def bisect(
     request = Request.of(target, **options)
     if not re.fullmatch(r"\w[\w.-]*", package) or not all(re.fullmatch(r"\d[\w.!+]*", str(v)) for v in (first, last)):
         raise InputError("Give the package's bare name and two versions, such as onnxruntime, 1.20.1 and 1.23.2.")
-    targets.locate(request.target)
+    _check(request.but(requirements=[package, *request.requirements]), package)
     versions = releases(package, first, last, request.python)
     others = [pin for pin in request.requirements if package_name(pin) != package_name(package)]
     variants = {v: dataclasses.replace(request, requirements=[f"{package}=={v}", *others]) for v in versions}
@@ -79,6 +81,14 @@ def bisect(
         result.explanation = "The search was interrupted."
     result.runs = {v: runs.judged[v] for v in versions if v in runs.judged and v not in result.skipped}
     return result
+
+
+def _check(request: Request, package: str) -> None:
+    """A slip in the options would otherwise fail on every release, one installation at a time."""
+    if targets.locate(request.target).suffix.lower() in (".py", ".onnx") and (backend := make_plan(request).backend):
+        homes = [b.name for b in BACKENDS.values() if package_name(package) in map(package_name, b.packages)]
+        if homes and backend.name not in homes:
+            raise InputError(f"The {backend.name} back end does not use {package}. Choose {homes[0]}.")
 
 
 def _search(versions: list[str], leaks: Callable[[str], bool | None], result: Bisection) -> str:

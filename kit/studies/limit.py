@@ -43,7 +43,7 @@ def _peak(run: Run) -> int:
     """Of the first load, with the children's memory. Later loads are the experiment's, not a service's."""
     main = run._recording.main
     readings = [reading for reading in main.readings if reading["phase"] != "reload"]
-    return main.peak(readings) + max((reading.get("children", 0) for reading in readings), default=0)
+    return main.peak(readings) + max((reading.get("children_own", 0) for reading in readings), default=0)
 
 
 def memory_limit(
@@ -77,13 +77,17 @@ def memory_limit(
     )
     trials: list[dict[str, Any]] = [{"seed": request.seed + k, **steps} for k in (1, 2)]
     if plan.get("schedule") in ("random", "cycle", "never-repeating"):
-        trials.append({"schedule": "ramp"})  # it ends with every caller on the largest shapes at once
+        trials.append(
+            {"schedule": "ramp", **({} if length >= 128 else {"steps": max(2 * request.callers, length)})}
+        )  # it ends with every caller on the largest shapes at once
     variants = {f"traffic {k}": request.but(seconds=request.seconds / 2, **c) for k, c in enumerate(trials, 1)}
     traffic = Comparison(variants, executor, first.folder, progress)
     for label in variants:
         trial = traffic._one(label, whole=False)
-        if trial is None or trial._recording.main.phases["schedule"]["ended"] == "memory":
-            why = traffic.errors.get(label) or "They reached the memory cap. Raise it with --max-memory."
+        ended = trial._recording.main.phases["schedule"]["ended"] if trial else ""
+        if trial is None or ended == "memory" or (ended == "time" and variants[label].schedule == "ramp"):
+            cut = f"A run was cut short for lack of {ended}. Raise --max-memory or --seconds."
+            why = traffic.errors.get(label) or cut
             text = f"No limit can be given for {counted(request.callers, 'caller')}. {why}"
             return Limit(None, None, request.callers, None, text, run)
         peaks.append(_peak(trial))

@@ -35,7 +35,7 @@ MALLOC = (
 )
 # The score adds up logarithms of ratios, with the peak at a weight of 1. So 5% of the peak pays for a step that is
 # about a quarter slower, or for one more setting to change.
-RESTING_WEIGHT, LATENCY_WEIGHT, EACH_CHANGE, PADDING = 0.25, 0.2, 0.05, 0.15
+RESTING_WEIGHT, LATENCY_WEIGHT, EACH_CHANGE, CAVEAT = 0.25, 0.2, 0.05, 0.15
 FINALISTS = 3
 
 
@@ -110,7 +110,7 @@ class Remedies:
         )
         gpu = table.filter(like="gpu_change").mean(axis=1).fillna(0)
         saved = -np.log1p(peak) - np.log1p(gpu) - RESTING_WEIGHT * np.log1p(resting)
-        effort = [EACH_CHANGE * (len(r.settings) + len(r.env)) + PADDING * bool(r.warning) for r in remedies]
+        effort = [EACH_CHANGE * (len(r.settings) + len(r.env)) + CAVEAT * bool(r.warning) for r in remedies]
         table["score"] = saved - LATENCY_WEIGHT * np.log1p(latency.clip(lower=0)) - effort
         whole = table["steps"] >= comparison.table["steps"].iloc[0]
         table["helps"] = ((saved > 0) | table["stops_growth"]) & (table["outputs"] != "changed") & whole

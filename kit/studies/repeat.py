@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ..errors import InputError
-from ..experiment.privacy import HIDDEN
+from ..experiment.privacy import HIDDEN, restored
 from ..request import Request
 from ..units import printable
 from ..views.terminal import environment
-from ..workload.targets import is_local
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -28,7 +28,10 @@ def request_to_repeat(recorded: Request, changes: dict[str, Any]) -> Request:
                 f"The recording leaves out the value of {name}, which looked secret. Set it, and try again."
             )
     # The worker inherits them.
-    return Request.of(**{**vars(request), "env": {k: v for k, v in request.env.items() if k not in hidden}})
+    env = {name: restored(value) for name, value in request.env.items() if name not in hidden}
+    return replace(
+        request, target=restored(request.target), python=request.python and restored(request.python), env=env
+    )
 
 
 def consent(request: Request) -> None:
@@ -36,7 +39,7 @@ def consent(request: Request) -> None:
     lines = ["Repeating this recording would run:", f"  {request.as_command()}"]
     if request.target.lower().endswith(".py"):
         lines.append(f"It executes the Python file {request.target}.")
-    elif not is_local(request.target) and request.target.startswith("hf://"):
+    elif request.target.startswith("hf://"):
         lines.append(f"It downloads {request.target}.")
     if request.python:
         lines.append(f"It starts the program {request.python}.")

@@ -18,7 +18,9 @@ BOUNDED_FLOOR, RESIDENT_FLOOR = MiB, 8 * MiB
 
 def cache_findings(e: Evidence) -> list[Finding]:
     growing = _growing_caches(e)
-    bounded = [f for f in _bounded_caches(e) if f.resource not in {finding.resource for finding in growing}]
+    # While one cache on the host still grows, the others there cannot be said to have levelled off.
+    places = {finding.resource == "gpu" for finding in growing}
+    bounded = [finding for finding in _bounded_caches(e) if (finding.resource == "gpu") not in places]
     return [*growing, *bounded, *_retention(e), *_one_time(e)]
 
 
@@ -39,7 +41,8 @@ def _growing_caches(e: Evidence) -> list[Finding]:
         again = [trends[name] for phase in ("replay", "recheck") if name in (trends := e.repeats[phase])]
         if name not in e.leaks and any(t.state != "flat" and t.rate > trend.rate / 2 > 0 for t in again):
             continue
-        if resource not in found and (trend.state == "growing" or (rising and not e.out_of_shapes)):
+        larger = resource not in found or (name == "live" and trend.rate > found[resource].amount)
+        if larger and (trend.state == "growing" or (rising and not e.out_of_shapes)):
             evidence = (
                 f"Over the last {counted(trend.span, 'new input')}, {SUBJECTS[name]} rose by "
                 f"{quantity(trend.rise, resource)}, with no limit in sight."
@@ -121,7 +124,7 @@ def _bounded_caches(e: Evidence) -> list[Finding]:
     found: list[Finding] = []
     for name in ("gpu_live", "gpu", "gpu_device", "live", "mapped", "anonymous", "children"):
         replayed = e.repeats["replay"].get(name)
-        if (replayed.state == "unclear" and not e.recording.control) if replayed else name != "anonymous":
+        if (replayed.state == "unclear" and name not in e.cleared_by_control()) if replayed else name != "anonymous":
             continue
         amounts = held_while_loaded(e, name)
         floor = BOUNDED_FLOOR if name in ("live", "mapped", "gpu_live", "gpu") else RESIDENT_FLOOR
@@ -143,7 +146,7 @@ def _bounded(e: Evidence, name: str, amounts: tuple[float, float, float]) -> Fin
     evidence = f"After the first step, {SUBJECTS[name]} rose by {size(amounts[0])}, and then levelled off."
     meaning = "Allow for it in the memory limit."
     if e.out_of_shapes:
-        evidence += f" Only the {counted(e.input_shapes, 'input shape')} that were asked for bound it."
+        evidence += f" It is bounded only by the {counted(e.input_shapes, 'input shape')} that you asked for."
         if name == "live" and (cost := cost_of_a_shape(e)) is not None:
             meaning += f" Each further shape would cost about {size(cost)}."
     holder, held = _holder(e, name)

@@ -17,7 +17,7 @@ class Evidence:
         self.recording, self.main = recording, recording.main
         self.imported, self.first_step = self.main.first("import"), self.main.first("first step")
         self.loaded, self.torn_down = self.main.first("loaded"), self.main.first("teardown")
-        self.finished = recording.end is not None and recording.end["how"] == "finished"
+        self.finished = recording.end is not None and recording.end["complete"]
 
     def resource(self, name: str) -> str:
         return series.GAUGES[name].resource
@@ -84,6 +84,9 @@ class Evidence:
         resident = self.change("anonymous", start, end) or 0
         heap, mapped = self.change("live", start, end) or 0, self.change("mapped", start, end)
         return max(0, min(resident - max(0, heap), resident if mapped is None else max(0, mapped)))
+
+    def cleared_by_control(self) -> set[str]:
+        return {name for name, trend in self.repeats.get("control", {}).items() if trend.state == "flat"}
 
     def replayed(self) -> Trend | None:
         """The finest view of repeated work."""

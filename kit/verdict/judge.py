@@ -79,6 +79,10 @@ def _notes(e: Evidence, findings: list[Finding]) -> list[str]:
         notes.append(f"GPU memory was not always read: {e.main.gpu['problem']}.")
     if (imports := e.change("rss", e.main.first("start"), e.imported)) is not None:
         notes.append(f"The imports took {size(imports)} of RSS, which is not judged.")
+    if len(loads := e.main.select("reload", "teardown")) > 1 and loads[0]["step"] == loads[-1]["step"]:
+        notes.append(
+            "As the outputs vary, the later loads made no calls. A leak in a load's first call would not show."
+        )
     lap = e.main.phases.get("replay", {}).get("lap")
     if isinstance(lap, list) and len(lap) < 32 and "backend" not in e.recording.plan:
         notes.append(f"The replay used {len(lap)} of the 32 inputs of a lap, to fit the budget.")

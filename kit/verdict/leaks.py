@@ -21,7 +21,7 @@ SUBJECTS = {
 }
 PLACES = {
     "replay": "While the same inputs were replayed",
-    "recheck": "While the new inputs that had added most were replayed",
+    "recheck": "While the inputs that had added most were replayed",
     "control": "With the runtime's caches off, which hid it, and the same inputs replayed",
 }
 SHARED_DEVICE = "Other processes move that figure too, so it cannot alone prove a leak."
@@ -71,9 +71,11 @@ def _per_step(e: Evidence, phase: str, name: str, trend: Trend) -> Finding:
     }[on_change]
     amounts = (trend.rate, trend.low, trend.high)
     average = e.new_inputs.get(name)
-    if phase == "recheck" and average and 0 < average.rate < trend.low:
+    if phase == "recheck" and average and 0 < average.rate < trend.low and len(e.main.select("new inputs")) > 3:
         evidence += f" Only some inputs set it off, and those lose {rate(trend.rate, resource, 'step')}."
-        amounts = (average.rate, average.low, average.high or 2 * average.rate)
+        start, *_, end = e.main.select("new inputs")
+        inputs_a_step = (end["inputs"] - start["inputs"]) / (end["step"] - start["step"])
+        amounts = (average.rate * inputs_a_step, average.low * inputs_a_step, max(average.high, average.rate))
     teardown = {
         True: "Teardown frees it, so something still refers to it; but a service never gets there.",
         False: "Teardown does not free it.",
@@ -148,8 +150,8 @@ def doubt(e: Evidence) -> Finding | None:
 
     ended = e.main.phases.get("replay", {}).get("ended")
     remedy = "Run it again with a larger --max-memory" if ended == "memory" else MORE_TIME
-    cleared = {name for name, trend in e.repeats.get("control", {}).items() if trend.state == "flat"}
-    if replayed is None or (replayed.span == 0 or replayed.rise <= 0) and replayed.state == "unclear" and not cleared:
+    cleared = e.cleared_by_control()
+    if replayed is None or (replayed.state == "unclear" and replayed.rise <= 0 and "live" not in cleared):
         why = f"Too few steps repeated earlier work, with the same output shapes, to judge. {end['detail']}".strip()
         return _unsure(e, why, f"{remedy}, or with smaller shapes.")
     for phase in ("replay", "recheck"):

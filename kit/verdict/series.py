@@ -97,6 +97,12 @@ def on_new_shapes(process: Process, readings: list[Entry], leaks: Trends) -> Tre
 def over_loads(process: Process, leaks: Trends) -> Trends:
     """Against loads, at the moment after each teardown, less what the steps of each load leak."""
     readings = [{**reading, "load": k} for k, reading in enumerate(process.select(after="teardown"))]
+
+    def outlives_teardown(name: str, leak: Trend) -> bool:
+        before, after = (figure(r, name, True) or 0 for r in (process.first("import") or {}, readings[0]))
+        return bool(after - before > leak.rise / 2)
+
+    leaks = {name: leak for name, leak in leaks.items() if readings and outlives_teardown(name, leak)}
     return _attribute(process, readings, "load", _trends(process, readings, "load", leaks), leaks)
 
 

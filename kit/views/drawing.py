@@ -31,9 +31,7 @@ class Picture(Figure):
         drawn, packed = io.BytesIO(), io.BytesIO()
         self.savefig(drawn, format="png", pil_kwargs={"compress_level": 0})
         # With a palette the file is a third of the size, and notebooks are committed with their figures.
-        Image.open(drawn).convert("RGB").quantize(192, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-            packed, "png"
-        )
+        Image.open(drawn).convert("RGB").quantize(dither=Image.Dither.NONE).save(packed, "png")
         return packed.getvalue()
 
 

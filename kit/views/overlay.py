@@ -57,7 +57,7 @@ def live_curves(readings: Sequence[Entry]) -> Picture:
         if reading["phase"] != earlier["phase"]:
             axes.axvline(earlier["time"], color="#DDDDDD", zorder=0)
     axes.set_ylim(0)
-    style(axes, f"Now in the {readings[-1]['phase']} phase", label, "seconds")
+    style(axes, "RSS and live bytes so far; the grey lines divide the phases", label, "seconds")
     legend(axes, loc="lower right")
     return made
 

@@ -20,7 +20,7 @@ from .tables import SIGHTS, sights
 
 STEP_AXIS = "step (short phases are stretched)"
 NO_LEDGER = "Not measured: this run had no ledger."
-HALF = 62  # characters of title that fit over half of the width
+HALF = 52  # characters of title that fit over half of the width
 PART_COLOURS = (drawing.SKY, drawing.GREEN, drawing.RED, drawing.PURPLE, drawing.ORANGE, drawing.BLUE, "#BBBBBB")
 
 
@@ -146,8 +146,10 @@ class Panels:
         label = self._rise(axes, [r["step"] - readings[0]["step"] for r in readings], readings, name, 16 << 10)
         limit = self.verdict.limits.get(resource)
         answer = self._answer("step", "Unclear" if limit is None else f"No, down to {size(limit)} a step")
-        if readings[-1]["unsettled"] > readings[0]["unsettled"]:
-            answer += " (steps with a new output shape are set aside)"
+        if len(new := np.flatnonzero(np.diff([reading["shapes"] for reading in readings])) + 1):
+            x, y = np.array(axes.lines[0].get_data())[:, new]
+            axes.plot(x, y, "o", color=drawing.ORANGE, markersize=4, label="a new output shape: not a repeat")
+            legend(axes, loc="upper left")
         style(axes, f"Does the same work add more? {answer}", label, "steps of the replay", HALF)
 
     def loads(self, axes: Axes) -> None:
@@ -193,7 +195,7 @@ class Panels:
         )
         axes.set(ylim=(len(groups) - 0.5, -0.5), xlim=(0, None))
         title = "Median step: " + ", ".join(f"{name} {np.median(values):.3g} ms" for name, values in groups.items())
-        style(axes, title, "", "ms (median, quartiles, 5th to 95th percentile)", HALF - 8)
+        style(axes, title, "", "ms (median, quartiles, 5th to 95th percentile)", HALF - 4)
 
     def account(self, axes: Axes) -> None:
         parts = account(self.recording)
@@ -223,7 +225,7 @@ def draw(recording: Recording, verdict: Verdict, names: Sequence[str]) -> Pictur
     for name in set(names) - {*WIDE, *NARROW}:
         raise unknown("panel", name, (*WIDE, *NARROW))
     chosen = list(dict.fromkeys(names or USUAL))
-    if not names and any(finding.per == "load" or finding.kind == "one-time" for finding in verdict.findings):
+    if not names and any(finding.per == "load" or finding.kind == "one-time" for finding in verdict.findings[:1]):
         chosen[chosen.index("shapes")] = "loads"
     if not names and any(name.startswith("gpu") for name in recording.main.first("first step") or ()):
         chosen.append("gpu")

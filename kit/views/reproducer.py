@@ -35,11 +35,12 @@ import sys
 import threading
 from typing import Any
 
-if os.environ.get("PYTHONMALLOC") != "malloc":  # or small Python objects would not show
-    os.execve(sys.executable, [sys.executable, *sys.argv], {{**os.environ, "PYTHONMALLOC": "malloc"}})
 if len(sys.argv) < 2:
     sys.exit(__doc__)
-os.environ.update({env})
+# Some of these are read only as a process starts. Without PYTHONMALLOC, small Python objects would not show.
+ENV = {{name: os.path.expanduser(value) for name, value in {env}.items()}}
+if not ENV.items() <= os.environ.items():
+    os.execve(sys.executable, [sys.executable, *sys.argv], {{**os.environ, **ENV}})
 sys.modules["openvino_telemetry"] = None  # no usage reports
 
 import numpy as np
@@ -112,6 +113,9 @@ MODEL_WORKLOAD = """\
 
 MODEL = {{"path": sys.argv[1], **{model}}}
 SETTINGS = {settings}
+for recipe in MODEL["inputs"]:
+    if recipe["kind"] in ("array", "samples"):
+        recipe["args"] = [os.path.expanduser(path) for path in recipe["args"]]
 
 
 def setup():
@@ -137,7 +141,10 @@ def reproducer(run: Run) -> str:
         raise InputError("The run ended before its first step, so there is nothing to reproduce.")
     firsts = main.column("input")[main.column("sighting") == 0]
     new = [int(i) for i in dict.fromkeys(firsts) if i not in lap and (i in main.items or not main.items)][:200]
-    settings, env = dict(plan["settings"]), {"ORT_DISABLE_TELEMETRY": "1", **recording.request.env}
+    settings, env = (
+        dict(plan["settings"]),
+        {"PYTHONMALLOC": "malloc", "ORT_DISABLE_TELEMETRY": "1", **recording.request.env},
+    )
     backend = BACKENDS.get(plan.get("backend", ""))
     if backend and backend.caches_off and lead and lead.phase == "control":
         settings, env = settings | dict(backend.caches_off.settings), env | dict(backend.caches_off.env)
@@ -164,9 +171,10 @@ def _model_workload(run: Run, settings: dict[str, Any]) -> str:
     backend = BACKENDS[plan["backend"]]
     classes = [cls for cls in reversed(backend.runner.__mro__) if cls is not object]
     needed = [arrays.make_feeds, *backend.helpers, *classes]
-    if any(spec["kind"] == "images" for spec in plan["inputs"]):
-        needed.append(arrays.fit_image)
     inputs = [{key: value for key, value in spec.items() if key not in ("why", "dims")} for spec in plan["inputs"]]
+    for spec in inputs:
+        if spec["kind"] == "images":  # they are not the reader's to have, so noise stands in for them
+            spec.update(kind="uniform", args=[0, 1 if "float" in spec["dtype"] else 255])
     return MODEL_WORKLOAD.format(
         sources="\n\n".join(map(inspect.getsource, needed)),
         model=_literal({"inputs": inputs, "outputs": plan["outputs"]}),

@@ -62,6 +62,9 @@ class Plan:
     def smallest_input(self) -> int:
         return 0
 
+    def size(self, i: int) -> int:
+        return 0
+
     def label(self, i: int) -> str | None:
         return None
 
@@ -163,7 +166,10 @@ class ModelPlan(Plan):
 
     def smallest_input(self) -> int:
         candidates = range(self.length, self.length + min(self.schedule.pool, 2000))
-        return min(candidates, key=lambda i: sum(map(math.prod, self.item(i)[1])))
+        return min(candidates, key=self.size)
+
+    def size(self, i: int) -> int:
+        return sum(map(math.prod, self.item(i)[1]))
 
     def label(self, i: int) -> str:
         return label(self.schedule.shape(i))
@@ -171,10 +177,14 @@ class ModelPlan(Plan):
     def new_inputs(self, done: int) -> Iterator[int | None]:
         seen = {self.label(i) for i in range(done)}
         end = self.length + self.schedule.pool
+        latest = self.length
         for i in range(self.length, end):
             if (shape := self.label(i)) not in seen:
                 seen.add(shape)
+                latest = i
                 yield i
+            elif "buckets" in self.settings and i - latest > 20_000:
+                break  # millions of shapes may fall into buckets that have all been seen
         yield None
         if self.request.values == "fresh" and not self.request.samples:
             yield from range(end, end + 2**62)
