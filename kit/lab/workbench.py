@@ -65,6 +65,9 @@ class Workbench(w.VBox):
         super().__init__([self._form.widget, self._fixes.widget, buttons, *shown])
         self._replan()
 
+    def __repr__(self) -> str:
+        return "<The workbench: run this cell in Jupyter to use it>"
+
     def wait(self) -> None:
         """Block until the run and the drawing are done."""
         while self._jobs:

@@ -71,6 +71,9 @@ class Quiz(w.VBox):
         super().__init__([self._status, self._clues, *ask, w.HBox(self._answers), self._explanation, self._next])
         self._pose()
 
+    def __repr__(self) -> str:
+        return "<The quiz: run this cell in Jupyter to take it>"
+
     def _button(self, label: str, action: Callable[[w.Button], None]) -> w.Button:
         button = w.Button(description=label)
         button.on_click(action)
