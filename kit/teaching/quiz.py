@@ -52,7 +52,8 @@ def clue(run: Run, experiment: str | None) -> Picture:
         axes.plot(x, (rows[name] - start[name]) / MiB, line, color=COLOURS[name], label=label)
     axes.set_ylim(-1, max(8, 1.15 * axes.get_ylim()[1]))
     style(axes, title, "MiB since the imports", along)
-    legend(axes, loc="lower right")
+    axes.locator_params(axis="x", integer=True)
+    legend(axes, loc="upper left", bbox_to_anchor=(1, 1))
     return made
 
 

@@ -86,6 +86,10 @@ def _judge(x: np.ndarray, y: np.ndarray, floor: Floor, noise: float, fewest: int
     # One-off stairs would distort the size of a leak beneath them. Recurring ones may be the leak.
     views = [y] if not stairs.any() else [y, ramp] if recurring else [ramp, y]
     starts = sorted({start for share in GROWING_SHARES if (start := _start(x, share)) <= len(x) - fewest})
+    # Doubling stairs need a long look, which a cache that came early would spoil.
+    early = stairs[: _start(x, GROWING_SHARES[1])]
+    if recurring and early.any():
+        starts = sorted({*starts, int(np.argmax(early))})
     doubts = []
     for view in views:
         found = [trend for start in starts if (trend := _growth(x, view, start, floor, noise))]
@@ -132,7 +136,7 @@ def _growth(x: np.ndarray, y: np.ndarray, start: int, floor: Floor, noise: float
     before = int(np.searchsorted(x, x[start] - span))
     if before < start and (whole[start] - whole[before]) / (x[start] - x[before]) > 1.3 * rate:
         # It was faster before, so this may be the tail of a cache filling.
-        steady = len(climbs) > 3 and pace >= 0.9 and scatter < 0.15
+        steady = len(climbs) > 3 and pace >= (0.9 if len(climbs) > 8 else 0.8) and scatter < 0.15
     elif len(climbs) < 8:
         # A few stairs at odd times may be a few things that start lazily.
         steady = np.ptp(rates) < (0.2 if len(climbs) == 3 else 0.5) * rate and last_height >= 0.7 * heights[-1]
