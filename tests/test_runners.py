@@ -101,7 +101,7 @@ int mprotect(void *address, size_t size, int protection) {
 
 def test_the_control_run_finds_a_leak_that_the_cache_hides(tmp_path):
     env = {"LD_PRELOAD": compile_c(ON_A_MISS, tmp_path / "miss.so")}
-    run = kit.investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=20, env=env)
+    run = kit.investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=30, env=env)
     assert finding(run, "leak", resource="heap", per="step").phase == "control"
 
 

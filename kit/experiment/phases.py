@@ -15,6 +15,7 @@ Times are shares of the budget, so a larger budget looks further in every phase.
 from __future__ import annotations
 
 import itertools
+import math
 import random
 from collections.abc import Callable
 
@@ -27,7 +28,7 @@ from ..workload.plan import LAP
 from .driver import Driver
 
 PLENTY_OF_STEPS, PLENTY_OF_GROWTH = 50_000, GiB  # more than the ring buffers and pools that programs keep
-LARGEST_BATCH = 20_000
+LARGEST_BATCH, CONTROL_LAP = 20_000, 8
 
 
 class Experiment:
@@ -52,9 +53,9 @@ class Experiment:
             self.one_input(min(self.now() + self.budget / 20, loaded_until))
         self.new_inputs(self._share(0.5 if self.leaks or control_may_follow else 0.85, loaded_until))
         if not self.leaks:
-            self.recheck(self._share(0.3 if control_may_follow else 1, loaded_until))
+            self.recheck(self._share(0.2 if control_may_follow else 1, loaded_until))
         self.teardown()
-        self.reload(self._share(0.6, self.until) if control_may_follow and self._new_inputs_add else self.until)
+        self.reload(self._share(0.5, self.until) if control_may_follow and self._new_inputs_add else self.until)
 
     def schedule_only(self) -> None:
         """Just the user's traffic: enough for memory and latency, and not for a verdict."""
@@ -66,7 +67,8 @@ class Experiment:
 
     def control(self, lap: list[int]) -> None:
         """The questions that a cache can blur, asked again with the caches off."""
-        self.load_and_schedule(0, lap)
+        # Without caches every change of shape is slow, and does a first sight's work. So a few shapes are enough.
+        self.load_and_schedule(0, lap[:: math.ceil(len(lap) / CONTROL_LAP)])
         self.warm()
         self.replay("replay", self.lap, self._share(0.7, self.until))
         if not self.leaks:
