@@ -65,8 +65,9 @@ def releases() -> Check:
         found = kit.bisect(path, "onnxruntime", "1.20.1", "1.23.2", requirements=["onnx"])
     yield found.first_changed == "1.21.0", found.explanation
     for pin in ("onnxruntime==1.17.3", "openvino==2024.3.0", "opencv-python-headless==4.10.0.84", "MNN==3.0.0"):
-        run = kit.investigate("demo:resizer", requirements=[pin, "numpy<2"], seconds=10)
-        yield run.info["end"]["how"] == "finished", f"demo:resizer on {pin}: {run.verdict.headline}"
+        settings = {"freeze": "each"} if "opencv" in pin else {}  # 4.x needs every size when it loads this model
+        run = kit.investigate("demo:convnet", requirements=[pin, "numpy<2"], settings=settings, seconds=10)
+        yield run.info["end"]["how"] == "finished", f"demo:convnet on {pin}: {run.verdict.headline}"
 
 
 def main() -> int:

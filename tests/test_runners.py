@@ -163,6 +163,10 @@ def test_an_old_opencv_is_refused_by_node_and_freezing_mends_it():
     old = {"backend": "opencv", "requirements": [OLD_OPENCV]}
     with pytest.raises(kit.InputError, match="Shape node 'shape_2'.*freeze=each"):
         briefly("demo:upsampler", **old)
+    with pytest.raises(kit.InputError, match="MatMul node 'matmul_8'.*freeze=each"):
+        briefly("demo:convnet", **old)
+    with pytest.raises(kit.InputError, match="try another back end"):  # it is frozen, and the fault is another
+        briefly("demo:resizer", settings={"freeze": "each"}, **old)
     frozen = briefly("demo:upsampler", settings={"freeze": "each"}, **old)
     assert frozen.info["versions"]["opencv-python-headless"] == "4.12.0.88"
     assert_outputs_agree(frozen, briefly("demo:upsampler", backend="onnxruntime"))

@@ -71,7 +71,7 @@ def explain(ended: Ended, worker: Worker, backend: Backend | None, what: str) ->
     if backend is None:
         return text
     output = worker.output()
-    advice = backend.explain(f"{ended}\n{output}")
+    advice = backend.explain(f"{what}: {ended}\n{output}")
     said = last_lines(output, 2) if ended.how == "raised" and not advice else ""
     fallback = "Check the shapes and the guessed values against what the model takes, or try another back end."
     return "\n".join(filter(None, [text, said, advice or fallback]))

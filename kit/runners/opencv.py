@@ -54,6 +54,7 @@ class OpenCv:
         return list(net.forward(self.model["outputs"]))
 
 
+NODE = r"Node \[(\w+)@[^\]]*\]:\((?:onnx_node\w*!)?([^)]*)\)"
 FREEZE = (
     "Set freeze=each to freeze the model for every shape, or freeze=latest to keep one frozen net at a time. "
     "OpenCV 5 and the other back ends take the model as it is."
@@ -76,9 +77,12 @@ BACKEND = Backend(
         "threads": Setting("Threads for inference", int),
     },
     known_errors={
-        r"(?=.*isDynamicShape).*?Node \[(\w+)@[^\]]*\]:\((?:onnx_node\w*!)?([^)]*)\)": r"This engine of OpenCV needs "
-        rf"every size when it loads a model, and the \1 node '\2' reads a size that is free. {FREEZE}",
+        rf"(?=.*isDynamicShape).*?{NODE}": r"This engine of OpenCV needs every size when it loads a model, and the "
+        rf"\1 node '\2' reads a size that is free. {FREEZE}",
         r"isDynamicShape|total\(os\[i\]\) > 0": f"This engine of OpenCV cannot work out a size that is free. {FREEZE}",
+        # A frozen model is read in a step, so this is never said of one.
+        rf"failed to load.*?{NODE} parse error: OpenCV\(4\.": r"OpenCV 4 could not load the \1 node '\2'. It takes a "
+        rf"free size for 0, which may be why. {FREEZE}",
     },
     also_needs=lambda settings: {} if settings["freeze"] == "no" else {"onnx": "onnx"},
 )
