@@ -6,7 +6,7 @@ from helpers import KiB, MiB
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kit.verdict.trend import Floor, judge
+from kit.verdict.trend import Floor, judge, judge_from_cold
 
 FLOOR = Floor(16, 16 * KiB)
 seeds = st.integers(0, 2**32)
@@ -85,6 +85,16 @@ def test_a_short_look_at_a_known_sawtooth_is_no_leak():
     x = X[:40]
     assert judge(x, 200 * x, FLOOR).state == "growing"
     assert judge(x, 200 * x, FLOOR, known_noise=400_000).state == "flat"
+
+
+@pytest.mark.parametrize(("per_shape", "flat"), [(0, range(194, 201)), (256 * KiB, range(3))])
+def test_an_arena_under_outputs_of_random_size_is_told_from_a_cache_of_shapes(per_shape, flat):
+    def state(seed):
+        x, sizes = np.arange(300.0), np.random.default_rng(seed).gamma(6, 1 / 6, 300)
+        arena, outputs = 50 * MiB * np.maximum.accumulate(sizes), 4 * MiB * sizes
+        return judge_from_cold(x, arena + outputs + per_shape * x, FLOOR).state
+
+    assert [state(seed) for seed in range(200)].count("flat") in flat
 
 
 @given(seeds, st.floats(2, 7), st.integers(2_000, 300_000))

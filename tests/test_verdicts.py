@@ -1,7 +1,7 @@
 """Whole experiments on workloads with known answers. Each leak has a twin that does not leak."""
 
 import pytest
-from helpers import KiB, MiB, cli_json, finding
+from helpers import ROOT, KiB, MiB, cli_json, finding
 from pytest import approx
 
 import kit
@@ -229,3 +229,8 @@ def test_the_regression_gates(workload):
         kit.assert_no_leak(run, fail_on="bounded-cache")
     statuses = [cli_json("show", run.path, "--fail-on", kind)[0] for kind in ("growing-cache", "bounded-cache", "cash")]
     assert statuses == [0, 1, 2]
+
+
+def test_early_stairs_under_ever_new_output_shapes_are_no_growing_cache():
+    """Piper on OpenVINO with both caches off. Its floor has not moved since the 81st of 247 shapes."""
+    assert kit.load(ROOT / "tests" / "samples" / "piper-caches-off.recording").verdict.kind == "bounded-cache"

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..recording import Entry, Process
 from ..units import KiB, MiB
-from .trend import Floor, Trend, finer, judge, noise_of
+from .trend import Floor, Trend, finer, judge, judge_from_cold, noise_of
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def _trend(process: Process, readings: list[Entry], along: str, name: str, leak:
         # These phases are short enough to fit inside one tooth of a sawtooth that the replay saw whole.
         replay = [(r["step"], level) for r in process.select("replay", "lap") if (level := figure(r, name)) is not None]
         noise = noise_of(*np.array(replay, float).reshape(-1, 2).T)
-    whole = judge(x, y, floor, noise)
+    whole = judge_from_cold(x, y, floor) if along == "shapes" else judge(x, y, floor, noise)
     if along != "step" or not len(x) or unsettled[0] == unsettled[-1]:
         return whole
 

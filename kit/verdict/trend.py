@@ -67,6 +67,18 @@ def judge(x: np.ndarray, y: np.ndarray, floor: Floor, known_noise: float = 0) ->
     return trend
 
 
+def judge_from_cold(x: np.ndarray, y: np.ndarray, floor: Floor) -> Trend:
+    """For a series that starts at the first step, where an arena's early stairs could pass for growth that pauses."""
+    whole = judge(x, y, floor)
+    start = _start(x, 1 / 2) if len(x) else 0
+    if whole.state == "flat" or len(x) - start < 24:
+        return whole
+    late, climbs = judge(x[start:], y[start:], floor), np.diff(_envelope(y)[start:])
+    # Less a few more stairs, and the last points, which are their own envelope however high they happen to lie.
+    creep = np.sort(climbs[:-8])[:-3].sum()
+    return late if late.state == "flat" and creep <= max(floor.total, noise_of(x, y) / 2) else whole
+
+
 def noise_of(x: np.ndarray, y: np.ndarray) -> float:
     """Any sawtooth has fallen at least once in the last half, so no shorter part is taken for calmer than that."""
     return _deepest_dip(y[_start(x, 1 / 2) :]) if len(x) else 0
