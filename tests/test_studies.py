@@ -89,6 +89,11 @@ def test_a_remedy_that_changes_the_outputs_or_raises_the_peak_is_flagged(workloa
     assert "These raise the peak" in str(result) and not result.table["helps"].any()
 
 
+def test_a_slow_load_does_not_shorten_the_schedule_that_remedies_are_compared_on(workload):
+    result = kit.remedies(workload("time.sleep(0.01)", setup="time.sleep(1.6)"), seconds=3, repeats=1)
+    assert set(result.comparison.table["steps"]) == {32}
+
+
 def test_no_setting_cures_a_leak(workload):
     status, answer = cli_json("remedies", workload("malloc(264)"), "--seconds", 4, "--owner")
     assert (status, answer["remedies"]) == (1, [])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -259,6 +260,12 @@ def variants_of(terms: list[str], pins: list[str]) -> dict[str, dict[str, Any]]:
             else:
                 changes[group] = value
     return variants
+
+
+def trial_seconds(run: Run, request: Request) -> float:
+    """For one more run of the schedule: half the budget, on top of what this run took to reach its first result."""
+    first = run._recording.main.first("first step")
+    return request.seconds / 2 + (math.ceil(first["time"]) if first else 0)
 
 
 def check_repeats(repeats: int) -> None:

@@ -13,7 +13,7 @@ from ..request import Request
 from ..run import Place, Run
 from ..units import MiB, counted, parse_size, roughly, size
 from ..views import html
-from .compare import Comparison
+from .compare import Comparison, trial_seconds
 
 # Other traffic lays an arena out differently, and makes other calls coincide.
 MARGIN = 1.2
@@ -77,10 +77,10 @@ def memory_limit(
     )
     trials: list[dict[str, Any]] = [{"seed": request.seed + k, **steps} for k in (1, 2)]
     if plan.get("schedule") in ("random", "cycle", "never-repeating"):
-        trials.append(
-            {"schedule": "ramp", **({} if length >= 128 else {"steps": max(2 * request.callers, length)})}
-        )  # it ends with every caller on the largest shapes at once
-    variants = {f"traffic {k}": request.but(seconds=request.seconds / 2, **c) for k, c in enumerate(trials, 1)}
+        # A ramp ends with every caller on the largest shapes at once.
+        trials.append({"schedule": "ramp", **({} if length >= 128 else {"steps": max(2 * request.callers, length)})})
+    seconds = trial_seconds(run, request)
+    variants = {f"traffic {k}": request.but(seconds=seconds, **changes) for k, changes in enumerate(trials, 1)}
     traffic = Comparison(variants, executor, first.folder, progress)
     for label in variants:
         trial = traffic._one(label, whole=False)

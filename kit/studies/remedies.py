@@ -17,7 +17,7 @@ from ..runners.base import Remedy
 from ..units import size
 from ..views import html
 from ..workload.schedules import USUAL_BUCKETS
-from .compare import Comparison, check_repeats
+from .compare import Comparison, check_repeats, trial_seconds
 
 AS_IT_IS = "as it is"
 TRIM = Remedy("trim after each call", 'ctypes.CDLL("libc.so.6").malloc_trim(0)  # after each call', {"trim": True})
@@ -37,6 +37,7 @@ MALLOC = (
 # about a quarter slower, or for one more setting to change.
 RESTING_WEIGHT, LATENCY_WEIGHT, EACH_CHANGE, CAVEAT = 0.25, 0.2, 0.05, 0.15
 FINALISTS = 3
+SLOWEST = 4  # a remedy may take this many times as long as the pilot
 
 
 def _candidates(run: Run) -> list[Remedy]:
@@ -58,6 +59,15 @@ def _candidates(run: Run) -> list[Remedy]:
         found += [TRIM, *MALLOC, *([backend.caches_off + TRIM] if backend and backend.caches_off else [])]
     settings, env = plan["settings"].items(), request.env.items()
     return [remedy for remedy in found if not (remedy.settings.items() <= settings and remedy.env.items() <= env)]
+
+
+def _enough_steps(pilot: Run | None) -> int | None:
+    """None if the whole schedule fits. Else what fitted, or fewer where growth already dwarfs the loaded model."""
+    if pilot is None or pilot._recording.main.phases["schedule"]["ended"] == "done":
+        return None
+    readings = pilot._recording.main.select("schedule")
+    plain = (r for r in readings if r["step"] >= 64 and r["rss"] > 5 * readings[0]["rss"])
+    return int(next(plain, readings[-1])["step"])
 
 
 def _growth(run: Run) -> float:
@@ -166,6 +176,9 @@ class Remedies:
             advice.insert(
                 0, ("Nothing that was tried saves memory beyond the noise." if len(table) else "Nothing was tried.", "")
             )
+        if self.comparison and len(table) and verdict.kind in ("growing-cache", "inconclusive"):
+            steps = self.comparison.table["steps"].iloc[0]
+            advice.append((f"These figures are after {steps:,.0f} steps, and growth may go on. --steps sets that.", ""))
         return advice
 
     def to_dict(self) -> dict[str, Any]:
@@ -205,23 +218,25 @@ def remedies(
     """
     check_repeats(repeats)
     request = Request.of(target, **options).but(schedule_only=False)
-    pilot = request.but(seconds=request.seconds / 4)
-    first = Comparison({AS_IT_IS: request, "pilot": pilot}, executor, out, progress)
+    first = Comparison({AS_IT_IS: request}, executor, out, progress)
     run = first._one(AS_IT_IS, whole=True)
     assert run
     if run.verdict.kind == "leak" or first.errors:
         return Remedies(run, None, {})
 
-    # Every variant must run the same steps, so find how many fit when nothing is changed.
-    trial = None if request.steps else first._one("pilot", whole=False)
-    if trial and trial._recording.main.phases["schedule"]["ended"] != "done":
-        request = request.but(steps=trial._recording.main.count)
+    if not request.steps:  # every variant must run the same steps, so find how many fit when nothing is changed
+        seconds = trial_seconds(run, request)
+        pilot = Comparison({"pilot": request.but(seconds=seconds)}, executor, first.folder, progress)
+        request = request.but(steps=_enough_steps(pilot._one("pilot", whole=False)), seconds=SLOWEST * seconds)
     tried = {remedy.name: remedy for remedy in _candidates(run)}
     variants = {name: request.but(settings=dict(r.settings), env=dict(r.env)) for name, r in tried.items()}
     comparison = Comparison({AS_IT_IS: request, **variants}, executor, first.folder, progress)
     comparison.judged[AS_IT_IS] = run
     result = Remedies(run, comparison, tried)
     comparison._measure([(name, False) for name in comparison.runs])
-    finalists = [AS_IT_IS, *result.table.index[:FINALISTS]]
+    table = result.table
+    # One run cannot tell a slight rise of the peak from noise.
+    doubtful = table.index[table["peak_rss_change"].between(0, 0.1, "neither")] if len(table) else []
+    finalists = dict.fromkeys([AS_IT_IS, *table.index[:FINALISTS], *doubtful])
     comparison._measure([(name, False) for _ in range(repeats - 1) for name in finalists])
     return result
