@@ -44,7 +44,7 @@ notebooks: setup
 	LEAK_OR_CACHE_RESTOCK=1 $(EXECUTE) $(NOTEBOOKS)
 	$(EXECUTE) $(NOTEBOOKS)
 
+# A missed target fails the whole, but only once the rest has been measured.
 benchmarks: setup
-	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/real_models.py
-	$(BIN)/python benchmarks/accuracy.py
+	for script in speed.py real_models.py "accuracy.py --first-seed 3000 --jobs 2"; do \
+		$(BIN)/python benchmarks/$$script || missed=1; done; test -z "$$missed"

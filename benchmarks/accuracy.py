@@ -79,7 +79,7 @@ def main() -> int:
     right = (results["truth"] == results["kit"]).mean()
     print(
         f"\nRight kind: {right:.1%}. Amounts within 10%: {(errors <= 0.1).sum()} of {len(errors)}; "
-        f"worst {errors.max():.1%}."
+        f"worst {errors.max() if len(errors) else 0:.1%}."
     )
     return 0 if right >= 0.98 and (is_leak == (results["kit"] == "leak")).all() and (errors <= 0.1).all() else 1
 
