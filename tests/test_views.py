@@ -4,6 +4,8 @@ import re
 import shlex
 import subprocess
 import sys
+import threading
+import time
 from html.parser import HTMLParser
 
 import nbformat
@@ -148,6 +150,25 @@ def test_the_workbench_builds_a_call_keeps_its_runs_and_saves_them(tmp_path):
         bench._history.children[-1].children[-1].click()
         bench.wait()
     assert "already exists" in shown(bench) and cli_json("show", tmp_path / "kept.recording")[0] == 0
+
+
+def test_another_model_can_be_picked_while_the_first_ones_inputs_are_being_laid_out(monkeypatch):
+    from kit.lab.form import Form
+
+    make, begun = Form._text, threading.Event()
+
+    def slowly(*arguments):
+        if threading.current_thread() is not threading.main_thread() and not begun.is_set():
+            begun.set()
+            time.sleep(0.3)
+        return make(*arguments)
+
+    monkeypatch.setattr(Form, "_text", slowly)
+    bench = kit.workbench("demo:convnet")
+    assert begun.wait(60)
+    bench._form.model.value = "demo:transformer"
+    bench.wait()
+    assert "input_ids" in bench._form.feeds and "image" not in bench._form.feeds and not bench._problem.value
 
 
 def test_the_workbench_runs_the_studies(workload):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import threading
 from collections.abc import Callable
 from html import escape
 from pathlib import Path
@@ -41,6 +42,7 @@ def labelled(label: str, control: w.Widget, hint: str = "") -> w.HBox:
 class Form:
     def __init__(self, request: Request, changed: Callable[[], None]) -> None:
         self._changed, self._given = changed, request
+        self._building = threading.RLock()  # a plan comes from another thread, perhaps for a model that was just left
         is_demo = request.target.removeprefix("demo:") in DEMOS and request.target.startswith("demo:")
         models = [(f"demo:{name}", f"demo:{name}") for name in DEMOS]
         self.model = self._watch(w.Dropdown(options=[*models, ("A file, or Hugging Face…", OTHER)]))
@@ -119,7 +121,8 @@ class Form:
 
     def _on_change(self, _: object) -> None:
         if not self._quiet:
-            self.sync()
+            with self._building:
+                self.sync()
             self._changed()
 
     def _text(self, placeholder: str, value: str = "") -> Any:
@@ -194,8 +197,15 @@ class Form:
     def show_plan(self, plan: Plan | None) -> None:
         """The model's inputs with the guesses for them, and a preview of the schedule."""
         self.preview.layout.display, self.guesses.value = "none", ""
-        if not isinstance(plan, ModelPlan) or plan.request.target != self.target:
-            return
+        with self._building:
+            if not isinstance(plan, ModelPlan) or plan.request.target != self._built_for[0]:
+                return
+            self._show_inputs(plan)
+        if plan.space.axes:
+            shapes = [plan.schedule.shape(i) for i in range(min(plan.length, 128))]
+            self.preview.value, self.preview.layout.display = schedule_preview(shapes)._repr_png_(), None
+
+    def _show_inputs(self, plan: ModelPlan) -> None:
         inputs, sizes = plan.space.inputs, plan.space.sizes()
         if not self.feeds:
             given = self._given.feeds if self.target == self._given.target else {}
@@ -217,9 +227,6 @@ class Form:
         guesses = [f"{recipe['name']}: {recipe['why']}" for recipe in plan.recipes]
         guesses += [guess for guess in plan.guesses if "was chosen" not in guess]
         self.guesses.value = html.text("\n".join(guesses), html.MUTED)
-        if plan.space.axes:
-            shapes = [plan.schedule.shape(i) for i in range(min(plan.length, 128))]
-            self.preview.value, self.preview.layout.display = schedule_preview(shapes)._repr_png_(), None
 
 
 def _takers(target: str) -> list[str]:
