@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import Any
@@ -124,6 +125,11 @@ class Remedies:
         table["score"] = saved - LATENCY_WEIGHT * np.log1p(latency.clip(lower=0)) - effort
         whole = table["steps"] >= comparison.table["steps"].iloc[0]
         table["helps"] = ((saved > 0) | table["stops_growth"]) & (table["outputs"] != "changed") & whole
+        # A pair that saves no more than a part of it could only lead by the luck of a timing.
+        for pair, part in itertools.permutations(remedies, 2):
+            within = part.settings.items() <= pair.settings.items() and part.env.items() <= pair.env.items()
+            if within and table.loc[part.name, "helps"] and saved[pair.name] <= saved[part.name] + EACH_CHANGE:
+                table.loc[pair.name, "score"] = min(table["score"][pair.name], table["score"][part.name] - EACH_CHANGE)
         # Growth without a limit outweighs any saving on the way there.
         order = table.assign(cures=table["stops_growth"] & table["helps"], safe=~table["raises_peak"])
         return table.loc[order.sort_values(["helps", "cures", "safe", "score"], ascending=False, kind="stable").index]
