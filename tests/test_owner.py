@@ -1,10 +1,14 @@
 """`--owner` names who allocated what grew."""
 
+from collections import Counter
+from types import SimpleNamespace
+
 import pytest
 from helpers import MINILM, compile_c, finding
 from pytest import approx
 
 import kit
+from kit.experiment.owner import OwnerSearch
 from kit.workload.targets import locate
 
 CODEC = """
@@ -39,6 +43,19 @@ def test_a_native_leak_inside_minilm_is_sized_and_named_first(workload, codec):
     assert leak.amount == approx(200, rel=0.1)
     assert leak.owner == "decode_frame in libcodec.so"
     assert leak.stacks[0]["bytes"] == approx(200, rel=0.1) and leak.stacks[0]["python"].startswith("step (workload.py:")
+
+
+def test_a_block_that_another_thread_replaced_is_not_taken_for_the_owner():
+    leak, main, helper = ((name, None, None) for name in ("leak", "main", "helper"))
+    windows = [
+        (Counter({leak: 200 * 32, main: 50_000, helper: 24_000}), 32),
+        (Counter({leak: 200 * 128, main: 74_000}), 128),  # on a busy machine, the helper never got a turn
+        (Counter({leak: 200 * 32, main: 50_000, helper: 24_000}), 32),
+        (Counter({leak: 200 * 128, main: 50_000, helper: 24_000}), 128),
+    ]
+    search = OwnerSearch(None, None, SimpleNamespace(main=None), seconds=60, cap=0)
+    search._window = lambda work: windows.pop(0)
+    assert [(stack["name"], stack["bytes"]) for stack in search._difference(None, 32)] == [("leak", 200)]
 
 
 @pytest.mark.parametrize(

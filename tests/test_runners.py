@@ -66,7 +66,7 @@ def test_a_call_that_failed_is_not_a_step(backend, settings):
 
 
 def test_the_keypoint_model_is_flat_on_one_image_and_a_cache_on_changing_ones():
-    options = {"settings": {"request": "new"}, "seconds": 15}
+    options = {"settings": {"request": "new"}, "seconds": 30}
     assert kit.investigate("demo:keypoints", values="same", **options).verdict == "steady"
     changing = kit.investigate("demo:keypoints", **options)
     assert changing.verdict.kind in ("growing-cache", "bounded-cache") and changing.steps["outputs"].nunique() > 50

@@ -17,7 +17,7 @@ from ..workload.plan import Plan
 from .process import Worker
 
 Stack = tuple[str | None, str | None, str | None]  # function, library, Python line
-SHOWN = 5
+SHOWN, ATTEMPTS = 5, 3
 
 
 class OwnerSearch:
@@ -64,10 +64,17 @@ class OwnerSearch:
 
     def _difference(self, work: Callable[[int], int], short: int) -> list[dict[str, Any]]:
         """Blocks that are merely replaced weigh the same in a short window and a long one. What is kept does not."""
-        few, few_done = self._window(lambda: work(short))
-        many, many_done = self._window(lambda: work(4 * short))
-        extra = max(1, many_done - few_done)
-        return _ranked(Counter({stack: (amount - few[stack]) / extra for stack, amount in many.items()}))
+        attempts, until = [], time.monotonic() + self._seconds
+        for _ in range(ATTEMPTS):
+            few, few_done = self._window(lambda: work(short))
+            many, many_done = self._window(lambda: work(4 * short))
+            gains, extra = many - few, max(1, many_done - few_done)
+            # A replaced block changes stack when another thread does the work. One's loss is then a false gain.
+            moved = (few - many).total() / max(gains.values()) if gains else math.inf
+            attempts.append((moved, Counter({stack: amount / extra for stack, amount in gains.items()})))
+            if moved < 0.25 or time.monotonic() > until:
+                break
+        return _ranked(min(attempts, key=lambda attempt: attempt[0])[1])
 
     def _window(self, work: Callable[[], int]) -> tuple[Counter[Stack], int]:
         with tempfile.TemporaryDirectory() as scratch:
