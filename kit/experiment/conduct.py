@@ -108,7 +108,7 @@ class Conductor:
     def _measure(self) -> Setups:
         request, backend = self.plan.request, self.plan.backend
         off = backend.caches_off if backend else None
-        if off and off.settings.items() <= self.plan.settings.items() and off.env.items() <= request.env.items():
+        if off and off.is_part_of(self.plan.settings, request.env):
             off = None
         with self._driver(self.plan, self.place, "main") as driver:
             experiment = Experiment(driver, request.seconds)

@@ -63,6 +63,9 @@ class Remedy:
     env: Mapping[str, str] = field(default_factory=dict)
     warning: str = ""
 
+    def is_part_of(self, settings: Mapping[str, Any], env: Mapping[str, str]) -> bool:
+        return self.settings.items() <= settings.items() and self.env.items() <= env.items()
+
     def __add__(self, other: Remedy) -> Remedy:
         return Remedy(
             f"{self.name} + {other.name}",

@@ -58,8 +58,7 @@ def _candidates(run: Run) -> list[Remedy]:
     on_glibc = "glibc" in run.info["machine"].get("libc", "")
     if on_glibc and ("allocator-retention" in kinds or "growing-cache" not in kinds):
         found += [TRIM, *MALLOC, *([backend.caches_off + TRIM] if backend and backend.caches_off else [])]
-    settings, env = plan["settings"].items(), request.env.items()
-    return [remedy for remedy in found if not (remedy.settings.items() <= settings and remedy.env.items() <= env)]
+    return [remedy for remedy in found if not remedy.is_part_of(plan["settings"], request.env)]
 
 
 def _enough_steps(pilot: Run | None) -> int | None:
@@ -127,7 +126,7 @@ class Remedies:
         table["helps"] = ((saved > 0) | table["stops_growth"]) & (table["outputs"] != "changed") & whole
         # A pair that saves no more than a part of it could only lead by the luck of a timing.
         for pair, part in itertools.permutations(remedies, 2):
-            within = part.settings.items() <= pair.settings.items() and part.env.items() <= pair.env.items()
+            within = part.is_part_of(pair.settings, pair.env)
             if within and table.loc[part.name, "helps"] and saved[pair.name] <= saved[part.name] + EACH_CHANGE:
                 table.loc[pair.name, "score"] = min(table["score"][pair.name], table["score"][part.name] - EACH_CHANGE)
         # Growth without a limit outweighs any saving on the way there.
