@@ -12,6 +12,8 @@ import psutil
 import pytest
 from onnx import helper, numpy_helper
 
+import kit
+
 ROOT = Path(__file__).parent.parent
 KiB, MiB = 1 << 10, 1 << 20
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -41,6 +43,28 @@ def cli(*arguments, env=None, **options):
 def cli_json(*arguments, **options):
     done = cli(*arguments, "--json", **options)
     return done.returncode, json.loads(done.stdout)
+
+
+def with_enough(measure, seconds, needs):
+    """Call `measure(seconds)` with ever more seconds, until the horizon that it returns has what the test needs.
+
+    `needs` holds the least repeats, inputs, shapes or loads. What the verdict says plays no part in trying again.
+    """
+    for longer in (1, 2, 4, 8):
+        result, horizon, detail = measure(longer * seconds)
+        if "time budget" not in detail or all(horizon[name] >= least for name, least in needs.items()):
+            return result
+    pytest.fail(f"{longer * seconds} s gave {horizon}, and the test needs {needs}")
+
+
+def investigate(target, seconds, needs=None, **options):
+    """`kit.investigate`, with a budget that grows on a slow machine. A verdict needs three loads."""
+
+    def measure(seconds):
+        run = kit.investigate(target, seconds=seconds, **options)
+        return run, run.verdict.horizon, run.info["end"]["detail"]
+
+    return with_enough(measure, seconds, {"loads": 3, **(needs or {})})
 
 
 def finding(run, kind, **facts):

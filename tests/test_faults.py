@@ -80,8 +80,12 @@ def test_the_limits_end_phases_and_the_evidence_is_judged(workload):
 @pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_parent_that_is_ended_takes_the_worker_with_it(workload, tmp_path, sign):
     path, out = workload("time.sleep(600 if n > 100 else 0.001)", top=FAMILY), tmp_path / "r"
+
+    def hear_ctrl_c():  # a shell starts a background job with SIGINT ignored, and its children inherit that
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
     with subprocess.Popen(
-        command("run", path, "--out", out), stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command("run", path, "--out", out), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=hear_ctrl_c
     ) as parent:
         pids(path)
         wait_for(lambda: len(kit.load(out).steps) == 100)

@@ -8,7 +8,7 @@ import threading
 import zipfile
 
 import psutil
-from helpers import MiB, cli_json, dense, wait_for
+from helpers import MiB, cli_json, dense, wait_for, with_enough
 from pytest import approx
 
 import kit
@@ -67,8 +67,13 @@ def test_a_slip_is_wrong_input_and_not_a_row_of_failures():
 
 def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_path):
     model = dense(tmp_path / "dense.onnx", 2, 50)
-    options = ["--backend", "onnxruntime", "--shapes", "n=1..20000", "--seconds", 8, "--repeats", 1]
-    status, answer = cli_json("remedies", model, *options)
+    options = ["--backend", "onnxruntime", "--shapes", "n=1..20000", "--repeats", 1]
+
+    def measure(seconds):
+        status, answer = cli_json("remedies", model, *options, "--seconds", seconds)
+        return (status, answer), answer["horizon"], " ".join(answer["notes"])
+
+    status, answer = with_enough(measure, 8, {"repeats": 32, "inputs": 48, "loads": 3})
     best = answer["remedies"][0]
     assert (status, answer["verdict"]) == (0, "growing-cache")
     assert (best["name"], best["stops_growth"], best["outputs"]) == ("memory pattern off", True, "unchanged")

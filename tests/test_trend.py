@@ -81,6 +81,21 @@ def test_it_does_not_guess(x, y):
     assert judge(x, y, FLOOR).state == "unclear"
 
 
+@given(st.integers(3, 200), st.floats(1, 64), st.sampled_from([FLOOR, Floor(128, 16 * KiB), Floor(64, MiB)]))
+def test_an_even_rise_is_never_flat_however_short(points, times_the_floor, floor):
+    x = np.arange(float(points))
+    assert judge(x, 1.01 * times_the_floor * floor.rate * x, floor).state != "flat"
+
+
+def test_a_short_rise_is_even_only_if_it_keeps_its_pace():
+    x = np.arange(58.0)
+    assert judge(x, 248 * x, FLOOR).too_short
+    assert judge(x, 248 * x + (x > 2) * 30 * KiB, FLOOR).too_short
+    assert judge(x[:3], x[:3], Floor(0, 3)).too_short, "a descriptor on each of two reloads"
+    assert judge(x, 100 * np.minimum(x, 30), FLOOR).state == "flat"
+    assert judge(x[:3], np.array([0, 3000.0, 3000]), FLOOR).state == "flat"
+
+
 def test_a_short_look_at_a_known_sawtooth_is_no_leak():
     x = X[:40]
     assert judge(x, 200 * x, FLOOR).state == "growing"

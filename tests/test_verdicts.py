@@ -1,12 +1,14 @@
 """Whole experiments on workloads with known answers. Each leak has a twin that does not leak."""
 
 import pytest
-from helpers import ROOT, KiB, MiB, cli_json, finding
+from helpers import ROOT, KiB, MiB, cli_json, finding, investigate
 from pytest import approx
 
 import kit
 
 SECONDS = 8
+# The longest period or capacity below is 4,000 steps, and a pool holds 12 loads.
+ENOUGH = {"repeats": 16_000, "loads": 24}
 WAITER = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
 POOL = "return [mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE), 0]"
 CHILD = """\
@@ -84,10 +86,14 @@ PAIRS = {
 }
 
 
+def needs_of(name):
+    return {"gigabytes a second": {"repeats": 16}, "child process": {"repeats": 2000}}.get(name, ENOUGH)
+
+
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_leak_is_found_and_sized(workload, name):
     code, _, (resource, per, amount) = PAIRS[name]
-    verdict = kit.investigate(workload(**code), seconds=SECONDS, max_memory="1GiB").verdict
+    verdict = investigate(workload(**code), SECONDS, needs_of(name), max_memory="1GiB").verdict
     lead = verdict.findings[0]
     assert (lead.kind, lead.resource, lead.per) == ("leak", resource, per), verdict
     assert lead.amount == approx(amount, rel=0.1)
@@ -95,12 +101,12 @@ def test_a_leak_is_found_and_sized(workload, name):
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_its_twin_is_cleared(workload, name):
-    verdict = kit.investigate(workload(**PAIRS[name][1]), seconds=SECONDS, max_memory="1GiB").verdict
+    verdict = investigate(workload(**PAIRS[name][1]), SECONDS, needs_of(name), max_memory="1GiB").verdict
     assert verdict.kind not in ("leak", "inconclusive", "growing-cache"), verdict
 
 
 def judged(path, **options):
-    return kit.investigate(path, seconds=SECONDS, **options)
+    return investigate(path, SECONDS, {"repeats": 4000, "inputs": 1000}, **options)
 
 
 def test_a_leak_says_when_it_comes_and_whether_teardown_frees_it(workload):
@@ -131,6 +137,20 @@ def test_growing_cache(workload):
     assert run.verdict == "growing-cache"
     cache = finding(run, "growing-cache", per="input")
     assert (cache.amount, cache.held_by) == (approx(4100, rel=0.05), "model")
+
+
+@pytest.mark.parametrize(
+    ("code", "kinds"),
+    [
+        ({"step": "time.sleep(0.04)\nstate.setdefault(i, bytes(120))", "setup": "return {}"}, ["growing-cache"]),
+        ({"step": "time.sleep(0.1)\nmalloc(40)"}, ["inconclusive", "leak"]),
+        ({"setup": "time.sleep(0.8)\nos.dup(0)"}, ["inconclusive", "leak"]),
+    ],
+    ids=["new inputs", "repeats", "loads"],
+)
+def test_an_even_rise_that_the_budget_cut_short_is_not_steady(workload, code, kinds):
+    verdict = investigate(workload(**code), 6, {"repeats": 8}).verdict
+    assert verdict.kind in kinds, verdict
 
 
 def test_a_cache_that_evicts_is_bounded_and_names_its_holder(workload):

@@ -37,12 +37,14 @@ def _growing_caches(e: Evidence) -> list[Finding]:
         resource, floor = e.resource(name), series.gauge(e.main, name).per_input
         # Growth that is slowing but has not stopped has shown no limit either; unless the shapes have run out.
         rising = trend.state == "unclear" and trend.rise >= floor.total and trend.rate >= floor.rate > 0
+        # Past the last shape, only new values come.
+        even = trend.too_short and (not e.out_of_shapes or e.main.first("last shape") is not None)
         # Growth that repeats cause too, or may cause, is not the new inputs' doing.
         again = [trends[name] for phase in ("replay", "recheck") if name in (trends := e.repeats[phase])]
         if name not in e.leaks and any(t.state != "flat" and t.rate > trend.rate / 2 > 0 for t in again):
             continue
         larger = resource not in found or (name == "live" and trend.rate > found[resource].amount)
-        if larger and (trend.state == "growing" or (rising and not e.out_of_shapes)):
+        if larger and (trend.state == "growing" or even or (rising and not e.out_of_shapes)):
             evidence = (
                 f"Over the last {counted(trend.span, 'new input')}, {SUBJECTS[name]} rose by "
                 f"{quantity(trend.rise, resource)}, with no limit in sight."

@@ -204,7 +204,8 @@ def _outside_malloc(process: Process, readings: list[Entry], along: str, trend: 
     start = next(reading for reading in readings if reading[along] >= last[along] - trend.span)
     if trend.state == "flat":
         return trend
-    if trend.state == "unclear" or since(start, "malloc") > trend.rise / 2:
+    uneven = trend.state == "unclear" and not trend.too_short
+    if uneven or since(start, "malloc") > trend.rise / 2:
         # RSS creeps for many harmless reasons, so only steady growth counts, and not malloc's own fragments.
         return Trend("flat", trend.span, trend.rise, limit=2 * trend.rate if trend.rate > 0 else trend.limit)
     if since(imported, "live") - since(imported, "anonymous") > MiB:

@@ -21,6 +21,9 @@ CLIMBS = 32
 RISE_OVER_NOISE = 8
 # Pauses, in gaps between climbs. Doubling stairs rest for twice their last gap, and random ones for longer still.
 SMOOTH_PAUSE, STAIR_PAUSE, LONGEST_PAUSE = 1.5, 2.5, 5
+# A rise is even if each quarter of it climbs at half the mean rate or more. A cache that is filling up fails that
+# in its last quarter, and a lone stair fails it in three.
+EVEN_PARTS, EVEN_SHARE = 4, 1 / 2
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Trend:
     high: float = 0
     limit: float = math.inf  # the smallest steady rate that would have shown
     stairs: bool = False
+    too_short: bool = False  # unclear only because its even rise has not yet reached the floor's total
 
     @property
     def spread(self) -> float:
@@ -51,7 +55,10 @@ def judge(x: np.ndarray, y: np.ndarray, floor: Floor, known_noise: float = 0) ->
     """`x` must rise strictly. `known_noise` is how deep the same figure dips, from a longer look than this one."""
     if len(x) < 3:
         return Trend("unclear", float(x[-1] - x[0]) if len(x) else 0)
-    trend = _judge(x, y, floor, max(known_noise, noise_of(x, y)), fewest=4)
+    noise = max(known_noise, noise_of(x, y))
+    trend = _judge(x, y, floor, noise, fewest=4)
+    if trend.state != "growing" and (short := _short_even_rise(x, y, floor, noise)):
+        return short
     if trend.state == "growing" or noise_of(x, y) == 0 or known_noise > noise_of(x, y):
         return trend
     # Noise can hide a leak that the lowest point of each window still shows.
@@ -159,6 +166,23 @@ def _growth(x: np.ndarray, y: np.ndarray, start: int, floor: Floor, noise: float
     sure = steady and still_going and error < rate / 2 and rise >= floor.total and x[-1] - x[feet[0]] >= 0.4 * span
     limit = max(floor.rate, max(floor.total, RISE_OVER_NOISE * noise) / span)
     return Trend("growing" if sure else "unclear", span, rise, rate, max(0, rate - error), rate + error, limit)
+
+
+def _short_even_rise(x: np.ndarray, y: np.ndarray, floor: Floor, noise: float) -> Trend | None:
+    """A rise that is fast enough to count and has not slowed, but that the series ended too soon to add up."""
+    envelope = _envelope(y)
+    for share in (1, 1 / 2):  # the later half too, since warming up can put a stair in the earlier one
+        start = _start(x, share)
+        edges = np.unique(np.linspace(start, len(x) - 1, EVEN_PARTS + 1).round().astype(int))
+        if len(edges) < 3 or (start and len(edges) <= EVEN_PARTS):
+            continue
+        span, rise = float(x[-1] - x[start]), float(envelope[-1] - envelope[start])
+        if not RISE_OVER_NOISE * noise < rise < floor.total or rise / span < floor.rate:
+            continue
+        rates = np.diff(envelope[edges]) / np.diff(x[edges])
+        if rates.min() >= EVEN_SHARE * rise / span:
+            return Trend("unclear", span, rise, rise / span, rates.min(), rates.max(), too_short=True)
+    return None
 
 
 def _levelled(x: np.ndarray, y: np.ndarray, stairs: np.ndarray, floor: Floor, noise: float) -> Trend:
