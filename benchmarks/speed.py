@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import kit
-from kit.experiment.preparation import prepare
+from kit.measure.preparation import prepare
 from kit.request import Request
 
 HERE = Path(__file__).parent

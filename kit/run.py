@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from .experiment.driver import Progress
+    from .measure.driver import Progress
 
 Place = str | os.PathLike[str]
 
@@ -175,7 +175,7 @@ def investigate(
 
     Raises `InputError` if something given is wrong. A run that breaks does not raise: its verdict says so.
     """
-    from .experiment.conduct import conduct
+    from .measure.conduct import conduct
 
     path = None if out is None else Path(out).expanduser()
     run = Run(*conduct(Request.of(target, **options), path, overwrite, progress, stop))

@@ -14,7 +14,7 @@ from helpers import ROOT, MiB, cli, compile_c, dense, finding, save_model
 from pytest import approx
 
 import kit
-from kit.experiment.environments import environment
+from kit.measure.environments import environment
 from kit.request import Request
 from kit.worker.nvml import has_nvml
 

@@ -8,7 +8,7 @@ from PIL import Image
 from pytest import approx
 
 import kit
-from kit.experiment.preparation import make_plan
+from kit.measure.preparation import make_plan
 from kit.request import Request
 from kit.worker.arrays import make_feeds
 

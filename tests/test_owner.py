@@ -8,8 +8,8 @@ from helpers import MINILM, compile_c, finding
 from pytest import approx
 
 import kit
-from kit.experiment.owner import OwnerSearch
-from kit.workload.targets import locate
+from kit.inputs.files import locate
+from kit.measure.owner import OwnerSearch
 
 CODEC = """
 #include <stdlib.h>

@@ -9,7 +9,7 @@ from helpers import CPU_BACKENDS, MINILM, PIPER, cli, compile_c, finding, other_
 from pytest import approx
 
 import kit
-from kit.workload.targets import locate
+from kit.inputs.files import locate
 
 SHAPES = "batch_size=1..4 sequence_length=8..64"
 OLD_OPENCV = "opencv-python-headless==4.12.0.88"
@@ -110,7 +110,7 @@ def test_the_runtimes_own_formats(tmp_path, home):
     save = "import sys; sys.modules['openvino_telemetry'] = None; import openvino as ov;"
     save += "ov.save_model(ov.Core().read_model(sys.argv[1]), sys.argv[2], compress_to_fp16=False)"
     subprocess.run([sys.executable, "-c", save, source, tmp_path / "model.xml"], check=True)
-    from kit.experiment.preparation import prepare
+    from kit.measure.preparation import prepare
     from kit.request import Request
 
     converted = prepare(Request("demo:transformer", backend="mnn"))[0].path

@@ -99,7 +99,7 @@ def test_the_reproducer_shows_the_leak(workload, tmp_path, step, amount):
 
 
 def test_the_reproducer_shows_a_models_cache(tmp_path):
-    from kit.workload.targets import locate
+    from kit.inputs.files import locate
 
     run = kit.investigate("demo:convnet", seconds=8)
     live, _ = run_reproducer(run, tmp_path, locate("demo:convnet"))

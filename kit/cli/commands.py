@@ -100,7 +100,7 @@ def notebooks(args: Namespace) -> int:
 
 
 def doctor(args: Namespace) -> int:
-    from ..experiment.doctor import examine
+    from ..measure.doctor import examine
 
     for name, works, detail in examine(args.python):
         print(f"{'yes' if works else 'no':5}{name:18}{detail}", flush=True)

@@ -12,15 +12,15 @@ from typing import Any
 import ipywidgets as w
 
 from ..errors import InputError
+from ..inputs.demos import DEMOS
+from ..inputs.dimensions import free_dimensions
+from ..inputs.plan import BUCKETS, TRIM, ModelPlan, Plan, choose_backend
+from ..inputs.schedules import SCHEDULES
 from ..request import Request
 from ..runners import BACKENDS
 from ..runners.base import Setting
 from ..views import html
 from ..views.overlay import schedule_preview
-from ..workload.demos import DEMOS
-from ..workload.dimensions import free_dimensions
-from ..workload.plan import BUCKETS, TRIM, ModelPlan, Plan, choose_backend
-from ..workload.schedules import SCHEDULES
 
 OTHER = ""
 UNSET = "(default)"

@@ -13,9 +13,9 @@ from typing import Any
 import ipywidgets as w
 
 from ..errors import InputError
-from ..experiment.doctor import check_backend
-from ..experiment.driver import Progress
-from ..experiment.preparation import make_plan
+from ..measure.doctor import check_backend
+from ..measure.driver import Progress
+from ..measure.preparation import make_plan
 from ..request import Request
 from ..run import Place, Run, investigate
 from ..views import html

@@ -1,15 +1,4 @@
-"""What the kit knows of a back end. Both the parent and the worker read this, so it imports no runtime.
-
-A runner is a class:
-
-    Runner(model, settings)   loads model["path"]; model["inputs"] and model["outputs"] describe it
-    infer(feeds)              returns the outputs as arrays, in order, and raises if the call failed in any way
-    figures()                 optional: the runtime's own memory figures, in bytes
-    for_caller()              optional: a runner for one more thread; by default the model is loaded again
-    close()                   optional
-
-It uses nothing from the kit, because reproducer scripts carry a copy of its source.
-"""
+"""What the kit knows of a back end. Both the parent and the worker read this, so it imports no runtime."""
 
 from __future__ import annotations
 
@@ -20,13 +9,55 @@ import shlex
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol, TypedDict, Union
 
 from ..errors import InputError, unknown
 
 Settings = dict[str, Any]
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+
+Dimension = Union[int, str]  # a size, or the name of a free dimension
+
+
+class _RecipeBasics(TypedDict):
+    name: str
+    dtype: str
+    kind: str  # one of those that kit.worker.arrays makes
+    args: list[Any]
+    why: str  # the reason for these values, in words
+
+
+class Recipe(_RecipeBasics, total=False):
+    """How to make the array for one input. It is a plain dict, so that a reproducer can hold it as a literal."""
+
+    smallest: list[int]
+    usual: list[int]
+    largest: list[int]
+    channels_last: bool  # for images
+    dims: list[Dimension]  # in a recording
+
+
+class Model(TypedDict):
+    path: str
+    inputs: list[Recipe]
+    outputs: list[str]
+
+
+class Runner(Protocol):
+    """One loaded model. A runner uses nothing from the kit, because reproducer scripts carry a copy of its source.
+
+    It may also have any of these methods:
+
+        figures()      the runtime's own memory figures, in bytes
+        for_caller()   a runner for one more thread; without it, the model is loaded again
+        close()        frees what dropping the runner would not
+    """
+
+    def __init__(self, model: Model, settings: Settings) -> None: ...
+
+    def infer(self, feeds: dict[str, Any]) -> list[Any]:
+        """The outputs as arrays, in order. It raises if the call failed in any way."""
 
 
 @dataclass(frozen=True)

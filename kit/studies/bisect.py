@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import InputError
-from ..experiment.driver import Progress
-from ..experiment.environments import releases
-from ..experiment.preparation import make_plan
+from ..inputs import files
+from ..inputs.plan import package_name
+from ..measure.driver import Progress
+from ..measure.environments import releases
+from ..measure.preparation import make_plan
 from ..request import Request
 from ..run import Place, Run
 from ..runners import BACKENDS
 from ..views import html
-from ..workload import targets
-from ..workload.plan import package_name
 from .compare import Comparison
 
 
@@ -85,7 +85,7 @@ def bisect(
 
 def _check(request: Request, package: str) -> None:
     """A slip in the options would otherwise fail on every release, one installation at a time."""
-    if targets.locate(request.target).suffix.lower() in (".py", ".onnx") and (backend := make_plan(request).backend):
+    if files.locate(request.target).suffix.lower() in (".py", ".onnx") and (backend := make_plan(request).backend):
         homes = [b.name for b in BACKENDS.values() if package_name(package) in map(package_name, b.packages)]
         if homes and backend.name not in homes:
             raise InputError(f"The {backend.name} back end does not use {package}. Choose {homes[0]}.")

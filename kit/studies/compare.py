@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 from .. import cache
 from ..errors import InputError
-from ..experiment.driver import Progress
+from ..measure.driver import Progress
 from ..recording import create
 from ..request import Request
 from ..run import Place, Run, investigate, load

@@ -8,7 +8,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
-from ..experiment.driver import Progress
+from ..measure.driver import Progress
 from ..request import Request
 from ..run import Place, Run
 from ..units import MiB, counted, parse_size, roughly, size

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..experiment.driver import Progress
+from ..inputs.schedules import USUAL_BUCKETS
+from ..measure.driver import Progress
 from ..request import Request
 from ..run import Place, Run
 from ..runners import BACKENDS
 from ..runners.base import Remedy
 from ..units import size
 from ..views import html
-from ..workload.schedules import USUAL_BUCKETS
 from .compare import Comparison, check_repeats, trial_seconds
 
 AS_IT_IS = "as it is"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..errors import InputError
-from ..experiment.privacy import HIDDEN, restored
+from ..measure.privacy import HIDDEN, restored
 from ..request import Request
 from ..units import printable
 from ..views.terminal import environment

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import InputError
-from ..experiment.conduct import conduct
+from ..inputs.files import companions, is_local, locate
+from ..inputs.plan import is_trace_path
+from ..inputs.samples import sample_files
+from ..measure.conduct import conduct
 from ..request import Request
-from ..workload import targets
-from ..workload.plan import is_trace_path
-from ..workload.samples import sample_files
 
 CODE = (".py", ".so", ".pyd", ".dll", ".dylib")
 
@@ -36,11 +36,9 @@ def pack(request: Request, extra: Iterable[Path], read: dict[Path, bytes]) -> Pa
         return name
 
     local = request
-    if targets.is_local(request.target):
-        path = targets.locate(request.target)
-        beside = (
-            _code_beside(path.parent) if path.suffix == ".py" else [path.parent / n for n in targets.companions(path)]
-        )
+    if is_local(request.target):
+        path = locate(request.target)
+        beside = _code_beside(path.parent) if path.suffix == ".py" else [path.parent / n for n in companions(path)]
         for part in beside:
             add(part, f"target/{part.relative_to(path.parent).as_posix()}")
         for part in extra:

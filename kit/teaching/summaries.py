@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..experiment.doctor import check_backend
+from ..measure.doctor import check_backend
 from ..run import Run
 from ..units import KiB, MiB
 from ..views.overlay import overlay

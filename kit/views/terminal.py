@@ -11,7 +11,7 @@ from ..verdict.account import account
 from ..worker.samplers import LEDGER_COLUMNS
 
 if TYPE_CHECKING:
-    from ..experiment.driver import Progress
+    from ..measure.driver import Progress
     from ..run import Run
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import psutil
 
+from ..inputs.plan import Plan
 from ..recording import Entry, Process, Recording, Writer
 from ..units import size
-from ..workload.plan import Plan
 from . import outside
 from .process import Ended, Worker
 

@@ -17,7 +17,7 @@ from ..request import Request
 from ..runners import BACKENDS
 from ..runners.base import Backend, Setting
 from ..units import GiB, size
-from . import feeds, graph, targets
+from . import feeds, files, graph
 from .demos import DEMOS
 from .dimensions import Space, addressable
 from .samples import read_samples
@@ -47,7 +47,7 @@ class Plan:
 
     @cached_property
     def sha256(self) -> str:
-        return targets.digest(self.path)
+        return files.digest(self.path)
 
     def workload(self) -> dict[str, Any]:
         return {"path": str(self.path)}
@@ -83,7 +83,7 @@ class ModelPlan(Plan):
         self.request, self.path = request, path
         self.backend = choose_backend(request, path)
         self.settings = backend_settings(request, self.backend)
-        targets.check_companions(path)
+        files.check_companions(path)
         is_onnx = path.suffix.lower() == ".onnx"
         self.signature = (
             graph.read_onnx(path) if is_onnx else graph.from_description(describe(self.backend, self.settings))
@@ -116,7 +116,7 @@ class ModelPlan(Plan):
         if not is_trace_path(spec):
             return parse_spec(spec), False
         axis, ignored = read_trace(Path(spec).expanduser(), addressable(self.signature.inputs))
-        self._trace = {"trace_sha256": targets.digest(Path(spec).expanduser())}
+        self._trace = {"trace_sha256": files.digest(Path(spec).expanduser())}
         if ignored:
             self.guesses.append(f"These columns of the trace name no dimension, and are ignored: {', '.join(ignored)}.")
         return [axis], True

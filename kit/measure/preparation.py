@@ -7,10 +7,10 @@ from typing import Any
 
 from .. import cache
 from ..errors import InputError
+from ..inputs import files
+from ..inputs.plan import ModelPlan, Plan, backend_settings, choose_backend
 from ..request import Request
 from ..runners.base import Backend
-from ..workload import targets
-from ..workload.plan import ModelPlan, Plan, backend_settings, choose_backend
 from .driver import Watch
 from .environments import Environment, environment, last_lines
 from .outside import free_memory
@@ -18,7 +18,7 @@ from .process import Ended, Worker
 
 
 def make_plan(request: Request) -> Plan:
-    path = targets.locate(request.target)
+    path = files.locate(request.target)
     if path.suffix.lower() == ".py":
         return Plan(request, path)
 

@@ -21,10 +21,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..inputs.plan import LAP
 from ..units import GiB
 from ..verdict import series
 from ..verdict.series import Trends
-from ..workload.plan import LAP
 from .driver import Driver
 
 PLENTY_OF_STEPS, PLENTY_OF_GROWTH = 50_000, GiB  # more than the ring buffers and pools that programs keep

@@ -18,12 +18,12 @@ import psutil
 
 from .. import __version__, cache
 from ..errors import InputError
+from ..inputs.files import locate
+from ..inputs.plan import Plan
 from ..recording import DiskError, Recording, Writer, refuse_existing
 from ..request import Request
 from ..units import GiB, size
 from ..verdict.judge import judge, wants_control
-from ..workload.plan import Plan
-from ..workload.targets import locate
 from .driver import Driver, Progress, Watch
 from .environments import Environment
 from .outside import free_memory

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..inputs.plan import Plan
 from ..recording import Recording
 from ..verdict.findings import Finding
-from ..workload.plan import Plan
 from .process import Worker
 
 Stack = tuple[str | None, str | None, str | None]  # function, library, Python line

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from .. import cache
 from ..errors import InputError
+from ..inputs.plan import package_name
 from ..request import Request
-from ..workload.plan import package_name
 
 LEDGER_SOURCE = Path(__file__).parent.parent / "worker" / "ledger.c"
 OTHER_ALLOCATORS = re.compile(r"[^\s:]*(?:jemalloc|tcmalloc|mimalloc|tbbmalloc_proxy|snmalloc|libhoard)[^\s:]*")
