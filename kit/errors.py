@@ -5,6 +5,11 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+# The names that are offered for a misspelt one. More than a few would be no help.
+MOST_OFFERED = 4
+MOST_SPELT_ALIKE = 3
+LEAST_LIKENESS = 0.6  # from 0 to 1; it is difflib's own default
+
 
 class InputError(ValueError):
     """Something that the user gave is wrong. The message names the cause and the way out."""
@@ -17,8 +22,15 @@ class InputError(ValueError):
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """An error for a misspelt name, which offers the near ones, or else all of them."""
     by_lower = {option.lower(): option for option in known}
-    near = [by_lower[match] for match in difflib.get_close_matches(name.lower(), by_lower, 3, 0.6)]
-    near += [option for low, option in by_lower.items() if name and name.lower() in low and option not in near]
+    wanted = name.lower()
+    spelt_alike = difflib.get_close_matches(wanted, by_lower, MOST_SPELT_ALIKE, LEAST_LIKENESS)
+    near = [by_lower[match] for match in spelt_alike]
+    if wanted:
+        for lower, option in by_lower.items():
+            if wanted in lower and option not in near:
+                near.append(option)
     if near:
-        return InputError(f"There is no {what} {name!r}. Did you mean {' or '.join(near[:4])}?")
-    return InputError(f"There is no {what} {name!r}. Choose from: {', '.join(by_lower.values()) or '(none)'}.")
+        offered = " or ".join(near[:MOST_OFFERED])
+        return InputError(f"There is no {what} {name!r}. Did you mean {offered}?")
+    choices = ", ".join(by_lower.values()) or "(none)"
+    return InputError(f"There is no {what} {name!r}. Choose from: {choices}.")

@@ -13,6 +13,16 @@ from .errors import InputError, unknown
 from .units import MiB, parse_size
 
 FLAGS = {"settings": "--set", "env": "--env", "feeds": "--feed", "requirements": "--with"}
+TEXT_OPTIONS = ("target", "backend", "shapes", "schedule", "values", "samples", "python")
+DICT_OPTIONS = ("settings", "env", "feeds")
+VALUE_CHOICES = ("fresh", "same")
+
+# Far beyond any real use, so that a slip of the keyboard is refused before it fills the memory.
+MOST_STEPS = 10**7
+MOST_CALLERS = 256
+LARGEST_SEED = 2**63
+SMALLEST_MEMORY_CAP = 16 * MiB  # Python alone takes about this much
+LONGEST_INLINE_ARGUMENTS = 70  # characters; a longer call is easier to read with one argument a line
 
 
 @dataclass(frozen=True)
@@ -39,42 +49,40 @@ class Request:
     schedule_only: bool = False
 
     @classmethod
+    def option_names(cls) -> list[str]:
+        return [option.name for option in dataclasses.fields(cls) if option.name != "target"]
+
+    @classmethod
     def of(cls, target: object, **options: Any) -> Request:
         """A checked request, from values as a person would pass them."""
-        known = [option.name for option in dataclasses.fields(cls)][1:]
-        for name in options.keys() - set(known):
-            raise unknown("option", name, known)
-        given = {name: value for name, value in {"target": target, **options}.items() if value is not None}
-        for name in given.keys() & {"target", "backend", "shapes", "schedule", "values", "samples", "python"}:
-            if not isinstance(given[name], str | os.PathLike):
-                raise InputError(f"{name} must be text or a path, not {type(given[name]).__name__}.")
-            given[name] = os.fspath(given[name])
-        for name in given.keys() & {"settings", "env", "feeds"}:
-            if not isinstance(given[name], dict):
-                raise InputError(f"{name} must be a dict of names and values.")
-            given[name] = {str(key): _plain(value, name) for key, value in given[name].items()}
-        if "requirements" in given:
-            pins = given["requirements"]
-            given["requirements"] = [str(pin) for pin in (pins if isinstance(pins, list | tuple) else [pins])]
-        if "max_memory" in given:
-            given["max_memory"] = parse_size(given["max_memory"])
+        known = cls.option_names()
+        for name in options:
+            if name not in known:
+                raise unknown("option", name, known)
+        given = {}
+        for name, value in {"target": target, **options}.items():
+            if value is not None:
+                given[name] = _normalized(name, value)
         if not given.get("target"):
             raise InputError("Name a model or a workload file to investigate, such as demo:convnet.")
         request = cls(**given)
-        request._check()
+        request._check_numbers()
+        request._check_texts()
         return request
 
-    def _check(self) -> None:
+    def _check_numbers(self) -> None:
         if not isinstance(self.seconds, int | float) or not 0 < self.seconds < math.inf:
             raise InputError(f"seconds must be a number above 0, not {self.seconds!r}.")
-        for name, low, high in (("steps", 1, 10**7), ("callers", 1, 256), ("seed", 0, 2**63)):
-            value = getattr(self, name)
-            if value is not None and not (isinstance(value, int) and low <= value <= high):
-                raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")
-        if self.max_memory is not None and self.max_memory < 16 * MiB:
+        if self.steps is not None:
+            _check_whole_number("steps", self.steps, 1, MOST_STEPS)
+        _check_whole_number("callers", self.callers, 1, MOST_CALLERS)
+        _check_whole_number("seed", self.seed, 0, LARGEST_SEED)
+        if self.max_memory is not None and self.max_memory < SMALLEST_MEMORY_CAP:
             raise InputError(f"A memory cap of {self.max_memory} bytes cannot hold Python. Add a unit, as in 512MiB.")
-        if self.values not in ("fresh", "same"):
-            raise unknown("choice of values", self.values, ("fresh", "same"))
+
+    def _check_texts(self) -> None:
+        if self.values not in VALUE_CHOICES:
+            raise unknown("choice of values", self.values, VALUE_CHOICES)
         for name, value in self.env.items():
             if not name or "=" in name or "\0" in name + value:
                 raise InputError(f"{name!r} cannot be set as an environment variable. Write NAME=VALUE.")
@@ -84,14 +92,14 @@ class Request:
 
     def options(self) -> dict[str, Any]:
         """The options that differ from the defaults."""
-        plain = dataclasses.asdict(Request(self.target))
-        return {name: value for name, value in dataclasses.asdict(self).items() if value != plain[name]}
+        defaults = dataclasses.asdict(Request(self.target))
+        return {name: value for name, value in dataclasses.asdict(self).items() if value != defaults[name]}
 
     def but(self, **changes: Any) -> Request:
         """A variant. Settings, variables and feeds add to this request's own."""
         options = self.options()
-        for name in changes.keys() & {"settings", "env", "feeds"}:
-            if isinstance(changes[name], dict):
+        for name in DICT_OPTIONS:
+            if isinstance(changes.get(name), dict):
                 changes[name] = {**options.get(name, {}), **changes[name]}
         return Request.of(**{"target": self.target, **options, **changes})
 
@@ -99,26 +107,73 @@ class Request:
         return call_text("run = kit.investigate", self.target, self.options())
 
     def as_command(self) -> str:
-        words = ["python", "-m", "kit", "run", f"./{self.target}" if self.target.startswith("-") else self.target]
+        target = self.target
+        if target.startswith("-"):  # or it would be read as a flag
+            target = f"./{target}"
+        words = ["python", "-m", "kit", "run", target]
         for name, value in self.options().items():
-            flag = FLAGS.get(name, "--" + name.replace("_", "-"))
-            if value is True:
-                words.append(flag)
-                continue
-            entries = [f"{key}={item}" for key, item in value.items()] if isinstance(value, dict) else value
-            for entry in map(str, entries if isinstance(entries, list) else [entries]):
-                words += [f"{flag}={entry}"] if entry.startswith("-") else [flag, entry]
+            words += _command_words(name, value)
         return shlex.join(words)
 
 
 def call_text(head: str, target: str, options: dict[str, Any]) -> str:
-    arguments = [repr(target), *(f"{name}={value!r}" for name, value in options.items())]
-    if sum(map(len, arguments)) < 70:
+    arguments = [repr(target)]
+    arguments += [f"{name}={value!r}" for name, value in options.items()]
+    if sum(map(len, arguments)) < LONGEST_INLINE_ARGUMENTS:
         return f"{head}({', '.join(arguments)})"
-    return f"{head}(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+    lines = "".join(f"    {argument},\n" for argument in arguments)
+    return f"{head}(\n{lines})"
 
 
-def _plain(value: object, option: str) -> Any:
+def _command_words(option: str, value: object) -> list[str]:
+    flag = FLAGS.get(option, "--" + option.replace("_", "-"))
+    if value is True:
+        return [flag]
+
+    if isinstance(value, dict):
+        entries = [f"{key}={item}" for key, item in value.items()]
+    elif isinstance(value, list):
+        entries = [str(item) for item in value]
+    else:
+        entries = [str(value)]
+
+    words = []
+    for entry in entries:
+        if entry.startswith("-"):  # as a word of its own, it would be read as a flag
+            words.append(f"{flag}={entry}")
+        else:
+            words += [flag, entry]
+    return words
+
+
+def _check_whole_number(option: str, value: object, low: int, high: int) -> None:
+    if not isinstance(value, int) or not low <= value <= high:
+        raise InputError(f"{option} must be a whole number from {low} to {high:,}, not {value!r}.")
+
+
+def _normalized(option: str, value: Any) -> Any:
+    """The value of an option in the form that a request keeps."""
+    if option in TEXT_OPTIONS:
+        if not isinstance(value, str | os.PathLike):
+            raise InputError(f"{option} must be text or a path, not {type(value).__name__}.")
+        return os.fspath(value)
+    if option in DICT_OPTIONS:
+        if not isinstance(value, dict):
+            raise InputError(f"{option} must be a dict of names and values.")
+        return {str(key): _normalized_entry(option, item) for key, item in value.items()}
+    if option == "requirements":
+        if isinstance(value, list | tuple):
+            return [str(pin) for pin in value]
+        return [str(value)]
+    if option == "max_memory":
+        return parse_size(value)
+    return value
+
+
+def _normalized_entry(option: str, value: object) -> bool | int | str:
+    """A value in one of the dicts, as text. Only a setting may stay a bool or a whole number."""
     if option == "settings" and isinstance(value, bool | int):
         return value
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    return str(value)

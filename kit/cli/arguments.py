@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 from typing import Any, NoReturn
 
 import kit
 
 from ..errors import InputError
-from ..request import FLAGS, Request
+from ..request import DICT_OPTIONS, FLAGS, Request
 
 STATUS = "Exit status: 0 no leak, 1 leak, 2 wrong input, 3 inconclusive or the run broke."
 
@@ -24,7 +23,7 @@ def parser() -> Parser:
     top.add_argument("--version", action="version", version=f"leak-or-cache {kit.__version__}")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", dest="command", required=True)
 
-    def command(name: str, about: str) -> Any:
+    def command(name: str, about: str) -> Parser:
         return commands.add_parser(name, help=about, description=about, allow_abbrev=False)
 
     sub = command("run", "Investigate a model or a workload file.")
@@ -81,28 +80,30 @@ def parser() -> Parser:
     return top
 
 
-def _request_options(sub: Any) -> None:
+def _request_options(sub: Parser) -> None:
     sub.add_argument(
         "target", metavar="TARGET", help="a model file, demo:NAME, hf://ORG/REPO/PATH or a workload .py file"
     )
     group = sub.add_argument_group("what to run")
-    for flag, metavar, about in (
-        ("--backend", "NAME", "openvino (default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn"),
-        ("--shapes", "SPEC", "such as 'batch_size=1,5,32 height=32..640/32 x[2]=8..256', or a CSV trace"),
-        ("--schedule", "NAME", "random (default), fixed, alternate, cycle, ramp, spike or never-repeating"),
-        ("--values", "WHICH", "fresh for each input (default), or the same for each shape"),
-        ("--samples", "FOLDER", "real images or .npz files to feed"),
-        ("--python", "PATH", "run the worker in this environment"),
-        ("--max-memory", "SIZE", "the memory cap (default: the smaller of 4GiB and half the free memory)"),
-    ):
+
+    def single(flag: str, metavar: str, about: str) -> None:
         group.add_argument(flag, metavar=metavar, help=about)
-    for flag, name, metavar, about in (
-        ("--set", "settings", "KEY=VALUE", "a setting of the back end"),
-        ("--env", "env", "KEY=VALUE", "an environment variable for the worker"),
-        ("--feed", "feeds", "INPUT=VALUES", "such as ones, 0..255, 0.667,1,0.8, length:DIMENSION or a .npy file"),
-        ("--with", "requirements", "REQUIREMENT", "run in an environment that has this, such as openvino==2024.3.0"),
-    ):
-        group.add_argument(flag, dest=name, action="append", metavar=metavar, help=f"{about}; can be repeated")
+
+    def repeatable(option: str, metavar: str, about: str) -> None:
+        flag = FLAGS[option]
+        group.add_argument(flag, dest=option, action="append", metavar=metavar, help=f"{about}; can be repeated")
+
+    single("--backend", "NAME", "openvino (default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn")
+    single("--shapes", "SPEC", "such as 'batch_size=1,5,32 height=32..640/32 x[2]=8..256', or a CSV trace")
+    single("--schedule", "NAME", "random (default), fixed, alternate, cycle, ramp, spike or never-repeating")
+    single("--values", "WHICH", "fresh for each input (default), or the same for each shape")
+    single("--samples", "FOLDER", "real images or .npz files to feed")
+    single("--python", "PATH", "run the worker in this environment")
+    single("--max-memory", "SIZE", "the memory cap (default: the smaller of 4GiB and half the free memory)")
+    repeatable("settings", "KEY=VALUE", "a setting of the back end")
+    repeatable("env", "KEY=VALUE", "an environment variable for the worker")
+    repeatable("feeds", "INPUT=VALUES", "such as ones, 0..255, 0.667,1,0.8, length:DIMENSION or a .npy file")
+    repeatable("requirements", "REQUIREMENT", "run in an environment that has this, such as openvino==2024.3.0")
     group.add_argument("--seconds", type=float, metavar="N", help="the time budget (default: 60)")
     group.add_argument("--steps", type=int, metavar="N", help="the length of the schedule")
     group.add_argument("--callers", type=int, metavar="N", help="threads that call at once (default: 1)")
@@ -111,7 +112,7 @@ def _request_options(sub: Any) -> None:
     group.add_argument("--schedule-only", action="store_true", help="measure just the schedule, with no verdict")
 
 
-def _study_options(sub: Any) -> None:
+def _study_options(sub: Parser) -> None:
     _request_options(sub)
     sub.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of each variant (default: 3)")
     sub.add_argument("--out", metavar="FOLDER", help="keep the recordings here")
@@ -119,13 +120,13 @@ def _study_options(sub: Any) -> None:
     _output_options(sub)
 
 
-def _output_options(sub: Any) -> None:
+def _output_options(sub: Parser) -> None:
     sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     sub.add_argument("--plot", metavar="FILE", help="save the figure, as .png, .svg or .pdf")
     sub.add_argument("--force", action="store_true", help="overwrite files that exist")
 
 
-def _result_options(sub: Any) -> None:
+def _result_options(sub: Parser) -> None:
     _output_options(sub)
     sub.add_argument("--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one")
     sub.epilog = STATUS
@@ -133,10 +134,17 @@ def _result_options(sub: Any) -> None:
 
 def options_of(args: argparse.Namespace) -> dict[str, Any]:
     """The arguments of `investigate` that were given."""
-    options = {field.name: getattr(args, field.name) for field in dataclasses.fields(Request)[1:]}
-    for name in ("settings", "env", "feeds"):
-        for pair in options[name] or ():
-            if "=" not in pair:
-                raise InputError(f"{FLAGS[name]} takes KEY=VALUE, not {pair!r}.")
-        options[name] = dict(pair.split("=", 1) for pair in options[name] or ())
+    options = {name: getattr(args, name) for name in Request.option_names()}
+    for name in DICT_OPTIONS:
+        options[name] = _pairs(FLAGS[name], options[name] or [])
     return options
+
+
+def _pairs(flag: str, entries: list[str]) -> dict[str, str]:
+    pairs = {}
+    for entry in entries:
+        key, equals, value = entry.partition("=")
+        if not equals:
+            raise InputError(f"{flag} takes KEY=VALUE, not {entry!r}.")
+        pairs[key] = value
+    return pairs

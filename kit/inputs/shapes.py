@@ -2,14 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import InputError
 
-LARGEST_SIZE = 2**31 - 1
+LARGEST_SIZE = 2**31 - 1  # some runtimes keep a size in 32 bits
+MOST_DIGITS = len(str(LARGEST_SIZE))  # checked first, because int() refuses thousands of digits with its own error
+MOST_LISTED = 100_000  # a list of sizes is held in memory, which a single range is not
+LONGEST_QUOTE = 80  # characters of a bad term that a message repeats
+LONGEST_SIZE_QUOTE = 60  # fewer where the term may be nothing but digits
 EXAMPLE = "Write terms like batch_size=1,5,32 or sequence_length=8..256 or x[2]=32..640/32."
+
+# A name in quotes at the start of a term.
+QUOTED_NAME = re.compile(r"""(?<![^\s,;])("[^"]*"|'[^']*')(?=\s*[=:\[])""")
+# What stands in for it while the terms are cut apart: its number, between two null characters.
+PLACEHOLDER = re.compile(r"\0(\d+)\0")
+SIGN_WITH_SPACES = re.compile(r"\s*(=|\.\.|,|(?<=\d)\s*/(?=\s*\d))\s*")
+IN_BRACKETS = re.compile(r"\[[^\[\]]*\]")
+SPACE_BEFORE_STEP = re.compile(r"(?<=\d) /")
+# A comma separates sizes before a digit, and terms before a name.
+BETWEEN_TERMS = re.compile(r"[ ;]+|,(?![\d?-][\d?.,/ ;-]*(?:$|[\],; ]))")
+RANGE = re.compile(r"(?P<low>[0-9]+)(?:\.\.(?P<high>[0-9]+)(?:/(?P<step>[0-9]+))?)?")
+DIGITS = re.compile("[0-9]+")
+
+WholeShape = tuple[int, ...]  # every size of one input
 
 
 @dataclass(frozen=True)
@@ -25,7 +44,14 @@ class Axis:
 
     def at(self, index: int) -> tuple[int, ...]:
         row = self.rows[index]
-        return row if isinstance(row, tuple) else (row,)
+        if isinstance(row, tuple):
+            return row
+        return (row,)
+
+    def distinct_indices(self) -> list[int]:
+        """One index for each different row, in the order in which the rows first come."""
+        index_of = {row: index for index, row in enumerate(self.rows)}
+        return list(index_of.values())
 
 
 def parse_spec(spec: str) -> list[Axis]:
@@ -36,74 +62,114 @@ def parse_spec(spec: str) -> list[Axis]:
         quoted.append(match.group()[1:-1])
         return f"\0{len(quoted) - 1}\0"
 
-    def put_back(name: str) -> str:
-        return re.sub(r"\0(\d+)\0", lambda match: quoted[int(match[1])], name)
+    def put_back(text: str) -> str:
+        return PLACEHOLDER.sub(lambda match: quoted[int(match[1])], text)
 
-    spec = re.sub(r"""(?<![^\s,;])("[^"]*"|'[^']*')(?=\s*[=:\[])""", set_aside, spec.replace("\0", ""))
-    text = re.sub(r"\s*(=|\.\.|,|(?<=\d)\s*/(?=\s*\d))\s*", r"\1", " ".join(spec.split()))
-    text = re.sub(r"\[[^\[\]]*\]", lambda match: match.group().replace(" ", ""), text)
-    text = re.sub(r"(?<=\d) /", "/", text)
+    spec = spec.replace("\0", "")
+    spec = QUOTED_NAME.sub(set_aside, spec)
+
     axes: list[Axis] = []
-    whole: dict[str, list[tuple[int, ...]]] = {}
-    # A comma separates sizes before a digit, and terms before a name.
-    for term in filter(None, re.split(r"[ ;]+|,(?![\d?-][\d?.,/ ;-]*(?:$|[\],; ]))", text)):
+    shapes_by_input: dict[str, list[WholeShape]] = {}
+    for term in _terms(spec):
         name, equals, sizes = term.rpartition("=")
         if equals and name and not sizes.startswith("["):
             axes.append(Axis((put_back(name),), _sizes(sizes, put_back(term))))
         else:
             name, shapes = _whole_shapes(term)
-            whole.setdefault(put_back(name), []).extend(shapes)
-    return axes + ([_table(whole)] if whole else [])
+            shapes_by_input.setdefault(put_back(name), []).extend(shapes)
+    if shapes_by_input:
+        axes.append(_table(shapes_by_input))
+    return axes
+
+
+def _terms(spec: str) -> list[str]:
+    """A space separates terms, so first the spaces inside each term are taken out."""
+    text = " ".join(spec.split())
+    text = SIGN_WITH_SPACES.sub(r"\1", text)
+    text = IN_BRACKETS.sub(lambda match: match.group().replace(" ", ""), text)
+    text = SPACE_BEFORE_STEP.sub("/", text)
+    return [term for term in BETWEEN_TERMS.split(text) if term]
 
 
 def _sizes(text: str, term: str) -> Sequence[int]:
     ranges = [_range(part, term) for part in text.split(",")]
     if len(ranges) == 1:
         return ranges[0]
-    if sum(map(len, ranges)) > 100_000:
-        raise InputError(f"{term!r} lists more than 100,000 sizes. Write it as one range.")
-    return list(dict.fromkeys(size for sizes in ranges for size in sizes))
+    if sum(map(len, ranges)) > MOST_LISTED:
+        raise InputError(f"{term!r} lists more than {MOST_LISTED:,} sizes. Write it as one range.")
+    sizes = itertools.chain.from_iterable(ranges)
+    return list(dict.fromkeys(sizes))
 
 
 def _range(text: str, term: str) -> range:
-    match = re.fullmatch(r"([0-9]+)(?:\.\.([0-9]+)(?:/([0-9]+))?)?", text)
+    match = RANGE.fullmatch(text)
     if not match:
         raise InputError(f"{text!r} in {term!r} is not a size or a range. {EXAMPLE}")
-    low, high, step = (_size(number, term) for number in (match[1], match[2] or match[1], match[3] or "1"))
+    low = _size(match["low"], term)
+    high = _size(match["high"] or match["low"], term)
+    step = _size(match["step"] or "1", term)
     if low > high or step == 0:
         raise InputError(f"{term!r} is an empty range. Write the smaller size first, and a step of 1 or more.")
     return range(low, high + 1, step)
 
 
 def _size(digits: str, term: str) -> int:
-    if len(digits) > 10 or int(digits) > LARGEST_SIZE:
-        raise InputError(f"A size in {term[:60]!r} is above the limit of {LARGEST_SIZE:,}.")
+    if len(digits) > MOST_DIGITS or int(digits) > LARGEST_SIZE:
+        raise InputError(f"A size in {term[:LONGEST_SIZE_QUOTE]!r} is above the limit of {LARGEST_SIZE:,}.")
     return int(digits)
 
 
-def _whole_shapes(term: str) -> tuple[str, list[tuple[int, ...]]]:
+def _whole_shapes(term: str) -> tuple[str, list[WholeShape]]:
     """`a:1x3x224x224`, `a:[1,3,224,224]` or `a[1,3,224,224][1,3,448,448]`. A model's only input needs no name."""
     if term.endswith("]") and "[" in term:
-        name, bracket, rest = term.partition("[")
-        name, shapes = name.rstrip(":="), [shape.split(",") for shape in rest[:-1].split("][")]
+        name, _, rest = term.removesuffix("]").partition("[")
+        name = name.rstrip(":=")
+        written = [shape.split(",") for shape in rest.split("][")]
     else:
-        name, bracket, rest = term.rpartition(":")
-        shapes = [rest.lower().split("x")]
-    if not all(re.fullmatch("[0-9]+", extent) for shape in shapes for extent in shape) or not (bracket or "x" in rest):
-        hint = "A whole shape takes plain sizes; give a range like x[2]=32..640/32." if "[" in term else EXAMPLE
-        raise InputError(f"{term[:80]!r} is not a shape. {hint}")
-    return name, [tuple(_size(extent, term) for extent in shape) for shape in shapes]
+        name, colon, rest = term.rpartition(":")
+        if not colon and "x" not in rest:
+            raise _not_a_shape(term)
+        written = [rest.lower().split("x")]
+
+    extents = itertools.chain.from_iterable(written)
+    if not all(DIGITS.fullmatch(extent) for extent in extents):
+        raise _not_a_shape(term)
+    shapes = []
+    for shape in written:
+        shapes.append(tuple(_size(extent, term) for extent in shape))
+    return name, shapes
 
 
-def _table(whole: dict[str, list[tuple[int, ...]]]) -> Axis:
+def _not_a_shape(term: str) -> InputError:
+    hint = EXAMPLE
+    if "[" in term:
+        hint = "A whole shape takes plain sizes; give a range like x[2]=32..640/32."
+    return InputError(f"{term[:LONGEST_QUOTE]!r} is not a shape. {hint}")
+
+
+def _table(shapes_by_input: dict[str, list[WholeShape]]) -> Axis:
     """The k-th shapes of all the inputs go together, and a single shape goes with every one."""
-    count = max(map(len, whole.values()))
-    for name, shapes in whole.items():
+    count = max(map(len, shapes_by_input.values()))
+    ranks = {}
+    for name, shapes in shapes_by_input.items():
         if len({len(shape) for shape in shapes}) > 1:
             raise InputError(f"The shapes of {name or 'the input'} differ in rank. Give each the same number of sizes.")
         if len(shapes) not in (1, count):
             raise InputError(f"{name} has {len(shapes)} shapes and another input has {count}. Give it 1 or {count}.")
-    ranks = tuple((name, len(shapes[0])) for name, shapes in whole.items())
-    names = tuple(f"{name}[{k}]" for name, rank in ranks for k in range(rank))
-    rows = [tuple(size for shapes in whole.values() for size in shapes[k % len(shapes)]) for k in range(count)]
-    return Axis(names, rows, ranks)
+        ranks[name] = len(shapes[0])
+
+    rows = []
+    for k in range(count):
+        row: list[int] = []
+        for shapes in shapes_by_input.values():
+            row += shapes[k % len(shapes)]
+        rows.append(tuple(row))
+    return Axis(column_names(ranks), rows, tuple(ranks.items()))
+
+
+def column_names(ranks: dict[str, int]) -> tuple[str, ...]:
+    """`x[0]`, `x[1]` and so on, for a table that holds the whole shapes of inputs of these ranks."""
+    names = []
+    for name, rank in ranks.items():
+        names += [f"{name}[{position}]" for position in range(rank)]
+    return tuple(names)

@@ -7,44 +7,110 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
 from ..units import MiB, size
 from .shapes import LARGEST_SIZE, Axis
 
-LARGEST_FILE, MOST_ROWS = 256 * MiB, 5_000_000
-HEADER_WITHIN = 50  # lines
+# The whole trace is held in memory.
+LARGEST_FILE = 256 * MiB
+MOST_ROWS = 5_000_000
+
+HEADER_WITHIN = 50  # lines; a title or comments may come first
+LONGEST_HEADER = 100_000  # characters; the csv module refuses a cell not much longer
+DELIMITERS = ",;\t| "
+SNIFFED_BYTES = 64  # enough to tell UTF-16 from UTF-8
+LONGEST_QUOTE = 40  # characters of a bad cell that a message repeats
+ARCHIVE_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip and .xlsx, .xls, gzip
+END_OF_FILE_MARKS = "\x1a\0"  # DOS's mark, and padding
+
+NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
+# 1,024 and 1.024 are each a thousand in some countries, and about one in others.
+AMBIGUOUS_NUMBER = re.compile(r"(?P<whole>[1-9][0-9]{0,2})[.,](?P<fraction>[0-9]{3})")
+GROUPED_NUMBER = re.compile(
+    r"[0-9]{1,3}([ '_][0-9]{3})+"  # 1 024
+    r"|[0-9]{1,3}(,[0-9]{3})+\.0+"  # 1,024.00
+    r"|[0-9]{1,3}(\.[0-9]{3})+,0+"  # 1.024,00
+)
+ZERO_FRACTION_OR_GROUP_SIGN = re.compile(r"[.,]0+$|[ '_.,]")
+DECIMAL_NUMBER = re.compile(r"[0-9]{1,20}([.,][0-9]{0,20})?([eE]\+?[0-9]{1,2})?")
+
+
+@dataclass(frozen=True)
+class Header:
+    line_number: int
+    delimiter: str
+    cells: list[str]
+    dimensions: dict[int, str]  # by column, for the columns that name one
+
+    def score(self) -> tuple[int, int]:
+        """The true header names the most dimensions, and then has the most cells. A title above it names fewer."""
+        return len(self.dimensions), len(self.cells)
 
 
 def read_trace(path: Path, dimensions: Iterable[str]) -> tuple[Axis, list[str]]:
     """The rows, for the columns that name one of `dimensions`, and the names of the other columns."""
-    text, dimensions = _text(path), list(dimensions)
+    text = _text(path)
     try:
-        delimiter, line, header, columns = _header(text, dimensions, path)
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows, sizes, shared = [], dict[str, int](), dict[tuple[int, ...], tuple[int, ...]]()
-        for cells in reader:
-            if reader.line_num <= line or not "".join(cells).strip() or cells == header:
-                continue
-            if cells[0].startswith("# ") and len(cells) < len(header) + (0 in columns.values()):
-                continue  # a comment; with no space it may be a spreadsheet's #N/A
-            where = f"{path.name}, row {reader.line_num}"
-            if "".join(cells[len(header) :]).strip():
-                raise InputError(f"{where} has more cells than the header. Quote cells that hold {delimiter!r}.")
-            for name, place in columns.items():
-                cell = cells[place] if place < len(cells) else ""
-                if cell not in sizes:
-                    sizes[cell] = _size(cell, f"{where}: {name}")
-            row = tuple(sizes[cells[place]] for place in columns.values())
-            rows.append(shared.setdefault(row, row))
+        header = _header(text, list(dimensions), path)
+        rows = _rows(text, header, path)
     except csv.Error as error:
         raise InputError(f"{path.name} is not a CSV file ({error}). Save it as CSV again.") from None
     if not rows:
         raise InputError(f"{path.name} has a header and no rows. Add one row for each request.")
-    ignored = [cell.strip() for place, cell in enumerate(header) if place not in columns.values() and cell.strip()]
-    return Axis(tuple(columns), rows), ignored
+
+    ignored = []
+    for column, cell in enumerate(header.cells):
+        if column not in header.dimensions and cell.strip():
+            ignored.append(cell.strip())
+    return Axis(tuple(header.dimensions.values()), rows), ignored
+
+
+def _rows(text: str, header: Header, path: Path) -> list[tuple[int, ...]]:
+    # A long trace repeats itself, so each different cell is parsed once, and equal rows share one tuple.
+    parsed: dict[str, int] = {}
+    shared: dict[tuple[int, ...], tuple[int, ...]] = {}
+    rows = []
+    reader = csv.reader(io.StringIO(text), delimiter=header.delimiter, skipinitialspace=True)
+    for cells in reader:
+        if reader.line_num <= header.line_number or not _is_request(cells, header):
+            continue
+        where = f"{path.name}, row {reader.line_num}"
+        if not _is_blank(cells[len(header.cells) :]):
+            raise InputError(f"{where} has more cells than the header. Quote cells that hold {header.delimiter!r}.")
+        sizes = []
+        for column, name in header.dimensions.items():
+            cell = cells[column] if column < len(cells) else ""
+            if cell not in parsed:
+                parsed[cell] = _size(cell, f"{where}: {name}")
+            sizes.append(parsed[cell])
+        row = tuple(sizes)
+        rows.append(shared.setdefault(row, row))
+    return rows
+
+
+def _is_blank(cells: list[str]) -> bool:
+    return not "".join(cells).strip()
+
+
+def _is_request(cells: list[str], header: Header) -> bool:
+    if _is_blank(cells):
+        return False
+    if cells == header.cells:  # files that were joined repeat it
+        return False
+    return not _is_comment(cells, header)
+
+
+def _is_comment(cells: list[str], header: Header) -> bool:
+    if not cells[0].startswith("# "):  # with no space it may be a spreadsheet's #N/A
+        return False
+    if len(cells) == len(header.cells):
+        # A full row is a comment only where a size was due. In another column, "# 12" may be a label.
+        return 0 in header.dimensions
+    return len(cells) < len(header.cells)
 
 
 def _text(path: Path) -> str:
@@ -54,64 +120,92 @@ def _text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"The trace {path} cannot be read ({error.strerror}). Check the path.") from None
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+    if data.startswith(ARCHIVE_STARTS):
         raise InputError(f"{path.name} is a spreadsheet or an archive. Save the trace as CSV.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:64].count(0) > len(data[:64]) // 4:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        text = data.decode(encoding)
+        text = data.decode(_encoding(data))
     except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\0")
+        text = data.decode("cp1252", "replace")  # what Excel writes on Windows
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.rstrip(END_OF_FILE_MARKS)
     if text.count("\n") > MOST_ROWS:
         raise InputError(f"{path.name} is above the limit of {MOST_ROWS:,} rows for a trace. Use a part of it.")
     return text
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Half the bytes of Latin text are zero in UTF-16, and none in UTF-8. A quarter lies between.
+    start = data[:SNIFFED_BYTES]
+    if start.count(0) <= len(start) // 4:
+        return "utf-8-sig"
+    if start[0] == 0:
+        return "utf-16-be"
+    return "utf-16-le"
 
 
-def _header(text: str, dimensions: list[str], path: Path) -> tuple[str, int, list[str], dict[str, int]]:
-    """The delimiter and the line that name the most dimensions; a title above the header names fewer."""
-    best: tuple[str, int, list[str], list[tuple[str, int]]] = ("", 0, [], [])
-    loose = {_plain(name): name for name in reversed(dimensions)}
-    for number, line in enumerate(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN], 1):
-        for delimiter in ",;\t| ":
-            # Words of a title can be dimension names too, so a space splits only a line that holds nothing else.
-            cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip() if cell.strip() in dimensions else loose.get(_plain(cell)) for cell in cells]
-            found = [(name, place) for place, name in enumerate(names) if name]
-            if delimiter == " " and len(found) < len(cells):
-                continue
-            if found and (len(found), len(cells)) > (len(best[3]), len(best[2])):
-                best = (delimiter, number, cells, found)
-    delimiter, number, cells, found = best
-    if not found:
+def _loose_spelling(name: str) -> str:
+    """The same for `Batch Size` as for `batch_size`."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return NOT_LETTER_OR_DIGIT.sub("", folded)
+
+
+def _header(text: str, dimensions: list[str], path: Path) -> Header:
+    best = max(_possible_headers(text, dimensions), key=Header.score, default=None)
+    if best is None:
         raise InputError(
             f"{path.name} has no header that names a dimension of the model. "
             f"Start it with a row of names from: {', '.join(dimensions) or '(the model has no free dimension)'}."
         )
-    if len(dict(found)) < len(found):
-        raise InputError(f"{path.name}, row {number}: two columns name the same dimension. Remove one.")
-    return delimiter, number, cells, dict(found)
+    if len(set(best.dimensions.values())) < len(best.dimensions):
+        raise InputError(f"{path.name}, row {best.line_number}: two columns name the same dimension. Remove one.")
+    return best
+
+
+def _possible_headers(text: str, dimensions: list[str]) -> Iterator[Header]:
+    """Each of the first lines, split at each delimiter, if it then names a dimension."""
+    by_loose_spelling: dict[str, str] = {}
+    for name in dimensions:
+        by_loose_spelling.setdefault(_loose_spelling(name), name)
+
+    lines = text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN]
+    for line_number, line in enumerate(lines, 1):
+        for delimiter in DELIMITERS:
+            reader = csv.reader([line[:LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True)
+            cells = next(reader, [])
+            named = _named_columns(cells, dimensions, by_loose_spelling)
+            # Words of a title can be dimension names too, so a space splits only a line that holds nothing else.
+            if delimiter == " " and len(named) < len(cells):
+                continue
+            if named:
+                yield Header(line_number, delimiter, cells, named)
+
+
+def _named_columns(cells: list[str], dimensions: list[str], by_loose_spelling: dict[str, str]) -> dict[int, str]:
+    named = {}
+    for column, cell in enumerate(cells):
+        name = cell.strip()
+        if name not in dimensions:
+            name = by_loose_spelling.get(_loose_spelling(cell), "")
+        if name:
+            named[column] = name
+    return named
 
 
 def _size(cell: str, where: str) -> int:
-    text = unicodedata.normalize("NFKC", cell).strip().lstrip("'+")
+    text = unicodedata.normalize("NFKC", cell).strip()
+    text = text.lstrip("'+")  # a spreadsheet puts ' before a number that it keeps as text
     if not text:
         raise InputError(f"{where} is empty. Fill it in, or remove the row.")
-    if re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", text):
-        whole, fraction = text[:-4], text[-3:]
+    ambiguous = AMBIGUOUS_NUMBER.fullmatch(text)
+    if ambiguous:
+        whole, fraction = ambiguous.groups()
         raise InputError(f"{where} is {text!r}, which could be {whole}{fraction} or about {whole}. Write plain digits.")
-    if re.fullmatch(r"[0-9]{1,3}([ '_][0-9]{3})+|[0-9]{1,3}(,[0-9]{3})+\.0+|[0-9]{1,3}(\.[0-9]{3})+,0+", text):
-        text = re.sub(r"[.,]0+$|[ '_.,]", "", text)
-    if re.fullmatch(r"[0-9]{1,20}([.,][0-9]{0,20})?([eE]\+?[0-9]{1,2})?", text):
+    if GROUPED_NUMBER.fullmatch(text):
+        text = ZERO_FRACTION_OR_GROUP_SIGN.sub("", text)
+    if DECIMAL_NUMBER.fullmatch(text):
         number = float(text.replace(",", "."))
         if number.is_integer() and number <= LARGEST_SIZE:
             return int(number)
-    raise InputError(f"{where} is {cell[:40]!r}. A size must be a whole number from 0 to {LARGEST_SIZE:,}.")
+    raise InputError(f"{where} is {cell[:LONGEST_QUOTE]!r}. A size must be a whole number from 0 to {LARGEST_SIZE:,}.")

@@ -16,6 +16,9 @@ from ..errors import InputError, unknown
 Settings = dict[str, Any]
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
+WHOLE_NUMBER = re.compile(r"[0-9]{1,19}")  # as many digits as a 64-bit integer has
+RELEASE_NUMBERS = re.compile(r"\d+(\.\d+)*")
+PCI_ID_BYTES = 32  # room for an id like 0000:3B:00.0
 
 Dimension = Union[int, str]  # a size, or the name of a free dimension
 
@@ -42,6 +45,24 @@ class Model(TypedDict):
     path: str
     inputs: list[Recipe]
     outputs: list[str]
+
+
+class _DescribedInputBasics(TypedDict):
+    name: str
+    dtype: str
+    dims: list[int | None] | None  # None for a free dimension, or for the whole list if even the rank is free
+
+
+class DescribedInput(_DescribedInputBasics, total=False):
+    is_shape: bool  # the model reads its values as a shape
+    limits: list[tuple[int, int]]  # the least and the most for each dimension
+    resizable: bool  # the declared sizes are only defaults
+
+
+class Description(TypedDict):
+    """What a runtime says of a model in its own format."""
+
+    inputs: list[DescribedInput]
 
 
 class Runner(Protocol):
@@ -78,7 +99,7 @@ class Setting:
                 raise InputError(f"{name} takes true or false, not {text!r}.")
             return BOOLEANS[text.lower()]
         if self.values is int:
-            if not re.fullmatch(r"[0-9]{1,19}", text):
+            if not WHOLE_NUMBER.fullmatch(text):
                 raise InputError(f"{name} takes a whole number, not {text!r}.")
             return int(text)
         return text
@@ -114,7 +135,7 @@ class Backend:
     packages: tuple[str, ...]  # distributions that provide the module; the first is the one to install
     oldest: str
     suffixes: tuple[str, ...]
-    runner: type
+    runner: type[Runner]
     settings: Mapping[str, Setting]
     variables: Mapping[str, str] = field(default_factory=dict)  # environment variables that matter, and why
     known_errors: Mapping[str, str] = field(default_factory=dict)  # a pattern in the runtime's words, and ours
@@ -126,8 +147,8 @@ class Backend:
 
     # The rest are called in a worker.
     check: Callable[[], list[str]] = list  # refuses a machine that cannot run it, and returns warnings
-    describe: Callable[[str, Settings], dict[str, Any]] | None = None  # the inputs of the runtime's own format
-    convert: Callable[[dict[str, Any], Settings, str], str] | None = None  # ONNX into the last of `suffixes`
+    describe: Callable[[str, Settings], Description] | None = None  # the inputs of the runtime's own format
+    convert: Callable[[Model, Settings, str], str] | None = None  # ONNX into the last of `suffixes`
     builds_for: Callable[[Settings], str] | None = None  # names the device, if a conversion fits only it and the shapes
     pci_id: Callable[[Settings], str | None] | None = None  # marks a GPU back end
     device_bytes: Callable[[], tuple[int, int]] | None = None  # allocated and freed on the GPU, if it counts them
@@ -144,8 +165,9 @@ class Backend:
                 f"The {self.name} back end cannot be imported ({error}). "
                 f"Install it with `pip install {package}`, or add `--with {package}`."
             ) from None
-        version = str(getattr(module, "__version__", None) or getattr(module, "version", str)())
-        if () < release(version) < release(self.oldest):
+        version = _version_of(module)
+        numbers = release(version)
+        if numbers and numbers < release(self.oldest):
             raise InputError(
                 f"{self.packages[0]} {version} is too old for the {self.name} back end, which needs {self.oldest} "
                 "or later. A workload file can drive any release."
@@ -161,6 +183,14 @@ class Backend:
         return ""
 
 
+def _version_of(module: Any) -> str:
+    if getattr(module, "__version__", None):
+        return str(module.__version__)
+    if hasattr(module, "version"):  # MNN
+        return str(module.version())
+    return ""
+
+
 def _require_driver(backend: str) -> None:
     try:
         ctypes.CDLL(CUDA_DRIVER)
@@ -172,5 +202,8 @@ def _require_driver(backend: str) -> None:
 
 
 def release(version: str) -> tuple[int, ...]:
-    match = re.match(r"\d+(\.\d+)*", version)
-    return tuple(map(int, match.group().split("."))) if match else ()
+    """`(2024, 3, 0)` for `2024.3.0-16041`. It is empty if the version does not start with a number."""
+    match = RELEASE_NUMBERS.match(version)
+    if not match:
+        return ()
+    return tuple(int(number) for number in match.group().split("."))

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from .base import Backend, Setting
+from .base import Backend, DescribedInput, Description, Model, Setting, Settings
 
 
 class Mnn:
-    def __init__(self, model: dict[str, Any], settings: dict[str, Any]) -> None:
+    def __init__(self, model: Model, settings: Settings) -> None:
         import MNN
 
         self.mnn = MNN
@@ -17,7 +17,8 @@ class Mnn:
         self.session = self.interpreter.createSession(dict(settings))
         self.inputs = self.interpreter.getSessionInputAll(self.session)
         outputs = self.interpreter.getSessionOutputAll(self.session)
-        self.outputs = [outputs[name] for name in model["outputs"] or outputs]
+        output_names = model["outputs"] or list(outputs)
+        self.outputs = [outputs[name] for name in output_names]
         if not self.outputs:
             raise RuntimeError("MNN could not make a session of this model")
         self.types = {MNN.Halide_Type_Float: "float32", MNN.Halide_Type_Int: "int32", MNN.Halide_Type_Uint8: "uint8"}
@@ -38,7 +39,8 @@ class Mnn:
         return [self.read(tensor) for tensor in self.outputs]
 
     def host_tensor(self, tensor: Any, values: Any) -> Any:
-        kind, layout = tensor.getDataType(), tensor.getDimensionType()
+        kind = tensor.getDataType()
+        layout = tensor.getDimensionType()
         if layout != self.mnn.Tensor_DimensionType_Tensorflow:
             layout = self.mnn.Tensor_DimensionType_Caffe  # not the packed layout that MNN may use inside
         return self.mnn.Tensor(values.shape, kind, values.astype(self.types[kind], copy=False), layout)
@@ -57,34 +59,31 @@ class Mnn:
         return host.getNumpyData().reshape(shape).copy()  # the view does not keep its tensor alive
 
     def figures(self) -> dict[str, int]:
-        return {"runtime": int(self.interpreter.getSessionInfo(self.session, 0) * 2**20)}
+        mebibytes = self.interpreter.getSessionInfo(self.session, 0)  # 0 asks for its memory
+        return {"runtime": int(mebibytes * 2**20)}
 
 
-def convert(model: dict[str, Any], settings: dict[str, Any], folder: str) -> str:
+def convert(model: Model, settings: Settings, folder: str) -> str:
     # Not MNN.tools.mnnconvert, which runs pip and contacts a log service.
     import _tools
 
-    path, converted = model["path"], os.path.join(folder, "model.mnn")
+    path = model["path"]
+    converted = os.path.join(folder, "model.mnn")
     _tools.mnnconvert(["mnnconvert", "-f", "ONNX", "--modelFile", path, "--MNNModel", converted, "--bizCode", "kit"])
     if not os.path.isfile(converted) or not os.path.getsize(converted):  # it says True whatever happens
         raise RuntimeError("MNN's converter wrote no model")
     return converted
 
 
-def describe(path: str, settings: dict[str, Any]) -> dict[str, Any]:
-    runner = Mnn({"path": path, "outputs": []}, {})
-    return {
-        "inputs": [
-            {
-                "name": name,
-                "dtype": runner.types[tensor.getDataType()],
-                "dims": [extent if extent > 0 else None for extent in tensor.getShape()],
-                # The format stores a free batch size as 1, and any input can be resized.
-                "resizable": True,
-            }
-            for name, tensor in runner.inputs.items()
-        ]
-    }
+def describe(path: str, settings: Settings) -> Description:
+    runner = Mnn({"path": path, "inputs": [], "outputs": []}, {})
+    inputs = []
+    for name, tensor in runner.inputs.items():
+        dtype = runner.types[tensor.getDataType()]
+        dims = [extent if extent > 0 else None for extent in tensor.getShape()]
+        # The format stores a free batch size as 1, and any input can be resized.
+        inputs.append(DescribedInput(name=name, dtype=dtype, dims=dims, resizable=True))
+    return {"inputs": inputs}
 
 
 BACKEND = Backend(

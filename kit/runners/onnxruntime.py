@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import Backend, Remedy, Setting
+from .base import Backend, Model, Remedy, Setting, Settings
 
 
 class OnnxRuntime:
-    def __init__(self, model: dict[str, Any], settings: dict[str, Any]) -> None:
+    has_shared_arena = False  # a process can register only one
+
+    def __init__(self, model: Model, settings: Settings) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -23,20 +25,25 @@ class OnnxRuntime:
             self.run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", self.arena(settings))
         self.session = self.open(onnxruntime, model["path"], options, settings)
 
-    def open(self, onnxruntime: Any, path: str, options: Any, settings: dict[str, Any]) -> Any:
+    def open(self, onnxruntime: Any, path: str, options: Any, settings: Settings) -> Any:
         if "arena_extend_strategy" in settings:
             # As a provider option this is silently ignored: it takes an allocator that the whole process shares.
-            memory = onnxruntime.OrtMemoryInfo(
-                "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
-            )
-            strategy = int(settings["arena_extend_strategy"] == "kSameAsRequested")
-            if not getattr(OnnxRuntime, "registered", False):
-                onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg(0, strategy, -1, -1))
-                OnnxRuntime.registered = True  # type: ignore[attr-defined]
+            self.register_shared_arena(onnxruntime, settings["arena_extend_strategy"])
             options.add_session_config_entry("session.use_env_allocators", "1")
         return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
-    def arena(self, settings: dict[str, Any]) -> str:
+    def register_shared_arena(self, onnxruntime: Any, strategy: str) -> None:
+        if OnnxRuntime.has_shared_arena:
+            return
+        memory = onnxruntime.OrtMemoryInfo(
+            "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+        )
+        strategy_number = 1 if strategy == "kSameAsRequested" else 0
+        config = onnxruntime.OrtArenaCfg(0, strategy_number, -1, -1)  # 0 and -1 leave the other limits as they are
+        onnxruntime.create_and_register_allocator(memory, config)
+        OnnxRuntime.has_shared_arena = True
+
+    def arena(self, settings: Settings) -> str:
         return "cpu:0"
 
     def infer(self, feeds: dict[str, Any]) -> list[Any]:
@@ -46,10 +53,18 @@ class OnnxRuntime:
         return self
 
 
-def check_packages() -> list[str]:
+def _is_installed(package: str) -> bool:
     from importlib import metadata
 
-    if all(next(iter(metadata.distributions(name=name)), None) for name in ("onnxruntime", "onnxruntime-gpu")):
+    try:
+        metadata.distribution(package)
+    except metadata.PackageNotFoundError:
+        return False
+    return True
+
+
+def check_packages() -> list[str]:
+    if _is_installed("onnxruntime") and _is_installed("onnxruntime-gpu"):
         return [
             "Both onnxruntime and onnxruntime-gpu are installed, and the later one has overwritten the other. "
             "Uninstall both, then install one."

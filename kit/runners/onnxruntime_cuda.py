@@ -9,12 +9,14 @@ import sys
 from typing import Any
 
 from ..errors import InputError
-from .base import Backend, Remedy, Setting
+from .base import PCI_ID_BYTES, Backend, Remedy, Setting, Settings
 from .onnxruntime import PATTERN_OFF, SESSION_SETTINGS, OnnxRuntime, check_packages, shrinkage
+
+CUDA_MAJORS = (13, 12, 11)  # those that onnxruntime-gpu has been built for
 
 
 class OnnxRuntimeCuda(OnnxRuntime):
-    def open(self, onnxruntime: Any, path: str, options: Any, settings: dict[str, Any]) -> Any:
+    def open(self, onnxruntime: Any, path: str, options: Any, settings: Settings) -> Any:
         if hasattr(onnxruntime, "preload_dlls"):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip put them
         names = ("device_id", "arena_extend_strategy", "gpu_mem_limit", "cudnn_conv_algo_search")
@@ -30,7 +32,7 @@ class OnnxRuntimeCuda(OnnxRuntime):
             raise RuntimeError("the CUDA provider did not load, and the model would have run on the CPU")
         return session
 
-    def arena(self, settings: dict[str, Any]) -> str:
+    def arena(self, settings: Settings) -> str:
         return f"gpu:{settings['device_id']}"
 
 
@@ -38,25 +40,33 @@ def check() -> list[str]:
     import onnxruntime
 
     warnings = check_packages()
-    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
-        raise InputError(
-            " ".join(warnings)
-            or "The onnxruntime-cuda back end needs the onnxruntime-gpu package, and the CPU one is installed. "
-            "Add `--with 'onnxruntime-gpu[cuda,cudnn]'`, which keeps the two apart."
-        )
-    return warnings
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        return warnings
+    if warnings:
+        raise InputError(" ".join(warnings))
+    raise InputError(
+        "The onnxruntime-cuda back end needs the onnxruntime-gpu package, and the CPU one is installed. "
+        "Add `--with 'onnxruntime-gpu[cuda,cudnn]'`, which keeps the two apart."
+    )
 
 
-def pci_id(settings: dict[str, Any]) -> str | None:
+def pci_id(settings: Settings) -> str | None:
     """From the CUDA runtime that the provider has loaded."""
-    for major in (13, 12, 11):
+    only_if_loaded = getattr(os, "RTLD_NOLOAD", 0)
+    for major in CUDA_MAJORS:
         with contextlib.suppress(OSError, AttributeError):
-            name = f"cudart64_{major}.dll" if sys.platform == "win32" else f"libcudart.so.{major}"
-            found = ctypes.create_string_buffer(32)
-            runtime = ctypes.CDLL(name, getattr(os, "RTLD_NOLOAD", 0))
-            if runtime.cudaDeviceGetPCIBusId(found, len(found), settings["device_id"]) == 0:
+            runtime = ctypes.CDLL(_cuda_runtime_library(major), only_if_loaded)
+            found = ctypes.create_string_buffer(PCI_ID_BYTES)
+            status = runtime.cudaDeviceGetPCIBusId(found, len(found), settings["device_id"])
+            if status == 0:
                 return found.value.decode()
     return None
+
+
+def _cuda_runtime_library(major: int) -> str:
+    if sys.platform == "win32":
+        return f"cudart64_{major}.dll"
+    return f"libcudart.so.{major}"
 
 
 def provider_option(name: str, key: str, value: object) -> Remedy:

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import Backend, Setting
+from .base import Backend, Model, Setting, Settings
 
 
 class OpenCv:
-    def __init__(self, model: dict[str, Any], settings: dict[str, Any]) -> None:
+    def __init__(self, model: Model, settings: Settings) -> None:
         import cv2
 
         self.cv2: Any = cv2
-        self.model, self.freeze = model, settings["freeze"]
+        self.model = model
+        self.freeze = settings["freeze"]
         if "threads" in settings:
             cv2.setNumThreads(settings["threads"])
-        self.engine = []
+        self.engine = []  # the optional argument of readNetFromONNX, which OpenCV 4 lacks
         if "engine" in settings:
             # By name, because the numbers changed between releases.
             engines = [name for name in dir(cv2.dnn) if name.startswith("ENGINE_")]
             if settings["engine"] not in engines:
                 raise RuntimeError(f"this release has no {settings['engine']}; it has {', '.join(engines) or 'none'}")
             self.engine = [getattr(cv2.dnn, settings["engine"])]
-        self.nets: dict[Any, Any] = {}
+        self.nets: dict[Any, Any] = {}  # by the shapes that each was frozen for; None is the model as it is
         if self.freeze == "no":
             self.nets[None] = cv2.dnn.readNetFromONNX(model["path"], *self.engine)
 
@@ -36,15 +37,21 @@ class OpenCv:
             if value.name in feeds:
                 for dim, extent in zip(value.type.tensor_type.shape.dim, feeds[value.name].shape):
                     dim.dim_value = extent
-        return self.cv2.dnn.readNetFromONNX(np.frombuffer(model.SerializeToString(), np.uint8), *self.engine)
+        serialized = np.frombuffer(model.SerializeToString(), np.uint8)
+        return self.cv2.dnn.readNetFromONNX(serialized, *self.engine)
 
-    def infer(self, feeds: dict[str, Any]) -> list[Any]:
-        key = None if self.freeze == "no" else tuple(values.shape for values in feeds.values())
-        if key not in self.nets:
+    def net_for(self, feeds: dict[str, Any]) -> Any:
+        if self.freeze == "no":
+            return self.nets[None]
+        shapes = tuple(values.shape for values in feeds.values())
+        if shapes not in self.nets:
             if self.freeze == "latest":
                 self.nets.clear()
-            self.nets[key] = self.frozen(feeds)
-        net = self.nets[key]
+            self.nets[shapes] = self.frozen(feeds)
+        return self.nets[shapes]
+
+    def infer(self, feeds: dict[str, Any]) -> list[Any]:
+        net = self.net_for(feeds)
         for name, values in feeds.items():
             if self.cv2.__version__.startswith("4."):
                 values = values.astype("float32", copy=False)  # 4.x computes in nothing else
@@ -54,6 +61,13 @@ class OpenCv:
         return list(net.forward(self.model["outputs"]))
 
 
+def also_needs(settings: Settings) -> dict[str, str | None]:
+    if settings["freeze"] == "no":
+        return {}
+    return {"onnx": "onnx"}
+
+
+# How OpenCV names a node in an error. The groups are its operator and its name.
 NODE = r"Node \[(\w+)@[^\]]*\]:\((?:onnx_node\w*!)?([^)]*)\)"
 FREEZE = (
     "Set freeze=each to freeze the model for every shape, or freeze=latest to keep one frozen net at a time. "
@@ -84,5 +98,5 @@ BACKEND = Backend(
         rf"failed to load.*?{NODE} parse error: OpenCV\(4\.": r"OpenCV 4 could not load the \1 node '\2'. It takes a "
         rf"free size for 0, which may be why. {FREEZE}",
     },
-    also_needs=lambda settings: {} if settings["freeze"] == "no" else {"onnx": "onnx"},
+    also_needs=also_needs,
 )

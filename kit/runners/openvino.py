@@ -4,29 +4,45 @@ from __future__ import annotations
 
 from typing import Any
 
-from .base import Backend, Remedy, Setting
+from .base import Backend, DescribedInput, Description, Model, Remedy, Setting, Settings
 
 
 class OpenVino:
-    def __init__(self, model: dict[str, Any], settings: dict[str, Any], compiled: Any = None) -> None:
+    def __init__(self, model: Model, settings: Settings, compiled: Any = None) -> None:
         import openvino
 
-        self.model, self.settings = model, settings
+        self.model = model
+        self.settings = settings
         if compiled is None:
+            # OpenVINO's own properties are the settings in capitals.
             properties = {name: str(value) for name, value in settings.items() if name.isupper()}
             compiled = openvino.Core().compile_model(model["path"], "CPU", properties)
         if settings.get("release_memory") and not hasattr(compiled, "release_memory"):
             raise RuntimeError("this release of OpenVINO has no release_memory()")
         self.compiled = compiled
-        self.request = compiled.create_infer_request() if settings["request"] == "reuse" else None
+        self.request = None
+        if settings["request"] == "reuse":
+            self.request = compiled.create_infer_request()
         # With one thread a stream, a failed infer() returns the previous call's outputs. wait() does raise.
-        streams = max(1, int(str(compiled.get_property("NUM_STREAMS"))))
-        self.infer_can_fail_silently = int(compiled.get_property("INFERENCE_NUM_THREADS")) < 2 * streams
-        self.names = {name for port in compiled.inputs for name in port.get_names()}
+        streams = int(str(compiled.get_property("NUM_STREAMS")))
+        threads = int(compiled.get_property("INFERENCE_NUM_THREADS"))
+        self.infer_can_fail_silently = threads < 2 * max(1, streams)
+        self.input_names: set[str] = set()
+        for port in compiled.inputs:
+            self.input_names.update(port.get_names())
+
+    def accepted(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        accepted = {}
+        for name, values in feeds.items():
+            if name not in self.input_names:  # unused inputs are gone from the compiled model
+                continue
+            if values.dtype == object:  # strings must not be Python objects
+                values = values.astype(str)
+            accepted[name] = values
+        return accepted
 
     def infer(self, feeds: dict[str, Any]) -> list[Any]:
-        # Unused inputs are gone from the compiled model, and strings must not be Python objects.
-        feeds = {k: v.astype(str) if v.dtype == object else v for k, v in feeds.items() if k in self.names}
+        feeds = self.accepted(feeds)
         request = self.request or self.compiled.create_infer_request()
         if self.infer_can_fail_silently:
             request.start_async(feeds)
@@ -42,19 +58,26 @@ class OpenVino:
         return OpenVino(self.model, self.settings, self.compiled)
 
 
-def describe(path: str, settings: dict[str, Any]) -> dict[str, Any]:
+def describe(path: str, settings: Settings) -> Description:
     import openvino
 
-    def dims(port: Any) -> list[int | None] | None:
-        shape = port.get_partial_shape()
-        return None if shape.rank.is_dynamic else [dim.get_length() if dim.is_static else None for dim in shape]
-
-    def dtype(port: Any) -> str:
-        kind = port.get_element_type()
-        return "object" if kind.get_type_name() == "string" else str(kind.to_dtype())
-
     ports = openvino.Core().read_model(path).inputs
-    return {"inputs": [{"name": port.get_any_name(), "dtype": dtype(port), "dims": dims(port)} for port in ports]}
+    inputs = [DescribedInput(name=port.get_any_name(), dtype=_dtype(port), dims=_dims(port)) for port in ports]
+    return {"inputs": inputs}
+
+
+def _dtype(port: Any) -> str:
+    element_type = port.get_element_type()
+    if element_type.get_type_name() == "string":
+        return "object"
+    return str(element_type.to_dtype())
+
+
+def _dims(port: Any) -> list[int | None] | None:
+    shape = port.get_partial_shape()
+    if shape.rank.is_dynamic:
+        return None
+    return [dim.get_length() if dim.is_static else None for dim in shape]
 
 
 RUNTIME_CACHE_OFF = Remedy(

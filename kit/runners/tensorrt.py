@@ -7,7 +7,7 @@ import threading
 from typing import Any
 
 from ..errors import InputError
-from .base import Backend, Setting
+from .base import PCI_ID_BYTES, Backend, DescribedInput, Description, Model, Recipe, Setting, Settings
 
 
 class Device:
@@ -18,35 +18,43 @@ class Device:
 
     @classmethod
     def get(cls, number: int) -> Device:
-        cls.only = cls.only or cls(number)
+        if cls.only is None:
+            cls.only = cls(number)
         return cls.only
 
     def __init__(self, number: int) -> None:
         import tensorrt
         from cuda.bindings import runtime
 
-        self.trt, self.cuda, self.number = tensorrt, runtime, number
+        self.trt = tensorrt
+        self.cuda = runtime
+        self.number = number
         self.failures: list[str] = []
         self.sizes: dict[int, int] = {}
-        self.allocated = self.freed = 0
+        self.allocated = 0
+        self.freed = 0
         self.lock = threading.Lock()  # TensorRT allocates from threads of its own
         # Without a device, some TensorRT objects are made all the same, and crash when they are freed.
         status, count = runtime.cudaGetDeviceCount()
         if int(status) or number >= count:
             raise RuntimeError(f"CUDA has no usable device {number} (status {int(status)})")
         self.call("cudaSetDevice", number)
-        self.logger, self.allocator = tensorrt.Logger(tensorrt.Logger.WARNING), self.counting_allocator()
+        self.logger = tensorrt.Logger(tensorrt.Logger.WARNING)
+        self.allocator = self.counting_allocator()
         self.check(tensorrt.init_libnvinfer_plugins(self.logger, ""), "register its plugins")
 
     def call(self, name: str, *arguments: Any) -> Any:
         status, *results = getattr(self.cuda, name)(*arguments)
         if int(status):
             raise RuntimeError(f"{name} failed with CUDA error {int(status)} ({status.name})")
-        return results[0] if results else None
+        if not results:
+            return None
+        return results[0]
 
     def check(self, result: Any, doing: str) -> Any:
         """TensorRT reports failure as None or False, and swallows what a callback raises."""
-        failures, self.failures = self.failures, []
+        failures = self.failures
+        self.failures = []
         if result is None or result is False:
             raise RuntimeError(f"TensorRT could not {doing}. {' '.join(failures)}".strip())
         return result
@@ -55,7 +63,9 @@ class Device:
         """An address, or 0 with the reason kept for `check`."""
         try:
             self.call("cudaSetDevice", self.number)
-            address = int(self.call("cudaMalloc", size)) if size else 0
+            if size == 0:
+                return 0
+            address = int(self.call("cudaMalloc", size))
         except RuntimeError as error:
             self.failures.append(f"{error}, asking for {size:,} bytes.")
             return 0
@@ -103,21 +113,26 @@ class Buffer:
     """Device memory for one tensor. It is reused, and grows when it must."""
 
     def __init__(self, device: Device) -> None:
-        self.device, self.address, self.size = device, 0, 0
+        self.device = device
+        self.address = 0
+        self.size = 0
         self.shape: tuple[int, ...] | None = None
 
     def fit(self, size: int) -> int:
         if size > self.size or not self.address:
             self.release()
-            self.address, self.size = self.device.allocate(max(size, 1)), size  # an empty tensor needs an address too
+            self.address = self.device.allocate(max(size, 1))  # an empty tensor needs an address too
+            self.size = size
         return self.address
 
     def release(self) -> None:
-        address, self.address = self.address, 0
+        address = self.address
+        self.address = 0
         self.device.check(self.device.free(address), "free a buffer")
 
     def as_output_allocator(self) -> Any:
-        buffer, trt = self, self.device.trt
+        buffer = self
+        trt = self.device.trt
 
         class Output(trt.IOutputAllocator):  # type: ignore[name-defined]
             def __init__(self) -> None:
@@ -133,10 +148,12 @@ class Buffer:
 
 
 class TensorRt:
-    def __init__(self, model: dict[str, Any], settings: dict[str, Any], shared: TensorRt | None = None) -> None:
-        self.model, self.settings = model, settings
+    def __init__(self, model: Model, settings: Settings, shared: TensorRt | None = None) -> None:
+        self.model = model
+        self.settings = settings
         self.device = Device.get(settings["device_id"])
-        trt, check = self.device.trt, self.device.check
+        trt = self.device.trt
+        check = self.device.check
         self.runtime = None
         if shared is None:
             self.runtime = check(trt.Runtime(self.device.logger), "make a runtime")
@@ -156,47 +173,70 @@ class TensorRt:
         self.output_allocators: dict[str, Any] = {}
 
     def infer(self, feeds: dict[str, Any]) -> list[Any]:
+        self.device.call("cudaSetDevice", self.device.number)  # the choice belongs to the thread
+        # The copies are asynchronous, so `arrays` keeps every array alive until the stream has finished.
+        arrays = self.send_inputs(feeds)
+        unset = self.context.infer_shapes()
+        self.device.check(not unset, f"work out the shapes without {unset}")
+        self.prepare_outputs(arrays)
+        self.device.check(self.context.execute_async_v3(int(self.stream)), "run the model")
+        self.device.call("cudaStreamSynchronize", self.stream)
+        self.fetch_outputs(arrays)
+        self.device.call("cudaStreamSynchronize", self.stream)
+        return [arrays[name] for name in self.outputs]
+
+    def send_inputs(self, feeds: dict[str, Any]) -> dict[str, Any]:
         import numpy as np
 
-        device, context, check, kinds = self.device, self.context, self.device.check, self.device.cuda.cudaMemcpyKind
-        device.call("cudaSetDevice", device.number)  # the choice belongs to the thread
+        upload = self.device.cuda.cudaMemcpyKind.cudaMemcpyHostToDevice
         arrays = {name: np.asarray(feeds[name], self.dtypes[name], order="C") for name in self.inputs}
         for name, array in arrays.items():
-            check(context.set_input_shape(name, array.shape), f"take the shape {array.shape} for {name}")
+            accepted = self.context.set_input_shape(name, array.shape)
+            self.device.check(accepted, f"take the shape {array.shape} for {name}")
             address = self.bind(name, array)
             if name not in self.on_host and array.size:
-                upload = kinds.cudaMemcpyHostToDevice
-                device.call("cudaMemcpyAsync", address, array.ctypes.data, array.nbytes, upload, self.stream)
-        unset = context.infer_shapes()
-        check(not unset, f"work out the shapes without {unset}")
+                self.device.call("cudaMemcpyAsync", address, array.ctypes.data, array.nbytes, upload, self.stream)
+        return arrays
+
+    def prepare_outputs(self, arrays: dict[str, Any]) -> None:
+        """Add an array for each output of known size. One whose size depends on the data gets an allocator."""
+        import numpy as np
 
         for name in self.outputs:
-            shape = tuple(context.get_tensor_shape(name))
-            if -1 in shape and name not in self.output_allocators:  # its size depends on the data
-                self.output_allocators[name] = self.buffers[name].as_output_allocator()
-                check(context.set_output_allocator(name, self.output_allocators[name]), f"take an allocator for {name}")
+            shape = tuple(self.context.get_tensor_shape(name))
+            if -1 in shape and name not in self.output_allocators:
+                allocator = self.buffers[name].as_output_allocator()
+                self.output_allocators[name] = allocator
+                self.device.check(self.context.set_output_allocator(name, allocator), f"take an allocator for {name}")
             if name in self.output_allocators:
                 self.buffers[name].shape = None
             else:
                 arrays[name] = np.empty(shape, self.dtypes[name])
                 self.bind(name, arrays[name])
-        check(context.execute_async_v3(int(self.stream)), "run the model")
-        device.call("cudaStreamSynchronize", self.stream)
 
+    def fetch_outputs(self, arrays: dict[str, Any]) -> None:
+        import numpy as np
+
+        download = self.device.cuda.cudaMemcpyKind.cudaMemcpyDeviceToHost
         for name in self.outputs:
             if name in self.output_allocators:
-                arrays[name] = np.empty(check(self.buffers[name].shape, f"give the shape of {name}"), self.dtypes[name])
-            if name not in self.on_host and (array := arrays[name]).size:
-                source, download = self.buffers[name].address, kinds.cudaMemcpyDeviceToHost
-                device.call("cudaMemcpyAsync", array.ctypes.data, source, array.nbytes, download, self.stream)
-        device.call("cudaStreamSynchronize", self.stream)
-        return [arrays[name] for name in self.outputs]
+                shape = self.device.check(self.buffers[name].shape, f"give the shape of {name}")
+                arrays[name] = np.empty(shape, self.dtypes[name])
+            array = arrays[name]
+            if name not in self.on_host and array.size:
+                source = self.buffers[name].address
+                self.device.call("cudaMemcpyAsync", array.ctypes.data, source, array.nbytes, download, self.stream)
+
+    def address_for(self, name: str, array: Any) -> int:
+        if name in self.on_host:  # an input whose values are a shape is read there
+            return int(array.ctypes.data)
+        return self.buffers[name].fit(array.nbytes)
 
     def bind(self, name: str, array: Any) -> int:
-        # An input whose values are a shape is read on the host.
-        address = array.ctypes.data if name in self.on_host else self.buffers[name].fit(array.nbytes)
-        self.device.check(bool(address) and self.context.set_tensor_address(name, address), f"take memory for {name}")
-        return int(address)
+        address = self.address_for(name, array)
+        bound = address != 0 and self.context.set_tensor_address(name, address)
+        self.device.check(bound, f"take memory for {name}")
+        return address
 
     def for_caller(self) -> TensorRt:
         return TensorRt(self.model, self.settings, self)
@@ -208,10 +248,11 @@ class TensorRt:
         self.device.call("cudaStreamDestroy", self.stream)
 
 
-def convert(model: dict[str, Any], settings: dict[str, Any], folder: str) -> str:
+def convert(model: Model, settings: Settings, folder: str) -> str:
     """Build an engine whose one profile covers the whole schedule."""
     device = Device.get(settings["device_id"])
-    trt, check = device.trt, device.check
+    trt = device.trt
+    check = device.check
     builder = check(trt.Builder(device.logger), "make a builder")
     builder.gpu_allocator = device.allocator
     network = check(builder.create_network(0), "make a network")
@@ -225,12 +266,7 @@ def convert(model: dict[str, Any], settings: dict[str, Any], folder: str) -> str
         config.builder_optimization_level = settings["builder_optimization_level"]
 
     profile = check(builder.create_optimization_profile(), "make a profile")
-    recipes = {recipe["name"]: recipe for recipe in model["inputs"]}
-    for tensor in map(network.get_input, range(network.num_inputs)):
-        if tensor.is_shape_tensor:
-            profile.set_shape_input(tensor.name, *_value_bounds(recipes[tensor.name], model["inputs"]))
-        elif -1 in tuple(tensor.shape):
-            profile.set_shape(tensor.name, *(tuple(recipes[tensor.name][end]) for end in ENDS))
+    _fill_profile(profile, network, model["inputs"])
     check(config.add_optimization_profile(profile) >= 0, "take the profile of shapes")
     path = os.path.join(folder, "model.engine")
     engine = check(builder.build_serialized_network(network, config), "build the engine")
@@ -239,32 +275,48 @@ def convert(model: dict[str, Any], settings: dict[str, Any], folder: str) -> str
     return path
 
 
-ENDS = ("smallest", "usual", "largest")
+def _fill_profile(profile: Any, network: Any, recipes: list[Recipe]) -> None:
+    by_name = {recipe["name"]: recipe for recipe in recipes}
+    for index in range(network.num_inputs):
+        tensor = network.get_input(index)
+        if tensor.is_shape_tensor:
+            profile.set_shape_input(tensor.name, *_value_bounds(by_name[tensor.name], recipes))
+        elif -1 in tuple(tensor.shape):
+            profile.set_shape(tensor.name, *_shape_bounds(by_name[tensor.name]))
 
 
-def _value_bounds(recipe: dict[str, Any], recipes: list[dict[str, Any]]) -> list[list[int]]:
+def _shape_bounds(recipe: Recipe) -> list[tuple[int, ...]]:
+    return [tuple(recipe["smallest"]), tuple(recipe["usual"]), tuple(recipe["largest"])]
+
+
+def _value_bounds(recipe: Recipe, recipes: list[Recipe]) -> list[list[int]]:
     """The smallest, usual and largest values of an input that is read as a shape."""
     import numpy as np
 
-    kind, args, count = recipe["kind"], recipe["args"], int(np.prod(recipe["largest"]))
-    if kind == "constant":
-        return [np.resize(args, count).tolist()] * 3
-    if kind == "integers":
-        return [[value] * count for value in (args[0], (args[0] + args[1]) // 2, args[1])]
-    if kind == "length":
-        return [[recipes[args[0]][end][args[1]]] * count for end in ENDS]
+    count = int(np.prod(recipe["largest"]))
+    if recipe["kind"] == "constant":
+        values = np.resize(recipe["args"], count).tolist()
+        return [values, values, values]
+    if recipe["kind"] == "integers":
+        low, high = recipe["args"]
+        middle = (low + high) // 2
+        return [[low] * count, [middle] * count, [high] * count]
+    if recipe["kind"] == "length":
+        input_number, position = recipe["args"]
+        return [[shape[position]] * count for shape in _shape_bounds(recipes[input_number])]
     raise InputError(f"TensorRT reads {recipe['name']!r} as a shape. Give its values, or a range, with --feed.")
 
 
-def describe(path: str, settings: dict[str, Any]) -> dict[str, Any]:
+def describe(path: str, settings: Settings) -> Description:
     import numpy as np
 
-    runner = TensorRt({"path": path, "outputs": []}, settings)
+    runner = TensorRt({"path": path, "inputs": [], "outputs": []}, settings)
     inputs = []
     for name in runner.inputs:
+        dtype = np.dtype(runner.dtypes[name]).name
         dims = [extent if extent >= 0 else None for extent in runner.engine.get_tensor_shape(name)]
-        spec = {"name": name, "dtype": np.dtype(runner.dtypes[name]).name, "dims": dims}
-        spec["is_shape"] = runner.engine.is_shape_inference_io(name)
+        is_shape = runner.engine.is_shape_inference_io(name)
+        spec = DescribedInput(name=name, dtype=dtype, dims=dims, is_shape=is_shape)
         if None in dims:
             low, _, high = runner.engine.get_tensor_profile_shape(name, 0)
             spec["limits"] = list(zip(low, high))
@@ -284,14 +336,24 @@ def check() -> list[str]:
     return []
 
 
-def pci_id(settings: dict[str, Any]) -> str:
-    found = Device.get(settings["device_id"]).call("cudaDeviceGetPCIBusId", 32, settings["device_id"])
-    return str(found.split(b"\0")[0].decode().strip())
+def pci_id(settings: Settings) -> str:
+    number = settings["device_id"]
+    padded = Device.get(number).call("cudaDeviceGetPCIBusId", PCI_ID_BYTES, number)
+    text = padded.split(b"\0")[0].decode()
+    return str(text.strip())
 
 
-def identity(settings: dict[str, Any]) -> str:
+def identity(settings: Settings) -> str:
     """An engine fits only the kind of GPU that it was built on."""
-    return str(Device.get(settings["device_id"]).call("cudaGetDeviceProperties", settings["device_id"]).name)
+    number = settings["device_id"]
+    properties = Device.get(number).call("cudaGetDeviceProperties", number)
+    return str(properties.name)
+
+
+def device_bytes() -> tuple[int, int]:
+    if Device.only is None:
+        return 0, 0
+    return Device.only.allocated, Device.only.freed
 
 
 BACKEND = Backend(
@@ -321,5 +383,5 @@ BACKEND = Backend(
     helpers=(Device, Buffer),
     also_needs=lambda settings: {"cuda-bindings": None, "nvidia-ml-py": None},
     pci_id=pci_id,
-    device_bytes=lambda: (Device.only.allocated, Device.only.freed) if Device.only else (0, 0),
+    device_bytes=device_bytes,
 )

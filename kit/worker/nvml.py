@@ -6,9 +6,12 @@ import contextlib
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from ..runners.base import CUDA_DRIVER
+
+NVML_LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 
 
 class Nvml:
@@ -24,7 +27,7 @@ class Nvml:
             self.problem = "nvidia-ml-py is not installed"
             return
         self._nvml = pynvml
-        self._processes = pynvml.nvmlDeviceGetComputeRunningProcesses_v3
+        self._list_processes = pynvml.nvmlDeviceGetComputeRunningProcesses_v3
         with self._noting_errors():
             pynvml.nvmlInit()
             self._devices = [pynvml.nvmlDeviceGetHandleByIndex(k) for k in range(pynvml.nvmlDeviceGetCount())]
@@ -42,28 +45,44 @@ class Nvml:
                 self.name = f"{names}, driver {self._nvml.nvmlSystemGetDriverVersion()}"
 
     def figures(self) -> dict[str, int | None]:
-        own = whole = None
+        own = None
+        whole = None
         with self._noting_errors():
-            # A process is listed once it has a context. In a container it may have another id there, or none.
-            used = [p.usedGpuMemory for device in self._devices for p in self._listed(device) if p.pid == os.getpid()]
-            own = sum(used) if used and all(used) else None
+            own = self._own_bytes()
             if own is None and len(self._devices) == 1 and _uses_cuda():
                 whole = self._nvml.nvmlDeviceGetMemoryInfo(self._devices[0]).used
         return {"gpu": own, "gpu_device": whole}
 
-    def _listed(self, device: Any) -> list[Any]:
+    def _own_bytes(self) -> int | None:
+        # A process is listed once it has a context. In a container it may have another id there, or none.
+        used = []
+        for device in self._devices:
+            for process in self._processes_on(device):
+                if process.pid == os.getpid():
+                    used.append(process.usedGpuMemory)
+        if not used or not all(used):  # some drivers list a process without its figure
+            return None
+        return sum(used)
+
+    def _processes_on(self, device: Any) -> list[Any]:
         nvml = self._nvml
+        if self._list_processes is None:
+            return []
         try:
-            return list(self._processes(device))
+            return list(self._list_processes(device))
         except (nvml.NVMLError_NotSupported, nvml.NVMLError_NoPermission):
             return []
         except nvml.NVMLError_FunctionNotFound:
-            older = getattr(nvml, "nvmlDeviceGetComputeRunningProcesses_v2", None)  # some drivers lack the newer call
-            self._processes = older if older and self._processes is not older else lambda device: []
-            return self._listed(device)
+            # Some drivers lack the newer call, and some the older one too.
+            older = getattr(nvml, "nvmlDeviceGetComputeRunningProcesses_v2", None)
+            if self._list_processes is older:
+                self._list_processes = None
+            else:
+                self._list_processes = older
+            return self._processes_on(device)
 
     @contextlib.contextmanager
-    def _noting_errors(self) -> Any:
+    def _noting_errors(self) -> Iterator[None]:
         try:
             yield
         except self._nvml.NVMLError as error:
@@ -72,7 +91,7 @@ class Nvml:
 
 def has_nvml() -> bool:
     try:
-        ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
+        ctypes.CDLL(NVML_LIBRARY)
     except OSError:
         return False
     return True
@@ -80,8 +99,9 @@ def has_nvml() -> bool:
 
 def _uses_cuda() -> bool:
     """Without this, other people's work on the GPU would be charged to a workload that never touches it."""
+    only_if_loaded = getattr(os, "RTLD_NOLOAD", 0)
     try:
-        ctypes.CDLL(CUDA_DRIVER, getattr(os, "RTLD_NOLOAD", 0))
+        ctypes.CDLL(CUDA_DRIVER, only_if_loaded)
     except OSError:
         return False
     return True
