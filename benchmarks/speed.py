@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import kit
-from kit.measure.preparation import prepare
 from kit.request import Request
+from kit.targets.model import ModelFile
 
 HERE = Path(__file__).parent
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -33,6 +33,14 @@ def wall(*command: object) -> float:
     start = time.perf_counter()
     subprocess.run(list(map(str, command)), check=True, capture_output=True)
     return time.perf_counter() - start
+
+
+def write_job(path: Path, request: Request, steps: int) -> None:
+    """What bare.py needs to make the same calls as the kit."""
+    target = ModelFile(request)
+    target.prepare()
+    items = [target.inputs.item(i) for i in range(steps)]
+    path.write_text(json.dumps({"workload": target.job().arguments, "items": items}))
 
 
 def overhead(scratch: Path) -> Iterator[Row]:
@@ -63,8 +71,7 @@ def overhead(scratch: Path) -> Iterator[Row]:
             "schedule": "cycle",
             "steps": 240,
         }
-        plan, _ = prepare(Request.of(MINILM, **options))
-        job.write_text(json.dumps({"workload": plan.workload(), "items": [plan.item(i) for i in range(240)]}))
+        write_job(job, Request.of(MINILM, **options), 240)
         rounds: dict[str, list[float]] = {name: [] for name in ("kit", *commands)}
         for number in range(5):
             rounds["kit"].append(kit.investigate(MINILM, schedule_only=True, **options).steps["seconds"][40:].median())
@@ -104,13 +111,10 @@ def time_to_verdict(scratch: Path) -> Iterator[Row]:
     shapes = "batch_size=1..4 sequence_length=8..64"
     cases = [("demo:convnet", "openvino", None, 10), *((MINILM, backend, shapes, 30) for backend in BACKENDS)]
     for target, backend, spec, limit in cases:
-        plan, _ = prepare(Request.of(target, backend=backend, shapes=spec))
+        write_job(scratch / "job.json", Request.of(target, backend=backend, shapes=spec), 32)
         arguments = ["run", target, "--backend", backend, *(["--shapes", spec] if spec else [])]
         name = "MiniLM" if target == MINILM else target
         yield f"verdict, {name} on {backend}", wall(sys.executable, "-m", "kit", *arguments), limit, "s"
-        (scratch / "job.json").write_text(
-            json.dumps({"workload": plan.workload(), "items": [plan.item(i) for i in range(32)]})
-        )
         start, command = (
             time.perf_counter(),
             ["env", "PYTHONMALLOC=malloc", sys.executable, "-c", PSLEAK, scratch / "job.json"],

@@ -9,12 +9,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from platformdirs.unix import Unix
+
 from .errors import InputError
 
 
 def folder(name: str) -> Path:
-    chosen = os.environ.get("LEAK_OR_CACHE_HOME")
-    home = Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "leak-or-cache"))
+    # Unix's place on every system, because that is where users' recordings already are.
+    home = Path(os.environ.get("LEAK_OR_CACHE_HOME") or Unix("leak-or-cache").user_cache_dir)
     try:
         (home / name).mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+LONGEST_QUOTE = 400  # characters of a line; some runtimes print a whole graph in one
+
 # The names that are offered for a misspelt one. More than a few would be no help.
 MOST_OFFERED = 4
 MOST_SPELT_ALIKE = 3
@@ -34,3 +36,9 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
         return InputError(f"There is no {what} {name!r}. Did you mean {offered}?")
     choices = ", ".join(by_lower.values()) or "(none)"
     return InputError(f"There is no {what} {name!r}. Choose from: {choices}.")
+
+
+def last_lines(text: str, count: int) -> str:
+    """The end of what another program said, to quote in a message."""
+    lines = [line.strip()[:LONGEST_QUOTE] for line in text.splitlines() if line.strip()]
+    return "\n".join(lines[-count:])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import threading
 from collections.abc import Callable
@@ -10,92 +9,90 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import recording as recordings
+from .conduct import conduct
 from .errors import InputError, unknown
+from .measure.progress import Progress
+from .record import file, format
+from .record.recording import Recording
+from .record.words import Outcome
 from .request import Request
+from .saving import PathLike, create
 from .verdict.account import PARTS, account
-from .verdict.findings import KINDS, Verdict
+from .verdict.findings import KINDS, Verdict, rank
 from .verdict.judge import judge
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from .measure.driver import Progress
-
-Place = str | os.PathLike[str]
-
 
 class Run:
     """A recording, and everything that follows from it."""
 
-    def __init__(self, recording: recordings.Recording, path: Path) -> None:
-        self._recording = recording
+    def __init__(self, recording: Recording, path: Path) -> None:
+        self.recording = recording  # for the kit's own use: its form may change
         self.path = path
 
     @cached_property
     def verdict(self) -> Verdict:
-        return judge(self._recording)
+        return judge(self.recording)
 
     @cached_property
     def steps(self) -> pd.DataFrame:
         """One row for each step. What was not measured is NaN."""
         from .views.tables import steps_table
 
-        return steps_table(self._recording.main)
+        return steps_table(self.recording.main)
 
     @cached_property
     def readings(self) -> pd.DataFrame:
         """The slower figures, taken between laps and around each load, after collecting garbage."""
         from .views.tables import readings_table
 
-        return readings_table(self._recording.main)
+        return readings_table(self.recording.main)
 
     @cached_property
     def account(self) -> pd.DataFrame:
         """Where the growth of RSS went, in bytes."""
         import pandas as pd
 
-        return pd.DataFrame({"bytes": pd.Series(account(self._recording), dtype=float), "meaning": PARTS})
+        return pd.DataFrame({"bytes": pd.Series(account(self.recording), dtype=float), "meaning": PARTS})
 
     @property
     def info(self) -> dict[str, Any]:
         """What was run, where, and how it ended."""
-        recording, worker = self._recording, self._recording.main.info
+        main, end = self.recording.main, self.recording.end
+        process = format.entry_json(main.start)
         return {
-            "kit": recording.header.get("kit"),
-            "created": recording.header.get("created"),
-            "request": {"target": recording.request.target, **recording.request.options()},
-            "plan": recording.plan,
-            "machine": recording.machine,
-            "python": worker.get("python"),
-            "versions": worker.get("versions", {}),
-            "heap_sampler": worker.get("heap"),
-            "gpu": recording.main.gpu.get("device") or None,
-            "end": recording.end,
+            **format.header_json(self.recording.header),
+            "python": process["python"],
+            "versions": process["versions"],
+            "heap_sampler": process["heap"],
+            "gpu": (main.gpu and main.gpu.device) or None,
+            "end": end and format.entry_json(end),
         }
 
     @property
     def command(self) -> str:
         """The shell command that makes this run again."""
-        return self._recording.request.as_command()
+        return self.recording.request.as_command()
 
     def plot(self, *panels: str) -> Figure:
         """The usual figure, or just these panels: cumulative, gap, per-step, rss, gpu, replay, shapes, time,
         account, loads."""
         from .views.plots import draw
 
-        return draw(self._recording, self.verdict, panels)
+        return draw(self.recording, self.verdict, panels)
 
-    def save(self, path: Place, *, overwrite: bool = False) -> Path:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Copy the recording."""
         target = Path(path).expanduser()
         if not (target.exists() and target.samefile(self.path)):
-            with open(self.path, "rb") as source, recordings.create(target, overwrite) as copy:
+            with open(self.path, "rb") as source, create(target, overwrite) as copy:
                 shutil.copyfileobj(source, copy)
         return target
 
-    def report(self, path: Place, *, overwrite: bool = False) -> Path:
+    def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write what the name's ending asks for: a page (.html), a notebook (.ipynb), text for a bug tracker (.md),
         or a reproducer script that runs without the kit (.py)."""
         from .views.report import write_report
@@ -110,7 +107,7 @@ class Run:
         from .studies.repeat import consent, request_to_repeat
 
         own = {name: options.pop(name) for name in ("out", "overwrite", "progress", "stop") if name in options}
-        request = request_to_repeat(self._recording.request, options)
+        request = request_to_repeat(self.recording.header, options)
         if not yes:
             consent(request)
         return investigate(request.target, **own, **request.options())
@@ -122,7 +119,7 @@ class Run:
         return differences(earlier, self)
 
     def __repr__(self) -> str:
-        return f"<Run of {self._recording.request.target!r}: {self.verdict.headline}>"
+        return f"<Run of {self.recording.request.target!r}: {self.verdict.headline}>"
 
     def _repr_html_(self) -> str:
         return self.verdict._repr_html_()
@@ -140,9 +137,9 @@ class Interrupted(KeyboardInterrupt):
 
 
 def investigate(
-    target: Place,
+    target: PathLike,
     *,
-    out: Place | None = None,
+    out: PathLike | None = None,
     overwrite: bool = False,
     progress: Callable[[Progress], None] | None = None,
     stop: threading.Event | None = None,
@@ -175,28 +172,29 @@ def investigate(
 
     Raises `InputError` if something given is wrong. A run that breaks does not raise: its verdict says so.
     """
-    from .measure.conduct import conduct
-
     path = None if out is None else Path(out).expanduser()
     run = Run(*conduct(Request.of(target, **options), path, overwrite, progress, stop))
-    if run._recording.end and run._recording.end["how"] == "interrupted":
+    if run.recording.end and run.recording.end.how == Outcome.INTERRUPTED:
         raise Interrupted(run)
     return run
 
 
-def load(path: Place) -> Run:
+def load(path: PathLike) -> Run:
     """Open a recording. Nothing in it is run."""
-    place = Path(path).expanduser()
-    return Run(recordings.read(place), place)
+    expanded = Path(path).expanduser()
+    return Run(file.read(expanded), expanded)
 
 
-def assert_no_leak(target: Place | Run, *, fail_on: str = "inconclusive", **options: Any) -> Run:
+def assert_no_leak(target: PathLike | Run, *, fail_on: str = "inconclusive", **options: Any) -> Run:
     """Fail a test, with the evidence, if the verdict is `fail_on` or worse. Takes the options of `investigate`."""
     __tracebackhide__ = True  # pytest then points at the caller's line
     check_kind(fail_on)
-    if isinstance(target, Run) and options:
+    if not isinstance(target, Run):
+        run = investigate(target, **options)
+    elif options:
         raise InputError("Options cannot change a run that is already made. Give the target instead.")
-    run = target if isinstance(target, Run) else investigate(target, **options)
+    else:
+        run = target
     if is_as_bad(run.verdict, fail_on):
         raise AssertionError(f"{run.verdict}\n\nRecording: {run.path}")
     return run
@@ -208,4 +206,4 @@ def check_kind(kind: str) -> None:
 
 
 def is_as_bad(verdict: Verdict, kind: str) -> bool:
-    return list(KINDS).index(verdict.kind) <= list(KINDS).index(kind)
+    return rank(verdict.kind) <= rank(kind)

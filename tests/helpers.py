@@ -64,6 +64,8 @@ def investigate(target, seconds, needs=None, **options):
         run = kit.investigate(target, seconds=seconds, **options)
         return run, run.verdict.horizon, run.info["end"]["detail"]
 
+    if options.get("schedule_only"):
+        return kit.investigate(target, seconds=seconds, **options)
     return with_enough(measure, seconds, {"loads": 3, **(needs or {})})
 
 

@@ -104,7 +104,9 @@ def test_a_restarted_kernel_takes_the_worker_with_it(workload, tmp_path):
     path, out = workload("time.sleep(0.01)", top=FAMILY), tmp_path / "r"
     manager, client = start_new_kernel()
     try:
-        client.execute(f"import kit; kit.investigate({str(path)!r}, out={str(out)!r}, seconds=600)")
+        # A restart interrupts the kernel just before it kills it. This test is of the kill.
+        deaf = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+        client.execute(f"{deaf}; import kit; kit.investigate({str(path)!r}, out={str(out)!r}, seconds=600)")
         pids(path)
         wait_for(lambda: len(kit.load(out).steps))
         manager.restart_kernel(now=True)

@@ -16,8 +16,8 @@ BACKENDS = ["onnxruntime-cuda", "tensorrt"]
 @pytest.mark.parametrize("model", ["demo:convnet", "demo:transformer"])
 def test_the_gpu_computes_what_the_cpu_does(backend, model):
     gpu, cpu = (kit.investigate(model, backend=name, schedule_only=True) for name in (backend, "openvino"))
-    for (ours,), (theirs,) in zip(gpu._recording.fingerprint, cpu._recording.fingerprint, strict=True):
-        assert ours["shape"] == theirs["shape"] and ours["values"] == approx(theirs["values"], abs=0.05)
+    for (ours,), (theirs,) in zip(gpu.recording.fingerprint.outputs, cpu.recording.fingerprint.outputs, strict=True):
+        assert ours.shape == theirs.shape and ours.values == approx(theirs.values, abs=0.05)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

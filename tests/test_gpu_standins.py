@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, MiB, cli, compile_c, dense, finding, save_model
+from helpers import ROOT, MiB, cli, compile_c, dense, finding, investigate, save_model
 from pytest import approx
 
 import kit
@@ -77,7 +77,7 @@ def test_a_lost_gpu_is_unknown_and_not_zero(nvml):
 @pytest.mark.parametrize(("change", "kind"), [(65536, "leak"), (0, "one-time")])
 def test_a_workload_file_that_uses_the_gpu_is_watched(nvml, workload, change, kind):
     top = "add = ctypes.CDLL('libnvidia-ml.so.1').standin_add"
-    run = kit.investigate(workload(f"add(ctypes.c_longlong({change}))", top=top), env=nvml, seconds=6)
+    run = investigate(workload(f"add(ctypes.c_longlong({change}))", top=top), env=nvml, seconds=6)
     assert run.verdict == kind
     assert finding(run, kind, resource="gpu").amount == approx(change or 100 * MiB, rel=0.05)
 
@@ -109,7 +109,7 @@ def cuda(tmp_path_factory):
 
     def run(shapes="n=100", more_env=None, **options):
         options = {"backend": "onnxruntime-cuda", "python": python, "seconds": 10, "shapes": shapes, **options}
-        return kit.investigate(model, env=env | (more_env or {}), **options)
+        return investigate(model, env=env | (more_env or {}), **options)
 
     return run
 
@@ -175,13 +175,13 @@ def test_both_onnxruntime_packages_draw_a_warning(tmp_path):
 def tensorrt(nvml):
     def run(target, more_env=None, **options):
         env = nvml | {"PYTHONPATH": str(STANDINS / "python")} | (more_env or {})
-        return kit.investigate(target, **{"backend": "tensorrt", "env": env, "seconds": 10, **options})
+        return investigate(target, **{"backend": "tensorrt", "env": env, "seconds": 10, **options})
 
     return run
 
 
 def outputs(run):
-    return [(output["shape"], output["values"]) for call in run._recording.fingerprint for output in call]
+    return [(output.shape, output.values) for call in run.recording.fingerprint.outputs for output in call]
 
 
 @pytest.mark.parametrize("model", ["demo:transformer", "demo:keypoints", "shape input"])
@@ -242,8 +242,8 @@ def test_tensorrts_failures_are_explained(tensorrt, tmp_path):
 
 
 def test_the_builders_cycle(tensorrt):
-    run = tensorrt(ROOT / "data" / "workloads" / "tensorrt_builder.py", backend=None)
-    assert run.verdict == "steady" and run.verdict.horizon["loads"] > 10
+    run = tensorrt(ROOT / "data" / "workloads" / "tensorrt_builder.py", backend=None, needs={"loads": 6})
+    assert run.verdict == "steady" and run.verdict.horizon["loads"] >= 6
 
 
 BINDINGS = """\

@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import cli, dense, passthrough, save_model
+from helpers import cli, dense, investigate, passthrough, save_model
 from PIL import Image
 from pytest import approx
 
 import kit
-from kit.measure.preparation import make_plan
+from kit import targets
 from kit.request import Request
 from kit.worker.arrays import make_feeds
 
@@ -23,13 +23,13 @@ def briefly(target, **options):
 
 def made(target, i, **options):
     """The arrays for one input. A recording keeps no trace of the user's own data, so these are made here."""
-    plan = make_plan(Request.of(target, **options))
-    return [array.ravel().tolist() for array in make_feeds(plan.recipes, *plan.item(i)[1:], seed=0).values()]
+    inputs = targets.plan(Request.of(target, **options)).inputs
+    return [array.ravel().tolist() for array in make_feeds(inputs.recipes, *inputs.item(i)[1:], seed=0).values()]
 
 
 def fed(run, call=0):
     """What a pass-through model got, for each input."""
-    return [output["values"] for output in run._recording.fingerprint[call]]
+    return [output.values for output in run.recording.fingerprint.outputs[call]]
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "mnn", "opencv"])
@@ -82,7 +82,7 @@ def test_a_decoder_with_past_keys_and_values(tmp_path):
 
 def test_no_dynamic_dimension_at_all(tmp_path):
     path = passthrough(tmp_path / "m.onnx", ("x", "float32", [1, 4]))
-    assert kit.investigate(path, backend="onnxruntime", seconds=8).verdict == "steady"
+    assert investigate(path, 8, backend="onnxruntime").verdict == "steady"
 
 
 def test_an_input_that_is_a_shape_must_be_supplied(tmp_path):
@@ -176,7 +176,7 @@ def test_a_folder_of_images(tmp_path):
     path = passthrough(tmp_path / "m.onnx", ("image", "float32", [1, 3, "height", "width"]))
     options = {"samples": tmp_path, "shapes": "height=1 width=2", "schedule": "cycle"}
     assert [made(path, i, **options) for i in (0, 1)] == [[[1, 1, 0, 0, 0, 0]], [[0, 0, 0, 0, 1, 1]]]
-    assert briefly(path, **options)._recording.fingerprint is None
+    assert briefly(path, **options).recording.fingerprint is None
 
 
 def test_a_folder_of_arrays(tmp_path):

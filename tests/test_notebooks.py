@@ -8,9 +8,10 @@ import sys
 
 import nbformat
 import pytest
-from helpers import ROOT, cli, dense
+from helpers import ROOT, cli, dense, with_enough
 from nbclient import NotebookClient
 
+import kit
 from kit.teaching import Quiz
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -62,13 +63,25 @@ def test_the_readmes_python(folder):
 
 
 def test_the_readmes_commands(folder):
-    lines = [line for block in blocks(ROOT / "README.md", "sh") for line in block.splitlines()]
-    commands = [shlex.split(line, comments=True)[3:] for line in lines if line.startswith("python -m kit")]
-    assert len(commands) >= 3
-    for arguments in commands:
-        quicker = ["--seconds", "8"] if arguments[0] == "run" else []
-        done = cli(*arguments, *quicker, cwd=folder)
-        assert done.returncode in (0, 1) and done.stdout, (arguments, done.stdout, done.stderr)
+    readme = ROOT / "README.md"
+    lines = [line for block in blocks(readme, "sh") for line in block.splitlines()]
+    doctor, run, report = [shlex.split(line, comments=True)[3:] for line in lines if line.startswith("python -m kit")]
+
+    def measure(seconds):
+        done = cli(*run, "--seconds", seconds, "--force", cwd=folder)
+        made = kit.load(folder / run[run.index("--out") + 1])
+        return done, made.verdict.horizon, made.info["end"]["detail"]
+
+    leak = with_enough(measure, 8, {"loads": 3, "repeats": 500})
+    assert leak.returncode == 1, leak.stdout
+    promised = re.findall(r"^ *((?:Verdict|\* leak|Owner): .*)", readme.read_text(), re.MULTILINE)
+    assert len(promised) == 3
+    for line in promised:
+        assert line in leak.stdout
+
+    for arguments in (doctor, report):
+        done = cli(*arguments, cwd=folder)
+        assert done.returncode == 0 and done.stdout, (arguments, done.stdout, done.stderr)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,15 +1,14 @@
 """`--owner` names who allocated what grew."""
 
 from collections import Counter
-from types import SimpleNamespace
 
 import pytest
-from helpers import MINILM, compile_c, finding
+from helpers import MINILM, compile_c, finding, investigate
 from pytest import approx
 
-import kit
 from kit.inputs.files import locate
-from kit.measure.owner import OwnerSearch
+from kit.measure.owners import OwnerSearch
+from kit.measure.subject import Site
 
 CODEC = """
 #include <stdlib.h>
@@ -31,6 +30,10 @@ def infer(request, i):
 """
 
 
+def line_of(owner):
+    return int(owner.rstrip(")").rpartition(":")[2])
+
+
 @pytest.fixture
 def codec(tmp_path):
     return str(compile_c(CODEC, tmp_path / "libcodec.so"))
@@ -39,22 +42,22 @@ def codec(tmp_path):
 def test_a_native_leak_inside_minilm_is_sized_and_named_first(workload, codec):
     top = IN_MINILM.format(library=codec, model=str(locate(MINILM)))
     path = workload("infer(state, i)\ncodec.swap_buffer()\ncodec.decode_frame()", setup="return load()", top=top)
-    leak = finding(kit.investigate(path, owner=True, seconds=30), "leak", per="step")
+    leak = finding(investigate(path, 30, {"repeats": 256}, owner=True), "leak", per="step")
     assert leak.amount == approx(200, rel=0.1)
     assert leak.owner == "decode_frame in libcodec.so"
     assert leak.stacks[0]["bytes"] == approx(200, rel=0.1) and leak.stacks[0]["python"].startswith("step (workload.py:")
 
 
 def test_a_block_that_another_thread_replaced_is_not_taken_for_the_owner():
-    leak, main, helper = ((name, None, None) for name in ("leak", "main", "helper"))
+    leak, main, helper = (Site(name, None, None) for name in ("leak", "main", "helper"))
     windows = [
         (Counter({leak: 200 * 32, main: 50_000, helper: 24_000}), 32),
         (Counter({leak: 200 * 128, main: 74_000}), 128),  # on a busy machine, the helper never got a turn
         (Counter({leak: 200 * 32, main: 50_000, helper: 24_000}), 32),
         (Counter({leak: 200 * 128, main: 50_000, helper: 24_000}), 128),
     ]
-    search = OwnerSearch(None, None, SimpleNamespace(main=None), seconds=60, cap=0)
-    search._window = lambda work: windows.pop(0)
+    search = OwnerSearch(None, None, None, seconds=60, cap=0)
+    search._window = lambda work, count: windows.pop(0)
     assert [(stack["name"], stack["bytes"]) for stack in search._difference(None, 32)] == [("leak", 200)]
 
 
@@ -69,13 +72,14 @@ def test_a_block_that_another_thread_replaced_is_not_taken_for_the_owner():
 )
 def test_python_lines_are_named(workload, code, kind, line):
     path = workload(**code)
-    owner = finding(kit.investigate(path, owner=True, seconds=5), kind).owner
-    assert line in path.read_text().splitlines()[int(owner.rstrip(")").rpartition(":")[2]) - 1]
+    owner = finding(investigate(path, 5, {"repeats": 1000}, owner=True), kind).owner
+    assert line in path.read_text().splitlines()[line_of(owner) - 1]
 
 
 def test_a_bystander_is_not_blamed_for_what_memray_cannot_see(workload):
-    run = kit.investigate(
-        workload("libc.malloc(5000)\nstate.append(n)", top="libc = ctypes.CDLL(None)"), owner=True, seconds=4
-    )
+    path = workload("libc.malloc(5000)\nstate.append(n)", top="libc = ctypes.CDLL(None)")
+    run = investigate(path, 4, owner=True)
     leak = finding(run, "leak", per="step")
-    assert leak.owner is None or leak.stacks[0]["bytes"] > 4000
+    assert leak.amount == approx(5040, rel=0.02)
+    assert run.recording.owners[0].stacks, "memray saw the bystander"
+    assert leak.owner is None and "too little of it to name the owner" in leak.meaning

@@ -13,15 +13,15 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import kit
-from kit import recording
+from kit.record import file, format
 from kit.views import terminal
 
 SAMPLES = Path(__file__).parent / "samples"
 SAMPLE = SAMPLES / "version-1.recording"
 
 
-def entries():
-    return [json.loads(line) for line in gzip.decompress(SAMPLE.read_bytes()).splitlines()]
+def entries(path=SAMPLE):
+    return [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
 
 
 def write(folder, lines):
@@ -34,7 +34,7 @@ def use(run):
 
 
 def test_there_is_a_sample_of_every_format_version():
-    assert all((SAMPLES / f"version-{n}.recording").exists() for n in range(1, recording.VERSION + 1))
+    assert all((SAMPLES / f"version-{n}.recording").exists() for n in range(1, format.VERSION + 1))
 
 
 def test_version_1_opens_whole():
@@ -61,6 +61,66 @@ def test_entries_from_a_later_release_are_passed_over_and_a_later_format_is_refu
     assert kit.load(write(tmp_path, [header, {"type": "hologram"}, *rest])).verdict == kit.load(SAMPLE).verdict
     with pytest.raises(kit.InputError, match="Upgrade the kit"):
         kit.load(write(tmp_path, [{**header, "version": 99}, *rest]))
+
+
+def with_later_keys(line):
+    later = {"text": "a word", "list": [1, "a"], "nothing": None, "table": {"a": []}, "figure": 7}
+    later = {f"later_{name}": value for name, value in later.items()}
+    line = line | later
+    for part in {"request", "plan", "machine"} & line.keys():
+        line[part] |= later
+    if "columns" in line:
+        line["columns"] |= {name: [value] * len(line["columns"]["input"]) for name, value in later.items()}
+    if line.get("type") == "reading":
+        line["gpu"] = None
+    return line
+
+
+def test_keys_from_a_later_release_are_passed_over_wherever_they_are(tmp_path):
+    later, sample = kit.load(write(tmp_path, map(with_later_keys, entries()))), kit.load(SAMPLE)
+    assert later.verdict == sample.verdict and later.info == sample.info
+    assert later.steps.equals(sample.steps) and later.readings.equals(sample.readings)
+
+
+def test_a_phase_from_a_later_release_keeps_its_steps(tmp_path):
+    lines = [line | {"phase": "soak", "ended": "bored"} if line.get("phase") == "warm" else line for line in entries()]
+    run = kit.load(write(tmp_path, lines))
+    assert run.verdict == kit.load(SAMPLE).verdict and "soak" in set(run.steps["phase"]) and run.plot().axes
+
+
+def test_one_figure_that_is_missing_does_not_cost_the_verdict(tmp_path):
+    lines = entries()
+    [line for line in lines if line.get("after") == "lap" and line["phase"] == "replay"][5]["live"] = None
+    assert kit.load(write(tmp_path, lines)).verdict.findings[0].amount == approx(264, rel=0.02)
+
+
+@pytest.mark.parametrize(("role", "kind"), [("control", "leak"), ("sidecar", "steady")])
+def test_only_the_control_is_taken_for_the_control(tmp_path, role, kind):
+    header, *healthy, end = entries(SAMPLES / "released" / "steady.recording")
+    leaking = [line | {"role": role} for line in entries()[1:-1]]
+    assert kit.load(write(tmp_path, [header, *healthy, *leaking, end])).verdict == kind
+    assert kit.load(write(tmp_path, [header, *leaking, *healthy, end])).verdict == kind
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text.rstrip(b"\n"),
+        lambda text: b"\n" + text.replace(b"\n", b"\n \n"),
+        lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
+    ],
+    ids=["no last newline", "blank lines", "saved on Windows"],
+)
+def test_an_unpacked_recording_survives_an_editor(tmp_path, edit):
+    (tmp_path / "unpacked").write_bytes(edit(gzip.decompress(SAMPLE.read_bytes())))
+    assert kit.load(tmp_path / "unpacked").verdict == kit.load(SAMPLE).verdict
+
+
+def test_real_damage_is_still_named(tmp_path):
+    lines = entries()
+    next(line for line in lines if "columns" in line)["columns"]["rss"] = []
+    verdict = kit.load(write(tmp_path, lines)).verdict
+    assert verdict == "inconclusive" and "is damaged" in verdict.notes[0]
 
 
 class Trap:
@@ -103,7 +163,9 @@ def test_a_control_run_that_judged_nothing_clears_nothing(workload, tmp_path):
     """Every output is new, in the main run and in a copy of it that poses as the control."""
     run = kit.investigate(workload("malloc(100_000)\nreturn bytes(n)"), seconds=2, max_memory="256MiB")
     header, *rest, end = [json.loads(line) for line in gzip.decompress(run.path.read_bytes()).splitlines()]
-    assert run.verdict.kind == kit.load(write(tmp_path, [header, *rest, *rest, end])).verdict.kind == "inconclusive"
+    control = [line | {"role": "control"} for line in rest]
+    edited = kit.load(write(tmp_path, [header, *rest, *control, end]))
+    assert edited.recording.control and run.verdict.kind == edited.verdict.kind == "inconclusive"
 
 
 def test_repeating_puts_this_machines_folders_back(workload):
@@ -114,7 +176,7 @@ def test_repeating_puts_this_machines_folders_back(workload):
 
 
 def test_a_file_that_unpacks_to_too_much_is_refused(tmp_path):
-    (tmp_path / "bomb").write_bytes(gzip.compress(bytes(recording.LARGEST_ENTRY + (8 << 20)), 1))
+    (tmp_path / "bomb").write_bytes(gzip.compress(bytes(file.LARGEST_ENTRY + (8 << 20)), 1))
     with pytest.raises(kit.InputError, match="too large"):
         kit.load(tmp_path / "bomb")
 

@@ -5,11 +5,13 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import CPU_BACKENDS, MINILM, PIPER, cli, compile_c, finding, other_python, uv
+from helpers import CPU_BACKENDS, MINILM, PIPER, cli, compile_c, finding, investigate, other_python, uv
 from pytest import approx
 
 import kit
+from kit import targets
 from kit.inputs.files import locate
+from kit.request import Request
 
 SHAPES = "batch_size=1..4 sequence_length=8..64"
 OLD_OPENCV = "opencv-python-headless==4.12.0.88"
@@ -23,9 +25,11 @@ def briefly(target, steps=6, **options):
 
 def assert_outputs_agree(run, reference):
     assert run.steps["outputs"].tolist() == reference.steps["outputs"].tolist()
-    for (ours,), (theirs,) in zip(run._recording.fingerprint, reference._recording.fingerprint, strict=True):
-        assert np.std(theirs["values"]) > 0
-        assert ours["values"] == approx(theirs["values"], rel=2e-3, abs=2e-3)
+    for (ours,), (theirs,) in zip(
+        run.recording.fingerprint.outputs, reference.recording.fingerprint.outputs, strict=True
+    ):
+        assert np.std(theirs.values) > 0
+        assert ours.values == approx(theirs.values, rel=2e-3, abs=2e-3)
 
 
 @pytest.mark.parametrize(("target", "shapes"), [(MINILM, SHAPES), ("demo:convnet", None), ("demo:upsampler", None)])
@@ -66,21 +70,21 @@ def test_a_call_that_failed_is_not_a_step(backend, settings):
 
 
 def test_the_keypoint_model_is_flat_on_one_image_and_a_cache_on_changing_ones():
-    options = {"settings": {"request": "new"}, "seconds": 30}
-    assert kit.investigate("demo:keypoints", values="same", **options).verdict == "steady"
-    changing = kit.investigate("demo:keypoints", **options)
+    options = {"settings": {"request": "new"}, "seconds": 30, "needs": {"repeats": 64}}
+    assert investigate("demo:keypoints", values="same", **options).verdict == "steady"
+    changing = investigate("demo:keypoints", **options)
     assert changing.verdict.kind in ("growing-cache", "bounded-cache") and changing.steps["outputs"].nunique() > 50
 
 
 def test_a_spec_that_runs_out_bounds_the_cache_and_the_verdict_says_so():
-    run = kit.investigate("demo:convnet", seconds=15)
+    run = investigate("demo:convnet", 15, {"shapes": 98, "repeats": 128})
     cache = finding(run, "bounded-cache", resource="heap")
     assert run.verdict == "bounded-cache" and run.steps["shape"].nunique() == 98
     assert "bounded only by the 98 input shapes" in cache.evidence and "Each further shape" in cache.meaning
 
 
 def test_a_growing_cache_is_checked_with_the_caches_off():
-    run = kit.investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=12)
+    run = investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=12)
     assert run.verdict == "growing-cache"
     assert "control run with the runtime's caches off" in run.verdict.findings[0].evidence
 
@@ -101,7 +105,7 @@ int mprotect(void *address, size_t size, int protection) {
 
 def test_the_control_run_finds_a_leak_that_the_cache_hides(tmp_path):
     env = {"LD_PRELOAD": compile_c(ON_A_MISS, tmp_path / "miss.so")}
-    run = kit.investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=30, env=env)
+    run = investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=30, env=env)
     assert finding(run, "leak", resource="heap", per="step").phase == "control"
 
 
@@ -110,11 +114,9 @@ def test_the_runtimes_own_formats(tmp_path, home):
     save = "import sys; sys.modules['openvino_telemetry'] = None; import openvino as ov;"
     save += "ov.save_model(ov.Core().read_model(sys.argv[1]), sys.argv[2], compress_to_fp16=False)"
     subprocess.run([sys.executable, "-c", save, source, tmp_path / "model.xml"], check=True)
-    from kit.measure.preparation import prepare
-    from kit.request import Request
-
-    converted = prepare(Request("demo:transformer", backend="mnn"))[0].path
-    for path, backend in ((tmp_path / "model.xml", "openvino"), (converted, "mnn")):
+    on_mnn = targets.plan(Request("demo:transformer", backend="mnn"))
+    on_mnn.prepare()
+    for path, backend in ((tmp_path / "model.xml", "openvino"), (on_mnn.runnable, "mnn")):
         run = briefly(path, shapes="input_ids[0]=2 attention_mask[0]=2 input_ids[1]=5,9", schedule="alternate")
         assert run.info["plan"]["backend"] == backend and run.steps["outputs"][:2].tolist() == ["2x5x64", "2x9x64"]
     (tmp_path / "model.bin").unlink()

@@ -1,4 +1,4 @@
-"""Comparisons, remedies, limits and bisection."""
+"""Comparisons, remedies, limits, repeats and bisection."""
 
 import contextlib
 import os
@@ -6,12 +6,22 @@ import subprocess
 import sys
 import threading
 import zipfile
+from dataclasses import replace
 
+import numpy as np
 import psutil
-from helpers import MiB, cli_json, dense, wait_for, with_enough
+import pytest
+from helpers import ROOT, MiB, cli_json, compile_c, dense, save_model, wait_for, with_enough
 from pytest import approx
 
 import kit
+from kit.record.entries import OutputSample
+from kit.request import Request
+from kit.runners.base import Remedy
+from kit.runners.onnxruntime import ARENA_OFF
+from kit.studies.jobs import Jobs
+from kit.studies.outputs import same_outputs
+from kit.studies.repeat import request_to_repeat
 
 HOLDS = "state[:] = state or [b'x' * (int(os.environ['HOLD']) << 20)]\nif os.getenv('LOSE'): malloc(264)"
 VARIANTS = {
@@ -23,9 +33,24 @@ VARIANTS = {
 }
 
 
+def with_a_verdict(study, seconds, run_of=lambda result: result.run):
+    """`study(seconds)`, with a budget that grows until its whole experiment has the three loads of a verdict."""
+
+    def measure(seconds):
+        result = study(seconds)
+        run = run_of(result)
+        return result, run.verdict.horizon, run.recording.end.detail
+
+    return with_enough(measure, seconds, {"loads": 3})
+
+
 def test_a_comparison(workload):
-    order = []
-    result = kit.compare(workload(HOLDS), VARIANTS, repeats=2, seconds=4, progress=lambda now: order.append(now.phase))
+    path, order = workload(HOLDS), []
+
+    def study(seconds):
+        return kit.compare(path, VARIANTS, repeats=2, seconds=seconds, progress=lambda now: order.append(now.phase))
+
+    result = with_a_verdict(study, 4, lambda result: result.judged["small"])
     table = result.table
     assert table["verdict"][:3].tolist() == ["steady", "steady", "leak"]
     assert table["peak_rss"]["large and leaking"] - table["peak_rss"]["small"] == approx(80 * MiB, rel=0.03)
@@ -45,6 +70,20 @@ def test_an_interrupted_comparison_keeps_what_it_finished(workload, tmp_path):
     result = kit.compare(workload(HOLDS), VARIANTS, progress=interrupt, out=tmp_path / "kept")
     assert result.interrupted and result.table["repeats"].tolist() == [1, 1, 0, 0, 0]
     assert len(kit.load(tmp_path / "kept" / "small-1.recording").steps) == 32
+
+
+def test_a_single_job_raises_only_if_it_cannot_start_or_is_interrupted(workload, tmp_path):
+    def interrupt(now):
+        raise KeyboardInterrupt
+
+    request = Request.of(workload(HOLDS), env={"HOLD": "much"})
+    jobs = Jobs(out=tmp_path / "kept")
+    broken = jobs.run("a/b", request)
+    assert (broken.verdict, broken.path) == ("inconclusive", jobs.folder / "a-b-1.recording")
+    with pytest.raises(kit.InputError, match="not a Python"):
+        jobs.run("refused", request.but(python="/no/such/python"))
+    with pytest.raises(KeyboardInterrupt):
+        Jobs(progress=interrupt).run("interrupted", request)
 
 
 def test_comparing_from_the_command_line():
@@ -82,14 +121,52 @@ def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_
     assert not by_name["arena off"]["stops_growth"] and "padding" in by_name["shapes rounded to buckets"]["warning"]
 
 
-def test_a_remedy_that_changes_the_outputs_or_raises_the_peak_is_flagged(workload):
-    from kit.studies.remedies import _same_outputs
+def test_outputs_may_differ_in_their_last_digits():
+    outputs = [OutputSample([2], [1.0, 2.0])]
+    assert same_outputs(outputs, [OutputSample([2], [1.0, 2.000001])])
+    assert not same_outputs(outputs, [OutputSample([2], [1.0, 2.1])])
+    assert not same_outputs(outputs, [OutputSample([1, 2], [1.0, 2.0])])
 
-    assert _same_outputs([{"shape": [2], "values": [1.0, 2.0]}], [{"shape": [2], "values": [1.0, 2.000001]}])
-    assert not _same_outputs([{"shape": [2], "values": [1.0, 2.0]}], [{"shape": [2], "values": [1.0, 2.1]}])
-    result = kit.remedies(
-        workload("if n == 3 and os.getenv('MALLOC_ARENA_MAX'): b'x' * (50 << 20)"), seconds=4, repeats=1
+
+def rounding_model(path):
+    """It rounds x to whole numbers in the CPU's rounding mode, and leaves 64 MiB in the arena on the way."""
+    nodes = [
+        ("Add", ["x", "large"], "raised"),  # so large that float32 has no bits left for a fraction
+        ("Sub", ["raised", "large"], "rounded"),
+        ("Expand", ["rounded", "shape"], "copies"),
+        ("ReduceMax", ["copies"], "y", {"axes": [0]}),
+    ]
+    weights = {"large": np.float32(3 << 22), "shape": np.array([1 << 14, 1024])}
+    return save_model(path, nodes, [("x", "float32", [1, 1024])], [("y", "float32", [1, 1024])], weights)
+
+
+ROUNDS_DOWN = """
+#include <fenv.h>
+__attribute__((constructor)) static void round_down(void) { fesetround(FE_DOWNWARD); }
+"""
+
+
+def test_a_remedy_that_changes_the_outputs_is_not_recommended(tmp_path, monkeypatch):
+    shim = compile_c(ROUNDS_DOWN, tmp_path / "rounds_down.so", "-lm")
+    lossy = ARENA_OFF + Remedy("rounding down", "", env={"LD_PRELOAD": str(shim)})
+    monkeypatch.setattr("kit.studies.remedies.candidates", lambda run: [lossy, ARENA_OFF])
+    model = rounding_model(tmp_path / "rounding.onnx")
+
+    result = with_a_verdict(
+        lambda seconds: kit.remedies(model, backend="onnxruntime", steps=4, seconds=seconds, repeats=1), 6
     )
+    table = result.table
+    assert list(table.index) == [ARENA_OFF.name, lossy.name]
+    assert table["resting_rss_change"].lt(-0.25).all() and table["steps"].eq(4).all(), "only their outputs differ"
+    assert table["outputs"].tolist() == ["unchanged", "changed"]
+    assert table["helps"].tolist() == [True, False]
+    advice = " ".join(result.to_dict()["advice"])
+    assert "1. arena off:" in advice and "2. " + lossy.name not in advice
+
+
+def test_a_remedy_that_raises_the_peak_is_flagged(workload):
+    path = workload("if n == 3 and os.getenv('MALLOC_ARENA_MAX'): b'x' * (50 << 20)")
+    result = with_a_verdict(lambda seconds: kit.remedies(path, seconds=seconds, repeats=1), 4)
     assert list(result.table.index[result.table["raises_peak"]]) == ["fewer malloc arenas"]
     assert "These raise the peak" in str(result) and not result.table["helps"].any()
 
@@ -107,7 +184,8 @@ def test_no_setting_cures_a_leak(workload):
 
 def test_a_limit_follows_the_number_of_callers(workload):
     path = workload("held = b'x' * (40 << 20) if n % 32 < 8 else 0\ntime.sleep(0.03 if held else 0)")
-    one, four = (kit.memory_limit(path, callers=callers, seconds=6, given="100MiB") for callers in (1, 4))
+    one = with_a_verdict(lambda seconds: kit.memory_limit(path, callers=1, seconds=seconds, given="100MiB"), 6)
+    four = with_a_verdict(lambda seconds: kit.memory_limit(path, callers=4, seconds=seconds, given="100MiB"), 6)
     assert four.peak - one.peak == approx(120 * MiB, rel=0.05)
     assert one.peak < one.bytes < 1.5 * one.peak
     assert "is enough" in one.explanation and "would be exceeded" in four.explanation
@@ -119,6 +197,14 @@ def test_without_a_plateau_there_is_no_limit_but_a_time(workload):
     )
     assert (status, answer["limit"]) == (1, None)
     assert answer["reached_after"] == approx((8 << 30) / 1000, rel=0.05)
+
+
+def test_a_repeat_says_which_options_of_a_later_release_it_leaves_out(capsys):
+    header = kit.load(ROOT / "tests" / "samples" / "version-1.recording").recording.header
+    request = request_to_repeat(header, {})
+    assert not capsys.readouterr().err
+    assert request_to_repeat(replace(header, later_options=("warmth", "colour")), {}) == request
+    assert "later release of the kit, and are left out: warmth, colour." in capsys.readouterr().err
 
 
 def release(folder, version, body):

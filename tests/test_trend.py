@@ -6,7 +6,8 @@ from helpers import KiB, MiB
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kit.verdict.trend import Floor, judge, judge_from_cold
+from kit.record.gauges import Floor
+from kit.verdict.trend import classify, classify_from_cold
 
 FLOOR = Floor(16, 16 * KiB)
 seeds = st.integers(0, 2**32)
@@ -57,14 +58,14 @@ HEALTHY = {
 @pytest.mark.parametrize("name", LEAKS)
 def test_leaks_are_found_and_sized(name):
     y, rate = LEAKS[name]
-    trend = judge(X, y, FLOOR)
-    assert trend.state == "growing"
+    trend = classify(X, y, FLOOR)
+    assert trend.growing
     assert trend.rate == pytest.approx(rate, rel=0.05)
 
 
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_series_are_flat(name):
-    assert judge(X, HEALTHY[name], FLOOR).state == "flat"
+    assert classify(X, HEALTHY[name], FLOOR).flat
 
 
 @pytest.mark.parametrize(
@@ -78,59 +79,59 @@ def test_healthy_series_are_flat(name):
     ],
 )
 def test_it_does_not_guess(x, y):
-    assert judge(x, y, FLOOR).state == "unclear"
+    assert classify(x, y, FLOOR).unclear
 
 
 @given(st.integers(3, 200), st.floats(1, 64), st.sampled_from([FLOOR, Floor(128, 16 * KiB), Floor(64, MiB)]))
 def test_an_even_rise_is_never_flat_however_short(points, times_the_floor, floor):
     x = np.arange(float(points))
-    assert judge(x, 1.01 * times_the_floor * floor.rate * x, floor).state != "flat"
+    assert not classify(x, 1.01 * times_the_floor * floor.rate * x, floor).flat
 
 
 def test_a_short_rise_is_even_only_if_it_keeps_its_pace():
     x = np.arange(58.0)
-    assert judge(x, 248 * x, FLOOR).too_short
-    assert judge(x, 248 * x + (x > 2) * 30 * KiB, FLOOR).too_short
-    assert judge(x[:3], x[:3], Floor(0, 3)).too_short, "a descriptor on each of two reloads"
-    assert judge(x, 100 * np.minimum(x, 30), FLOOR).state == "flat"
-    assert judge(x[:3], np.array([0, 3000.0, 3000]), FLOOR).state == "flat"
+    assert classify(x, 248 * x, FLOOR).too_short
+    assert classify(x, 248 * x + (x > 2) * 30 * KiB, FLOOR).too_short
+    assert classify(x[:3], x[:3], Floor(0, 3)).too_short, "a descriptor on each of two reloads"
+    assert classify(x, 100 * np.minimum(x, 30), FLOOR).flat
+    assert classify(x[:3], np.array([0, 3000.0, 3000]), FLOOR).flat
 
 
 def test_a_short_look_at_a_known_sawtooth_is_no_leak():
     x = X[:40]
-    assert judge(x, 200 * x, FLOOR).state == "growing"
-    assert judge(x, 200 * x, FLOOR, known_noise=400_000).state == "flat"
+    assert classify(x, 200 * x, FLOOR).growing
+    assert classify(x, 200 * x, FLOOR, known_noise=400_000).flat
 
 
 @pytest.mark.parametrize(("per_shape", "flat"), [(0, range(194, 201)), (256 * KiB, range(3))])
 def test_an_arena_under_outputs_of_random_size_is_told_from_a_cache_of_shapes(per_shape, flat):
-    def state(seed):
+    def is_flat(seed):
         x, sizes = np.arange(300.0), np.random.default_rng(seed).gamma(6, 1 / 6, 300)
         arena, outputs = 50 * MiB * np.maximum.accumulate(sizes), 4 * MiB * sizes
-        return judge_from_cold(x, arena + outputs + per_shape * x, FLOOR).state
+        return classify_from_cold(x, arena + outputs + per_shape * x, FLOOR).flat
 
-    assert [state(seed) for seed in range(200)].count("flat") in flat
+    assert [is_flat(seed) for seed in range(200)].count(True) in flat
 
 
 @given(seeds, st.floats(2, 7), st.integers(2_000, 300_000))
 def test_noise_alone_is_never_a_leak(seed, size, steps):
     x = readings(steps, seed)
-    trend = judge(x, np.random.default_rng(seed).normal(0, 10**size, len(x)), FLOOR)
-    assert trend.state != "growing"
+    trend = classify(x, np.random.default_rng(seed).normal(0, 10**size, len(x)), FLOOR)
+    assert not trend.growing
 
 
 @given(seeds, st.floats(0.001, 0.8), st.floats(1.5, 6), st.floats(0, 4))
 def test_whatever_fills_and_stops_is_flat(seed, full_at, size, noise):
     y = np.minimum(X, full_at * END) * 10**size + np.random.default_rng(seed).uniform(0, 10**noise, len(X))
-    assert judge(X, y, FLOOR).state == "flat"
+    assert classify(X, y, FLOOR).flat
 
 
 @given(seeds, st.floats(1.8, 6), st.integers(1, 3000), st.floats(0, 0.3), st.floats(0, 4.3))
 def test_a_leak_is_sized_whatever_its_period_its_cache_and_its_noise(seed, size, period, full_at, noise):
     rate = 10**size
     y = X // period * period * rate + np.minimum(X, full_at * END) * 1000
-    trend = judge(X, y + np.random.default_rng(seed).uniform(0, 10**noise, len(X)), FLOOR)
-    assert trend.state == "growing"
+    trend = classify(X, y + np.random.default_rng(seed).uniform(0, 10**noise, len(X)), FLOOR)
+    assert trend.growing
     assert trend.rate == pytest.approx(rate, rel=0.1)
 
 
@@ -138,6 +139,6 @@ def test_a_leak_is_sized_whatever_its_period_its_cache_and_its_noise(seed, size,
 def test_the_stated_limit_is_honest(seed, size):
     """A leak of a few times the limit, added to the same noise, is not called flat."""
     noise = np.random.default_rng(seed).uniform(0, 10**size, len(X))
-    clean = judge(X, noise, FLOOR)
-    assert clean.state == "flat"
-    assert judge(X, noise + 2 * clean.limit * X, FLOOR).state != "flat"
+    clean = classify(X, noise, FLOOR)
+    assert clean.flat
+    assert not classify(X, noise + 2 * clean.limit * X, FLOOR).flat

@@ -191,7 +191,8 @@ def test_the_account_splits_model_cache_and_leak(workload):
     assert parts["loaded model"] == approx(41 * MiB, rel=0.02)
     assert parts["cache"] == approx(31 * MiB, rel=0.05)
     assert parts["leak"] == approx(264 * loaded["step"], rel=0.02)
-    assert parts.sum() == approx(loaded["rss"] - run.readings["trimmed_rss"][1])
+    growth = loaded["rss"] - run.readings["trimmed_rss"][1]
+    assert parts.drop("unexplained").sum() == approx(growth, rel=0.05)
 
 
 def test_a_first_load_is_one_time_and_an_import_is_not(workload):

@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 
 import nbformat
 import pytest
-from helpers import ROOT, cli, cli_json, passthrough, wait_for
+from helpers import ROOT, cli, cli_json, investigate, passthrough, wait_for, with_enough
 from pytest import approx
 
 import kit
@@ -23,7 +23,7 @@ HOSTILE = "<script>alert(1)</script> \"'$\\frac{$ ```"
 def hostile(tmp_path_factory):
     name = HOSTILE.replace("/", "")
     path = passthrough(tmp_path_factory.mktemp("hostile") / f"{name}.onnx", (HOSTILE, "float32", ["$n<b>$", 2]))
-    return kit.investigate(path, backend="onnxruntime", seconds=4)
+    return investigate(path, 4, backend="onnxruntime")
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_names_stay_text_in_the_reproducer_and_the_bug_report(hostile, tmp_path)
 @pytest.mark.parametrize(("step", "amount"), [("malloc(264)", 272), ("free(malloc(264))", 0)])
 def test_the_reproducer_shows_the_leak(workload, tmp_path, step, amount):
     path = workload(step)
-    live, printed = run_reproducer(kit.investigate(path, seconds=4), tmp_path, path)
+    live, printed = run_reproducer(investigate(path, 4, {"repeats": 2000}), tmp_path, path)
     repeats = int(re.findall(r"([\d,]+) repeats", printed)[-1].replace(",", ""))
     assert (live[-1] - live[0]) / repeats == approx(amount, abs=10)  # malloc's own figure counts the header
 
@@ -101,7 +101,7 @@ def test_the_reproducer_shows_the_leak(workload, tmp_path, step, amount):
 def test_the_reproducer_shows_a_models_cache(tmp_path):
     from kit.inputs.files import locate
 
-    run = kit.investigate("demo:convnet", seconds=8)
+    run = investigate("demo:convnet", 8, {"shapes": 64})
     live, _ = run_reproducer(run, tmp_path, locate("demo:convnet"))
     assert live[-2] - live[0] > 5e6 > 10 * abs(live[-1] - live[-2])
 
@@ -128,16 +128,23 @@ def shown(widget):
 
 
 def test_the_workbench_builds_a_call_keeps_its_runs_and_saves_them(tmp_path):
-    bench = kit.workbench(seconds=4)
+    bench = kit.workbench()
     form = bench._form
     form.model.value, form.backend.value, form.schedule.value = "demo:transformer", "onnxruntime", "ramp"
     bench.wait()
     assert "indexes a table" in shown(bench) and form.dimensions["sequence_length"].placeholder == "8..64"
     form.dimensions["sequence_length"].value, form.settings["enable_mem_pattern"].value = "4,8", "False"
     bench._code_button.value = True
-    for _ in range(2):
+
+    def press_run(seconds):
+        form.seconds.value = seconds
         bench._run_button.click()
         bench.wait()
+        run = bench.runs[-1]
+        return run, run.verdict.horizon, run.info["end"]["detail"]
+
+    for _ in range(2):
+        with_enough(press_run, 4, {"loads": 3})
     assert "Verdict: steady" in shown(bench)
     assert bench.runs[0].info["request"]["shapes"] == "sequence_length=4,8"
     assert "settings={'enable_mem_pattern': 'False'}" in Tags(shown(bench)).text
@@ -172,7 +179,9 @@ def test_another_model_can_be_picked_while_the_first_ones_inputs_are_being_laid_
 
 
 def test_the_workbench_runs_the_studies(workload):
-    bench = kit.workbench(workload("malloc(264)"), seconds=3)
+    path = workload("malloc(264)")
+    enough = investigate(path, 3).recording.request.seconds  # on this machine
+    bench = kit.workbench(path, seconds=enough)
     fixes = bench._fixes
     fixes.given.value, fixes.vary.value = "1GiB", "env.A=1,2"
     for title, words in [

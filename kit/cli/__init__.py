@@ -5,25 +5,27 @@ from __future__ import annotations
 import json
 import os
 import sys
+import traceback
 
 from ..errors import InputError
 from ..units import printable
 from .arguments import parser
-
-NO_LEAK, LEAK, WRONG_INPUT, UNDECIDED = range(4)
+from .statuses import UNDECIDED, WRONG_INPUT
 
 
 def main(argv: list[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
         args = parser().parse_args(argv or ["--help"])
-        from . import commands
+        from . import commands  # only now, so that --help does not wait for numpy
 
         return int(getattr(commands, args.command)(args))
     except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain of the pipe again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return UNDECIDED
     except KeyboardInterrupt:
@@ -33,8 +35,6 @@ def main(argv: list[str] | None = None) -> int:
     except OSError as error:
         return _fail(f"{error}. Check the free space and the permissions.", UNDECIDED, argv)
     except Exception as error:  # Python's own exit status would be 1, which means a leak
-        import traceback
-
         traceback.print_exc()
         return _fail(f"This is a bug in the kit ({error!r}). Please report it with the lines above.", UNDECIDED, argv)
 
@@ -42,7 +42,6 @@ def main(argv: list[str] | None = None) -> int:
 def _fail(message: str, status: int, argv: list[str]) -> int:
     print(f"error: {printable(message)}", file=sys.stderr)
     if "--json" in argv:
-        print(
-            json.dumps({"verdict": None if status == WRONG_INPUT else "inconclusive", "findings": [], "error": message})
-        )
+        verdict = None if status == WRONG_INPUT else "inconclusive"
+        print(json.dumps({"verdict": verdict, "findings": [], "error": message}))
     return status

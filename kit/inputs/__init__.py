@@ -1,1 +1,1 @@
-"""From what the user named (a model, a back end, shapes) to a plan that the worker can follow."""
+"""The inputs that a run makes: their shapes, their values and their order."""

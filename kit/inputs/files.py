@@ -7,28 +7,38 @@ import os
 from pathlib import Path, PurePosixPath
 
 from ..errors import InputError
-from ..runners import BACKENDS
 from .demos import demo_file
 from .graph import external_files
 
-SUFFIXES = sorted({".py", *(suffix for backend in BACKENDS.values() for suffix in backend.suffixes)})
+REMOTE = ("demo:", "hf://")
 
 
 def is_local(target: str) -> bool:
-    return not target.startswith(("demo:", "hf://"))
+    return not target.startswith(REMOTE)
+
+
+def suffix_of(target: str) -> str:
+    if target.startswith("demo:"):
+        return ".onnx"
+    return Path(target).suffix.lower()
+
+
+def is_trace_path(spec: str) -> bool:
+    return spec.lower().endswith((".csv", ".tsv", ".txt")) or os.path.isfile(os.path.expanduser(spec))
 
 
 def locate(target: str) -> Path:
     if target.startswith("demo:"):
         return demo_file(target.removeprefix("demo:"))
-    path = Path(os.path.abspath(os.path.expanduser(target))) if is_local(target) else _download(target)
+    if target.startswith("hf://"):
+        path = _download(target)
+    else:
+        path = Path(os.path.abspath(os.path.expanduser(target)))
     if not os.path.isfile(path):
         what = "is a folder" if os.path.isdir(path) else "does not exist"
         raise InputError(
             f"{target} {what}. Give a model file, a workload .py file, demo:convnet or hf://ORG/REPO/PATH."
         )
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"The kit cannot tell what {path.name} is. It takes files that end in {', '.join(SUFFIXES)}.")
     try:
         with open(path, "rb") as file:
             start = file.read(64)
@@ -45,7 +55,9 @@ def companions(path: Path) -> list[str]:
     """The files of weights that belong to a model, relative to its folder."""
     if path.suffix.lower() == ".xml":
         return [path.with_suffix(".bin").name]
-    return external_files(path) if path.suffix.lower() == ".onnx" else []
+    if path.suffix.lower() == ".onnx":
+        return external_files(path)
+    return []
 
 
 def check_companions(path: Path) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import shlex
 import threading
-from collections.abc import Callable
-from html import escape
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,70 +13,77 @@ import ipywidgets as w
 from ..errors import InputError
 from ..inputs.demos import DEMOS
 from ..inputs.dimensions import free_dimensions
-from ..inputs.plan import BUCKETS, TRIM, ModelPlan, Plan, choose_backend
+from ..inputs.files import suffix_of
+from ..inputs.model import ModelInputs
 from ..inputs.schedules import SCHEDULES
 from ..request import Request
 from ..runners import BACKENDS
 from ..runners.base import Setting
+from ..targets import TARGETS
+from ..targets.base import TRIM, Target
+from ..targets.model import BUCKETS, ModelFile, choose_backend
 from ..views import html
+from ..views.drawing import png
 from ..views.overlay import schedule_preview
+from .controls import labelled, set_shown, typed
 
-OTHER = ""
+NOT_A_DEMO = ""  # in the menu of models
 UNSET = "(default)"
-
-
-def labelled(label: str, control: w.Widget, hint: str = "") -> w.HBox:
-    """The label is HTML, because a widget's own description would be typeset as mathematics."""
-    control.layout.width = "300px"
-    control.layout.flex = "none"
-    control.add_class("kit-control")
-    name = w.HTML(
-        f'<div style="overflow-wrap:anywhere">{escape(label)}</div>', layout={"width": "200px", "flex": "none"}
-    )
-    row = w.HBox([name, control, w.HTML(html.text(hint, f"margin:.4em .6em;{html.MUTED}"))])
-    row.add_class("kit-row")
-    return row
+USUAL_SCHEDULE = "random"
+WITHOUT_CONTROLS = ("steps", "callers", "seed", "schedule_only")  # these options stay as they were given
+PREVIEWED_STEPS = 128  # more could not be told apart
+LISTED_SIZES = 8  # more would not fit in the box
+SIZES_HINT = "Sizes, like 1,5,32 or 8..256 or 32..640/32"
 
 
 class Form:
     def __init__(self, request: Request, changed: Callable[[], None]) -> None:
-        self._changed, self._given = changed, request
+        self._given = request
+        self._changed = changed
         self._building = threading.RLock()  # a plan comes from another thread, perhaps for a model that was just left
-        is_demo = request.target.removeprefix("demo:") in DEMOS and request.target.startswith("demo:")
-        models = [(f"demo:{name}", f"demo:{name}") for name in DEMOS]
-        self.model = self._watch(w.Dropdown(options=[*models, ("A file, or Hugging Face…", OTHER)]))
-        self.path = self._text("model.onnx, workload.py or hf://ORG/REPO/PATH")
-        self.backend = self._watch(w.Dropdown(options=list(BACKENDS)))
-        self.schedule = self._watch(w.Dropdown(options=[name for name in SCHEDULES if name != "trace"]))
-        self.values = self._watch(w.Dropdown(options=[("fresh for each input", "fresh"), ("the same", "same")]))
-        self.shapes = self._text("a whole SPEC, or the path of a CSV trace")
-        self.samples = self._text("a folder of images or .npz files")
+
+        # These depend on the model and the back end, and are made again when those change.
+        self.dimensions: dict[str, w.Text] = {}
+        self.feeds: dict[str, w.Text] = {}
+        self.settings: dict[str, w.Widget] = {}
+        self._synced_target: str | None = None
+        self._synced_backend: str | None = None
+
+        self._make_planned_controls(request)
+        self._make_run_controls(request)
+        self.availability = w.HTML()
+        self.guesses = w.HTML()
+        self.preview = w.Image(format="png", layout={"display": "none", "max_width": "630px"})
+        self.widget = self._lay_out()
+        self._sync()
+
+    def _make_planned_controls(self, request: Request) -> None:
+        """A change to one of these changes the plan."""
+        demos = [f"demo:{name}" for name in DEMOS]
+        if request.target in demos:
+            demo, path = request.target, ""
+        else:
+            demo, path = NOT_A_DEMO, request.target
+        self.model = self._menu([*_as_choices(demos), ("A file, or Hugging Face…", NOT_A_DEMO)], demo)
+        self.path = self._text("model.onnx, workload.py or hf://ORG/REPO/PATH", path)
+        self.backend = self._menu(list(BACKENDS), _first_backend(request))
+
+        schedules = [name for name in SCHEDULES if name != "trace"]
+        self.schedule = self._menu(schedules, request.schedule if request.schedule in schedules else USUAL_SCHEDULE)
+        self.values = self._menu([("fresh for each input", "fresh"), ("the same", "same")], request.values)
+        self.shapes = self._text("a whole SPEC, or the path of a CSV trace", request.shapes or "")
+        self.samples = self._text("a folder of images or .npz files", request.samples or "")
+
+    def _make_run_controls(self, request: Request) -> None:
+        variables = [f"{name}={value}" for name, value in request.env.items()]
         self.seconds = w.FloatText(request.seconds)
         self.max_memory = w.Text(str(request.max_memory or ""), placeholder="such as 2GiB")
         self.requirements = w.Text(shlex.join(request.requirements), placeholder="such as openvino==2024.3.0")
         self.python = w.Text(request.python or "", placeholder="the path of an environment")
-        self.env = w.Text(shlex.join(f"{k}={v}" for k, v in request.env.items()), placeholder="NAME=VALUE NAME=VALUE")
+        self.env = w.Text(shlex.join(variables), placeholder="NAME=VALUE NAME=VALUE")
         self.owner = w.Checkbox(request.owner, indent=False)
-        self.dimensions: dict[str, w.Text] = {}
-        self.feeds: dict[str, w.Text] = {}
-        self.settings: dict[str, w.Widget] = {}
 
-        self._quiet = True
-        self.model.value, self.path.value = (request.target, "") if is_demo else (OTHER, request.target)
-        self.backend.value = choose_backend(
-            request, Path(request.target if _takers(request.target) else "any.onnx")
-        ).name
-        self.schedule.value = request.schedule if request.schedule in self.schedule.options else "random"
-        self.values.value, self.shapes.value, self.samples.value = (
-            request.values,
-            request.shapes or "",
-            request.samples or "",
-        )
-        self._quiet = False
-        self._built_for: tuple[str | None, str | None] = (None, None)
-
-        self.availability, self.guesses = w.HTML(), w.HTML()
-        self.preview = w.Image(format="png", layout={"display": "none", "max_width": "630px"})
+    def _lay_out(self) -> w.VBox:
         self._path_row = labelled("Path or address", self.path)
         self._dimension_rows, self._feed_rows, self._setting_rows = w.VBox(), w.VBox(), w.VBox()
         self._model_rows = w.VBox(
@@ -104,7 +110,7 @@ class Form:
             labelled("Environment variables", self.env),
         ]
         more = w.Tab([w.VBox(inputs), self._setting_rows, w.VBox(rest)], titles=["Inputs", "Settings", "Run"])
-        self.widget = w.VBox(
+        return w.VBox(
             [
                 labelled("Model", self.model),
                 self._path_row,
@@ -113,133 +119,213 @@ class Form:
                 w.Accordion([more], titles=["Inputs, settings and environment"]),
             ]
         )
-        self.sync()
 
-    def _watch(self, control: Any) -> Any:
+    def _text(self, placeholder: str, value: str = "") -> w.Text:
+        control = w.Text(value, placeholder=placeholder, continuous_update=False)
+        control.observe(self._on_change, "value")
+        return control
+
+    def _menu(self, options: Sequence[object], value: str | None) -> w.Dropdown:
+        control = w.Dropdown(options=options, value=value)
         control.observe(self._on_change, "value")
         return control
 
     def _on_change(self, _: object) -> None:
-        if not self._quiet:
-            with self._building:
-                self.sync()
-            self._changed()
-
-    def _text(self, placeholder: str, value: str = "") -> Any:
-        return self._watch(w.Text(value, placeholder=placeholder, continuous_update=False))
+        with self._building:
+            self._sync()
+        self._changed()
 
     @property
     def target(self) -> str:
-        return str(self.model.value or self.path.value.strip())
+        return str(self.model.value or typed(self.path))
 
     @property
     def is_model(self) -> bool:
-        return not self.target.lower().endswith(".py")
+        """Until its name says otherwise. `kind_of` would look for a file that it cannot place, even by downloading."""
+        suffix = suffix_of(self.target)
+        return not any(suffix in kind.suffixes for kind in TARGETS if kind is not ModelFile)
 
-    def sync(self) -> None:
+    def _sync(self) -> None:
         """Show the controls that the chosen model and back end have."""
-        self._path_row.layout.display = "none" if self.model.value else None
-        self._model_rows.layout.display = None if self.is_model else "none"
-        if (takers := _takers(self.target)) and self.backend.value not in takers:
-            self.backend.value = takers[0]
-        target, backend = self.target, self.backend.value if self.is_model else ""
-        if target != self._built_for[0]:
+        set_shown(self._path_row, self.model.value == NOT_A_DEMO)
+        set_shown(self._model_rows, self.is_model)
+        able = _backends_for(self.target)
+        if able and self.backend.value not in able:
+            self.backend.value = able[0]
+
+        if self.target != self._synced_target:
             self.dimensions, self.feeds = {}, {}
             self._dimension_rows.children = self._feed_rows.children = ()
-        if backend != self._built_for[1]:
-            known = {**BACKENDS[backend].settings, **TRIM, **BUCKETS} if backend else TRIM
-            given = self._given.settings if self._built_for[1] is None else {}
-            self.settings = {name: self._setting(name, setting, given) for name, setting in known.items()}
-            self._setting_rows.children = [labelled(name, self.settings[name], s.about) for name, s in known.items()]
-        self._built_for = (target, backend)
+            self._synced_target = self.target
+        backend = ""
+        if self.is_model:
+            backend = self.backend.value
+        if backend != self._synced_backend:
+            self._make_setting_controls(backend)
+            self._synced_backend = backend
 
-    def _setting(self, name: str, setting: Setting, given: dict[str, Any]) -> Any:
-        value = str(setting.parse(name, given[name])) if name in given else ""
+    def _make_setting_controls(self, backend: str) -> None:
+        known = TRIM
+        if backend:
+            known = {**BACKENDS[backend].settings, **TRIM, **BUCKETS}
+        given = {}
+        if self._synced_backend is None:  # they were meant for the first back end only
+            given = self._given.settings
+        self.settings = {name: self._setting_control(name, setting, given) for name, setting in known.items()}
+        self._setting_rows.children = [labelled(name, self.settings[name], known[name].about) for name in known]
+
+    def _setting_control(self, name: str, setting: Setting, given: Mapping[str, Any]) -> w.Widget:
+        value = ""
+        if name in given:
+            value = str(setting.parse(name, given[name]))
         if setting.values in (int, str):
             return self._text(UNSET, value)
-        choices = setting.values if isinstance(setting.values, tuple) else ("True", "False")
-        default = UNSET if setting.default is None else f"{setting.default} {UNSET}"
-        return self._watch(w.Dropdown(options=[(default, ""), *((word, word) for word in choices)], value=value))
+        words: Sequence[str] = ("True", "False")
+        if isinstance(setting.values, tuple):
+            words = setting.values
+        unset = UNSET
+        if setting.default is not None:
+            unset = f"{setting.default} {UNSET}"
+        return self._menu([(unset, ""), *_as_choices(words)], value)
 
     def request(self) -> Request:
-        def filled(controls: dict[str, Any]) -> dict[str, str]:
-            return {name: control.value.strip() for name, control in list(controls.items()) if control.value.strip()}
-
-        try:
-            pins, pairs = shlex.split(self.requirements.value), shlex.split(self.env.value)
-        except ValueError as error:
-            raise InputError(f"{error} in the releases or the environment variables.") from None
-        for pair in pairs:
-            if "=" not in pair:
-                raise InputError(f"An environment variable is written NAME=VALUE, not {pair!r}.")
-        options: dict[str, Any] = {
-            **{name: getattr(self._given, name) for name in ("steps", "callers", "seed", "schedule_only")},
-            "settings": filled(self.settings),
-            "env": dict(pair.split("=", 1) for pair in pairs),
-            "requirements": pins,
-            "python": self.python.value.strip() or None,
-            "max_memory": self.max_memory.value.strip() or None,
-            "seconds": int(self.seconds.value) if float(self.seconds.value).is_integer() else self.seconds.value,
+        seconds = self.seconds.value
+        if float(seconds).is_integer():
+            seconds = int(seconds)  # so that the code shows 60, and not 60.0
+        options = {name: getattr(self._given, name) for name in WITHOUT_CONTROLS}
+        options |= {
+            "settings": _filled(self.settings),
+            "requirements": _words(self.requirements),
+            "env": _variables(self.env),
+            "python": typed(self.python) or None,
+            "max_memory": typed(self.max_memory) or None,
+            "seconds": seconds,
             "owner": self.owner.value,
         }
         if self.is_model:
-            terms = [f"{_quoted(name)}={sizes}" for name, sizes in filled(self.dimensions).items()]
-            options |= {
-                "backend": self.backend.value,
-                "shapes": self.shapes.value.strip() or " ".join(terms) or None,
-                "schedule": None if self.schedule.value == "random" else self.schedule.value,
-                "values": self.values.value,
-                "samples": self.samples.value.strip() or None,
-                "feeds": filled(self.feeds) if self.feeds or self.target != self._given.target else self._given.feeds,
-            }
+            options |= self._model_options()
         return Request.of(self.target, **options)
 
-    def show_plan(self, plan: Plan | None) -> None:
+    def _model_options(self) -> dict[str, Any]:
+        terms = [f"{_quoted(name)}={sizes}" for name, sizes in _filled(self.dimensions).items()]
+        options = {
+            "backend": self.backend.value,
+            "shapes": typed(self.shapes) or " ".join(terms) or None,
+            "values": self.values.value,
+            "samples": typed(self.samples) or None,
+            "feeds": self._given_feeds(),
+        }
+        if self.feeds:  # they have controls once there is a plan
+            options["feeds"] = _filled(self.feeds)
+        if self.schedule.value != USUAL_SCHEDULE:
+            options["schedule"] = self.schedule.value
+        return options
+
+    def _given_feeds(self) -> dict[str, str]:
+        if self.target == self._given.target:
+            return self._given.feeds
+        return {}
+
+    def show_plan(self, planned: Target | None) -> None:
         """The model's inputs with the guesses for them, and a preview of the schedule."""
-        self.preview.layout.display, self.guesses.value = "none", ""
+        set_shown(self.preview, False)
+        self.guesses.value = ""
         with self._building:
-            if not isinstance(plan, ModelPlan) or plan.request.target != self._built_for[0]:
+            if not isinstance(planned, ModelFile) or planned.request.target != self._synced_target:
                 return
-            self._show_inputs(plan)
-        if plan.space.axes:
-            shapes = [plan.schedule.shape(i) for i in range(min(plan.length, 128))]
-            self.preview.value, self.preview.layout.display = schedule_preview(shapes)._repr_png_(), None
+            inputs = planned.inputs
+            if not self.feeds:
+                self._make_input_controls(inputs)
+            self._show_guesses(inputs)
+        if inputs.space.axes:
+            shapes = [inputs.schedule.shape(i) for i in range(min(inputs.length, PREVIEWED_STEPS))]
+            self.preview.value = png(schedule_preview(shapes))
+            set_shown(self.preview, True)
 
-    def _show_inputs(self, plan: ModelPlan) -> None:
-        inputs, sizes = plan.space.inputs, plan.space.sizes()
-        if not self.feeds:
-            given = self._given.feeds if self.target == self._given.target else {}
-            self.feeds = {spec.name: self._text("", given.get(spec.name, "")) for spec in inputs}
-            self.dimensions = {name: self._text("") for name in free_dimensions(inputs)}
-            self._dimension_rows.children = [
-                labelled(name, control, "Sizes, like 1,5,32 or 8..256 or 32..640/32" * (k == 0))
-                for k, (name, control) in enumerate(self.dimensions.items())
-            ]
-            self._feed_rows.children = [
-                labelled(spec.name, self.feeds[spec.name], f"{spec.dtype}[{', '.join(map(str, spec.dims or ()))}]")
-                for spec in inputs
-            ]
+    def _make_input_controls(self, inputs: ModelInputs) -> None:
+        specs = inputs.space.inputs
+        given = self._given_feeds()
+        self.feeds = {spec.name: self._text("", given.get(spec.name, "")) for spec in specs}
+        self.dimensions = {name: self._text("") for name in free_dimensions(specs)}
+
+        rows = []
+        hint = SIZES_HINT
         for name, control in self.dimensions.items():
-            control.disabled = bool(self.shapes.value.strip())
-            control.placeholder = _spelt(sizes[name]) if name in sizes else "follows another dimension"
-        for recipe in plan.recipes:
+            rows.append(labelled(name, control, hint))
+            hint = ""  # once is enough
+        self._dimension_rows.children = rows
+        self._feed_rows.children = [
+            labelled(spec.name, self.feeds[spec.name], f"{spec.dtype}[{', '.join(map(str, spec.dims or ()))}]")
+            for spec in specs
+        ]
+
+    def _show_guesses(self, inputs: ModelInputs) -> None:
+        sizes = inputs.space.sizes()
+        for name, control in self.dimensions.items():
+            control.disabled = bool(typed(self.shapes))
+            if name in sizes:
+                control.placeholder = _sizes_text(sizes[name])
+            else:
+                control.placeholder = "follows another dimension"
+        for recipe in inputs.recipes:
             self.feeds[recipe["name"]].placeholder = recipe["why"]
-        guesses = [f"{recipe['name']}: {recipe['why']}" for recipe in plan.recipes]
-        guesses += [guess for guess in plan.guesses if "was chosen" not in guess]
-        self.guesses.value = html.text("\n".join(guesses), html.MUTED)
+        lines = [f"{recipe['name']}: {recipe['why']}" for recipe in inputs.recipes]
+        lines += [guess for guess in inputs.guesses if "was chosen" not in guess]  # the placeholders show those
+        self.guesses.value = html.text("\n".join(lines), html.MUTED)
 
 
-def _takers(target: str) -> list[str]:
+def _as_choices(words: Sequence[str]) -> list[tuple[str, str]]:
+    """For a menu in which other entries have labels of their own."""
+    return [(word, word) for word in words]
+
+
+def _backends_for(target: str) -> list[str]:
     return [name for name, backend in BACKENDS.items() if target.lower().endswith(backend.suffixes)]
 
 
-def _quoted(name: str) -> str:
-    return (
-        name if name.replace("[", "").replace("]", "").isidentifier() else f"'{name}'" if '"' in name else f'"{name}"'
-    )
+def _first_backend(request: Request) -> str:
+    if _backends_for(request.target):
+        return choose_backend(request, Path(request.target)).name
+    return choose_backend(request, Path("any.onnx")).name  # a demo is ONNX, and a workload file hides the menu
 
 
-def _spelt(sizes: Any) -> str:
+def _filled(controls: Mapping[str, w.Widget]) -> dict[str, str]:
+    return {name: typed(control) for name, control in controls.items() if typed(control)}
+
+
+def _words(control: w.Text) -> list[str]:
+    try:
+        return shlex.split(control.value)
+    except ValueError as error:
+        raise InputError(f"{error} in the releases or the environment variables.") from None
+
+
+def _variables(control: w.Text) -> dict[str, str]:
+    variables = {}
+    for pair in _words(control):
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"An environment variable is written NAME=VALUE, not {pair!r}.")
+        variables[name] = value
+    return variables
+
+
+def _quoted(dimension: str) -> str:
+    """As the `shapes` option takes it."""
+    if dimension.replace("[", "").replace("]", "").isidentifier():
+        return dimension
+    if '"' in dimension:
+        return f"'{dimension}'"
+    return f'"{dimension}"'
+
+
+def _sizes_text(sizes: Sequence[int]) -> str:
     if isinstance(sizes, range) and len(sizes) > 1:
-        return f"{sizes[0]}..{sizes[-1]}" + f"/{sizes.step}" * (sizes.step > 1)
-    return ",".join(map(str, sizes[:8])) + ",…" * (len(sizes) > 8)
+        text = f"{sizes[0]}..{sizes[-1]}"
+        if sizes.step > 1:
+            text += f"/{sizes.step}"
+        return text
+    text = ",".join(map(str, sizes[:LISTED_SIZES]))
+    if len(sizes) > LISTED_SIZES:
+        text += ",…"
+    return text

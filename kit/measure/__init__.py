@@ -1,1 +1,1 @@
-"""The parent's side of a run: it starts a worker, steers it through the phases, and records what it measures."""
+"""The parent's side of a run: it steers a subject through the phases, and records what the probes read."""

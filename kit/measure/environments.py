@@ -1,11 +1,9 @@
-"""Where the worker runs: its interpreter, its variables, and the ledger built for this machine."""
+"""Where the worker runs: its interpreter, its packages and its variables."""
 
 from __future__ import annotations
 
 import os
-import platform
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -13,12 +11,16 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
 from .. import cache
 from ..errors import InputError
-from ..inputs.plan import package_name
+from ..native import build
 from ..request import Request
 
-LEDGER_SOURCE = Path(__file__).parent.parent / "worker" / "ledger.c"
+WORKER_NEEDS = [("numpy",), ("psutil",)]
+LONGEST_COMPLAINT = 600  # characters of uv's, which can list every release that it tried
 OTHER_ALLOCATORS = re.compile(r"[^\s:]*(?:jemalloc|tcmalloc|mimalloc|tbbmalloc_proxy|snmalloc|libhoard)[^\s:]*")
 
 
@@ -35,14 +37,19 @@ def portable() -> bool:
     return sys.platform != "linux" or os.environ.get("LEAK_OR_CACHE_SAMPLERS") == "psutil"
 
 
+def package_name(requirement: str) -> str:
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement:
+        return requirement  # a path or an address, which uv takes too
+
+
 def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
     """`needed` lists the packages that an environment made by the kit must have, each with its alternatives."""
-    python = _find_python(request.python) if request.python else sys.executable
+    python = _find_python(request.python)
     if request.requirements:
         pinned = set(map(package_name, request.requirements))
-        missing = [
-            names[0] for names in [("numpy",), ("psutil",), *needed] if not pinned & set(map(package_name, names))
-        ]
+        missing = [names[0] for names in WORKER_NEEDS + needed if pinned.isdisjoint(map(package_name, names))]
         python = _make_environment(python, [*request.requirements, *missing])
 
     variables, notes = dict(os.environ), []
@@ -60,92 +67,80 @@ def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
     variables |= {"PYTHONMALLOC": "malloc", "PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "MPLBACKEND": "agg"}
     variables |= request.env
 
-    ledger, why_not = build_ledger()
-    if OTHER_ALLOCATORS.search(request.env.get("LD_PRELOAD", "")):
-        ledger, why_not = None, "another allocator is preloaded"
-    if ledger is None:
+    try:
+        ledger = _ledger(request)
+    except InputError as why_not:
+        ledger = None
         notes.append(f"Bytes allocated and freed were not measured: {why_not}.")
     return Environment(python, variables, ledger, notes)
 
 
-def build_ledger() -> tuple[Path | None, str]:
-    """The ledger's library, or why there is none."""
-    if portable() or platform.libc_ver()[0] != "glibc":
-        return None, "the ledger needs Linux with glibc"
-
-    def build(folder: Path) -> None:
-        names = [os.environ["CC"]] if os.environ.get("CC") else ["cc", "gcc", "clang"]
-        compiler = next((words for words in map(shlex.split, names) if words and shutil.which(words[0])), None)
-        if compiler is None:
-            raise InputError("no C compiler was found to build the ledger. Install gcc or clang, or set CC")
-        flags = ["-O2", "-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"]
-        done = subprocess.run([*compiler, *flags, LEDGER_SOURCE, "-o", folder / "ledger.so"], capture_output=True)
-        if done.returncode:
-            reason = last_lines(done.stderr.decode(errors="replace"), 1)
-            raise InputError(f"{compiler[0]} could not build the ledger ({reason}). Install the C library's headers")
-
-    try:
-        key = (LEDGER_SOURCE.read_bytes(), platform.machine(), platform.libc_ver())
-        return cache.built("ledger", key, build) / "ledger.so", ""
-    except InputError as error:
-        return None, str(error)
+def _ledger(request: Request) -> Path:
+    if OTHER_ALLOCATORS.search(request.env.get("LD_PRELOAD", "")):
+        raise InputError("another allocator is preloaded")
+    if portable():
+        raise InputError("the ledger needs Linux with glibc")
+    return build.ledger()
 
 
-def _find_python(given: str) -> str:
-    place = Path(given).expanduser()
-    for candidate in (place / "bin" / "python", place / "Scripts" / "python.exe", place):
+def _find_python(given: str | None) -> str:
+    if not given:
+        return sys.executable
+    path = Path(given).expanduser()
+    for candidate in (path / "bin" / "python", path / "Scripts" / "python.exe", path):
         if found := shutil.which(candidate):
             return os.path.abspath(found)  # not resolved: a virtual environment is known by its link
     raise InputError(f"{given} is not a Python interpreter. Give the path of one, or of a virtual environment.")
 
 
-def _uv(*arguments: str, given: str = "") -> tuple[str | None, str]:
-    """What uv printed, or None if it failed, and its complaint."""
+def _uv(*arguments: str, given: str = "") -> str | None:
+    """uv's complaint, if it failed."""
     from uv import find_uv_bin
 
     done = subprocess.run([find_uv_bin(), "--quiet", *arguments], capture_output=True, input=given.encode())
-    said = " ".join(done.stderr.decode(errors="replace").split())[:600]
-    return None if done.returncode else done.stdout.decode(errors="replace"), said
+    if done.returncode == 0:
+        return None
+    return " ".join(done.stderr.decode(errors="replace").split())[:LONGEST_COMPLAINT]
 
 
 def _make_environment(base: str, requirements: list[str]) -> str:
     inside = Path("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
 
-    def build(folder: Path) -> None:
+    def install(folder: Path) -> None:
         for arguments in (
             ["venv", "--no-project", "--allow-existing", "--relocatable", "--python", base, str(folder)],
             ["pip", "install", "--compile-bytecode", "--python", str(folder / inside), "--", *requirements],
         ):
-            printed, said = _uv(*arguments)
-            if printed is None:
+            complaint = _uv(*arguments)
+            if complaint is not None:
                 raise InputError(
-                    f"{' '.join(requirements)} could not be installed: {said}\n"
+                    f"{' '.join(requirements)} could not be installed: {complaint}\n"
                     "Check the names and versions. An old release may need an older Python, given with --python."
                 )
 
-    return str(cache.built("environments", (os.path.realpath(base), sorted(requirements)), build) / inside)
+    return str(cache.built("environments", (os.path.realpath(base), sorted(requirements)), install) / inside)
 
 
 def releases(package: str, first: str, last: str, python: str | None) -> list[str]:
     """Those that have a wheel for this Python, oldest first. Asking uv for ever older ones honours the user's index."""
-    base = _find_python(python) if python else sys.executable
+    options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", ":all:", "--python", _find_python(python)]
     found: list[str] = []
+    upper_bound = f"<={last}"
     with tempfile.TemporaryDirectory() as scratch:
         while True:
-            wanted = f"{package}>={first},{f'<{found[0]}' if found else f'<={last}'}"
             pins = Path(scratch, f"{len(found)}.txt")
-            options = ["--no-deps", "--no-header", "--no-annotate", "--only-binary", ":all:", "--python", base]
-            printed, said = _uv("pip", "compile", *options, "--output-file", str(pins), "-", given=wanted)
-            if printed is None:
+            wanted = f"{package}>={first},{upper_bound}"
+            complaint = _uv("pip", "compile", *options, "--output-file", str(pins), "-", given=wanted)
+            if complaint is not None:
                 break
             found.insert(0, pins.read_text().partition("==")[2].split()[0])
-    if len(found) < 2:
-        raise InputError(
-            f"Fewer than two releases of {package} from {first} to {last} can be installed. Check the name, and give "
-            f"the older version first.{'' if found else f' {said}'}"
-        )
-    return found
-
-
-def last_lines(text: str, count: int) -> str:
-    return "\n".join([line.strip()[:400] for line in text.splitlines() if line.strip()][-count:])
+            upper_bound = f"<{found[0]}"
+    if len(found) > 1:
+        return found
+    message = (
+        f"Fewer than two releases of {package} from {first} to {last} can be installed. Check the name, and give "
+        "the older version first."
+    )
+    if not found:
+        message += f" {complaint}"
+    raise InputError(message)

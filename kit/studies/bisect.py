@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import InputError
-from ..inputs import files
-from ..inputs.plan import package_name
-from ..measure.driver import Progress
-from ..measure.environments import releases
-from ..measure.preparation import make_plan
+from ..measure.environments import package_name, releases
+from ..measure.progress import Progress
 from ..request import Request
-from ..run import Place, Run
-from ..runners import BACKENDS
+from ..run import Run
+from ..saving import PathLike
+from ..targets import kind_of
 from ..views import html
-from .compare import Comparison
+from .jobs import Jobs, failure
+
+LONGEST_REASON = 300  # characters, in the text: an installer's errors run on
 
 
 @dataclass(repr=False)
@@ -31,86 +30,124 @@ class Bisection:
     explanation: str = ""
 
     def to_dict(self) -> dict[str, Any]:
-        own = {name: value for name, value in vars(self).items() if name != "runs"}
-        return {**own, "verdicts": {version: run.verdict.kind for version, run in self.runs.items()}}
+        return {
+            "package": self.package,
+            "first_changed": self.first_changed,
+            "last_unchanged": self.last_unchanged,
+            "skipped": self.skipped,
+            "explanation": self.explanation,
+            "verdicts": {version: run.verdict.kind for version, run in self.runs.items()},
+        }
 
     def __repr__(self) -> str:
-        tried = [f"  {version}: {run.verdict.headline}" for version, run in self.runs.items()]
-        skipped = [f"  {version}: skipped. {why.splitlines()[0][:300]}" for version, why in self.skipped.items()]
-        return "\n".join([self.explanation, *tried, *skipped])
+        lines = [self.explanation]
+        for version, run in self.runs.items():
+            lines.append(f"  {version}: {run.verdict.headline}")
+        for version, why in self.skipped.items():
+            lines.append(f"  {version}: skipped. {why.splitlines()[0][:LONGEST_REASON]}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return html.box(html.text(repr(self)), html.CALM if self.first_changed else html.NEUTRAL)
+        accent = html.CALM if self.first_changed else html.NEUTRAL
+        return html.box(html.text(repr(self)), accent)
 
 
 def bisect(
-    target: Place,
+    target: PathLike,
     package: str,
     first: str,
     last: str,
     *,
-    out: Place | None = None,
+    out: PathLike | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Bisection:
     """Search the releases from `first` to `last`, each in an environment of its own, for the one where a leak starts
     or stops. A release that cannot be installed, loaded or judged is skipped. Takes the options of `investigate`."""
     request = Request.of(target, **options)
-    if not re.fullmatch(r"\w[\w.-]*", package) or not all(re.fullmatch(r"\d[\w.!+]*", str(v)) for v in (first, last)):
+    if not re.fullmatch(r"\w[\w.-]*", package) or not _is_version(first) or not _is_version(last):
         raise InputError("Give the package's bare name and two versions, such as onnxruntime, 1.20.1 and 1.23.2.")
-    _check(request.but(requirements=[package, *request.requirements]), package)
+    # A slip in the options would otherwise fail on every release, one installation at a time.
+    kind_of(request.target).check_package(request.but(requirements=[package, *request.requirements]), package)
     versions = releases(package, first, last, request.python)
-    others = [pin for pin in request.requirements if package_name(pin) != package_name(package)]
-    variants = {v: dataclasses.replace(request, requirements=[f"{package}=={v}", *others]) for v in versions}
-    runs, result = Comparison(variants, None, out, progress), Bisection(package)
 
-    def leaks(version: str) -> bool | None:
-        if version not in runs.judged and version not in runs.errors:
-            runs._measure([(version, True)])
-        if runs.interrupted:
-            raise KeyboardInterrupt
-        run = runs.judged.get(version)
-        if run is None or run.verdict.kind == "inconclusive":
-            result.skipped[version] = runs.errors.get(version) or run.verdict.findings[0].evidence  # type: ignore[union-attr]
-            return None
-        return run.verdict.kind == "leak"
-
+    search = _Search(package, request, Jobs(None, out, progress))
     try:
-        result.explanation = _search(list(versions), leaks, result)
+        result = search.among(versions)
     except KeyboardInterrupt:
-        result.explanation = "The search was interrupted."
-    result.runs = {v: runs.judged[v] for v in versions if v in runs.judged and v not in result.skipped}
+        result = Bisection(package, explanation="The search was interrupted.")
+    result.runs = {version: search.answers[version] for version in versions if version in search.answers}
+    result.skipped = search.skipped
     return result
 
 
-def _check(request: Request, package: str) -> None:
-    """A slip in the options would otherwise fail on every release, one installation at a time."""
-    if files.locate(request.target).suffix.lower() in (".py", ".onnx") and (backend := make_plan(request).backend):
-        homes = [b.name for b in BACKENDS.values() if package_name(package) in map(package_name, b.packages)]
-        if homes and backend.name not in homes:
-            raise InputError(f"The {backend.name} back end does not use {package}. Choose {homes[0]}.")
+def _is_version(version: object) -> bool:
+    return bool(re.fullmatch(r"\d[\w.!+]*", str(version)))
 
 
-def _search(versions: list[str], leaks: Callable[[str], bool | None], result: Bisection) -> str:
-    everything = list(versions)
-    for end in (0, -1):
-        while versions and leaks(versions[end]) is None:
-            del versions[end]
-    if len(versions) < 2:
-        return "Fewer than two of the releases gave an answer."
-    at_first = leaks(versions[0])
-    if at_first == leaks(versions[-1]):
-        both = "leak" if at_first else "are free of leaks"
-        return f"{result.package} {versions[0]} and {versions[-1]} both {both}, so there is no change to search for."
-    while len(versions) > 2:
-        middle = len(versions) // 2
-        answer = leaks(versions[middle])
-        if answer is None:
-            del versions[middle]
+class _Search:
+    """It runs each release at most once."""
+
+    def __init__(self, package: str, request: Request, jobs: Jobs) -> None:
+        self._package = package
+        self._request = request
+        self._jobs = jobs
+        self.answers: dict[str, Run] = {}
+        self.skipped: dict[str, str] = {}
+
+    def among(self, versions: list[str]) -> Bisection:
+        package = self._package
+        span = list(versions)
+        while span and not self._gives_an_answer(span[0]):
+            del span[0]
+        while span and not self._gives_an_answer(span[-1]):
+            del span[-1]
+        if len(span) < 2:
+            return Bisection(package, explanation="Fewer than two of the releases gave an answer.")
+
+        leaked_at_first = self._leaks(span[0])
+        if self._leaks(span[-1]) == leaked_at_first:
+            both = "leak" if leaked_at_first else "are free of leaks"
+            text = f"{package} {span[0]} and {span[-1]} both {both}, so there is no change to search for."
+            return Bisection(package, explanation=text)
+
+        before, after = self._narrow(span)
+        verb = "goes" if leaked_at_first else "appears"
+        text = f"The leak {verb} in {package} {after}."
+        between = versions[versions.index(before) + 1 : versions.index(after)]
+        if between:
+            text += f" It may have changed already in {', '.join(between)}, which gave no answer."
+        return Bisection(package, first_changed=after, last_unchanged=before, explanation=text)
+
+    def _narrow(self, span: list[str]) -> list[str]:
+        """From releases whose first and last differ, to the two nearest that do."""
+        while len(span) > 2:
+            middle = len(span) // 2
+            if not self._gives_an_answer(span[middle]):
+                span = span[:middle] + span[middle + 1 :]
+            elif self._leaks(span[middle]) == self._leaks(span[0]):
+                span = span[middle:]
+            else:
+                span = span[: middle + 1]
+        return span
+
+    def _leaks(self, version: str) -> bool:
+        return self.answers[version].verdict.kind == "leak"
+
+    def _gives_an_answer(self, version: str) -> bool:
+        if version not in self.answers and version not in self.skipped:
+            self._measure(version)
+        return version in self.answers
+
+    def _measure(self, version: str) -> None:
+        others = [pin for pin in self._request.requirements if package_name(pin) != package_name(self._package)]
+        request = replace(self._request, requirements=[f"{self._package}=={version}", *others])
+        try:
+            run = self._jobs.run(version, request)
+        except InputError as error:
+            self.skipped[version] = str(error)
+            return
+        if run.verdict.kind == "inconclusive":
+            self.skipped[version] = failure(run) or run.verdict.findings[0].evidence
         else:
-            versions = versions[middle:] if answer == at_first else versions[: middle + 1]
-    result.last_unchanged, result.first_changed = versions
-    text = f"The leak {'goes' if at_first else 'appears'} in {result.package} {versions[1]}."
-    if between := everything[everything.index(versions[0]) + 1 : everything.index(versions[1])]:
-        text += f" It may have changed already in {', '.join(between)}, which gave no answer."
-    return text
+            self.answers[version] = run

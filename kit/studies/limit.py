@@ -8,15 +8,32 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
-from ..measure.driver import Progress
+from ..errors import InputError
+from ..measure.progress import Progress
+from ..record.entries import Reading
+from ..record.gauges import CHILDREN_OWN, PEAK
+from ..record.recording import Process, peak
+from ..record.words import Ending, Mark, Per, Phase, Resource
 from ..request import Request
-from ..run import Place, Run
+from ..run import Run
+from ..saving import PathLike
 from ..units import MiB, counted, parse_size, roughly, size
+from ..verdict.findings import Finding, Verdict
 from ..views import html
-from .compare import Comparison, trial_seconds
+from .jobs import Jobs, failure, schedule_alone, trial_seconds
 
-# Other traffic lays an arena out differently, and makes other calls coincide.
-MARGIN = 1.2
+MARGIN = 1.2  # other traffic lays an arena out differently, and makes other calls coincide
+ROUNDED_TO = 8 * MiB  # a finer limit would claim more than the runs can tell
+
+# How long a run of other traffic is.
+VISITS = 3  # to each shape, since runtimes still allocate on the second
+FEWEST_STEPS = 256  # so that the callers' calls get to coincide
+MOST_STEPS = 5000  # so that a huge pool of shapes does not hold the study up
+# A model that got through fewer steps is too slow for the whole ramp, and gets a shorter one.
+STEPS_FOR_A_WHOLE_RAMP = 128
+
+# These overlap, so only one of them is counted, and address space last.
+RESOURCES_IN_RSS: tuple[Resource, ...] = ("heap", "resident", "mappings")
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,29 +46,29 @@ class Limit:
     run: Run
 
     def to_dict(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("peak", "callers", "reached_after", "explanation")}
-        return {**self.run.verdict.to_dict(), "limit": self.bytes, **own}
+        return {
+            **self.run.verdict.to_dict(),
+            "limit": self.bytes,
+            "peak": self.peak,
+            "callers": self.callers,
+            "reached_after": self.reached_after,
+            "explanation": self.explanation,
+        }
 
     def __repr__(self) -> str:
         return self.explanation
 
     def _repr_html_(self) -> str:
-        return html.box(html.text(self.explanation), html.CALM if self.bytes else html.ACCENTS["leak"])
-
-
-def _peak(run: Run) -> int:
-    """Of the first load, with the children's memory. Later loads are the experiment's, not a service's."""
-    main = run._recording.main
-    readings = [reading for reading in main.readings if reading["phase"] != "reload"]
-    return main.peak(readings) + max((reading.get("children_own", 0) for reading in readings), default=0)
+        accent = html.CALM if self.bytes else html.ACCENTS["leak"]
+        return html.box(html.text(self.explanation), accent)
 
 
 def memory_limit(
-    target: Place,
+    target: PathLike,
     *,
     given: str | int | None = None,
     executor: Executor | None = None,
-    out: Place | None = None,
+    out: PathLike | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Limit:
@@ -60,71 +77,142 @@ def memory_limit(
     Where memory has no plateau there is no limit, and the result says when the `given` one would be reached.
     """
     request = Request.of(target, **options)
+    callers = request.callers
     room = None if given is None else parse_size(given)
 
-    first = Comparison({"one caller": request.but(callers=1, schedule_only=False)}, executor, out, progress)
-    run = first._one("one caller", whole=True)
-    assert run
-    if run.verdict.kind in ("leak", "inconclusive", "growing-cache"):
-        return _refusal(run, request.callers, room)
+    jobs = Jobs(executor, out, progress)
+    run = jobs.run("one caller", request.but(callers=1, schedule_only=False))
+    if run.verdict.kind == "inconclusive":
+        doubt = run.verdict.findings[0]
+        return _no_limit(run, callers, f"No limit can be given. {doubt.evidence} {doubt.meaning}")
+    if run.verdict.kind in ("leak", "growing-cache"):
+        return _without_a_plateau(run, callers, room)
 
-    plan, peaks = run.info["plan"], [_peak(run)]
-    length = run._recording.main.select("schedule")[-1]["step"]
-    steps = (
-        {}
-        if plan.get("schedule") == "never-repeating"
-        else {"steps": max(length, min(3 * plan.get("pool", 0), 5000), 256)}
-    )
-    trials: list[dict[str, Any]] = [{"seed": request.seed + k, **steps} for k in (1, 2)]
-    if plan.get("schedule") in ("random", "cycle", "never-repeating"):
-        # A ramp ends with every caller on the largest shapes at once.
-        trials.append({"schedule": "ramp", **({} if length >= 128 else {"steps": max(2 * request.callers, length)})})
-    seconds = trial_seconds(run, request)
-    variants = {f"traffic {k}": request.but(seconds=seconds, **changes) for k, changes in enumerate(trials, 1)}
-    traffic = Comparison(variants, executor, first.folder, progress)
-    for label in variants:
-        trial = traffic._one(label, whole=False)
-        ended = trial._recording.main.phases["schedule"]["ended"] if trial else ""
-        if trial is None or ended == "memory" or (ended == "time" and variants[label].schedule == "ramp"):
-            cut = f"A run was cut short for lack of {ended}. Raise --max-memory or --seconds."
-            why = traffic.errors.get(label) or cut
-            text = f"No limit can be given for {counted(request.callers, 'caller')}. {why}"
-            return Limit(None, None, request.callers, None, text, run)
-        peaks.append(_peak(trial))
+    peaks = [_service_peak(run)]
+    refusal = f"No limit can be given for {counted(callers, 'caller')}."
+    for number, traffic in enumerate(_other_traffic(run, request), 1):
+        try:
+            trial = jobs.run(f"traffic {number}", schedule_alone(traffic))
+        except InputError as error:
+            return _no_limit(run, callers, f"{refusal} {error}")
+        flaw = _flaw(trial, traffic)
+        if flaw is not None:
+            return _no_limit(run, callers, f"{refusal} {flaw}")
+        peaks.append(_service_peak(trial))
+    return _from_peaks(run, callers, peaks, room)
 
-    peak = max(peaks)
-    limit = math.ceil(MARGIN * peak / (8 * MiB)) * 8 * MiB
-    sampled = "" if "peak" in run._recording.main.readings[-1] else " (sampled between calls, so perhaps too low)"
+
+def _no_limit(run: Run, callers: int, explanation: str, reached_after: float | None = None) -> Limit:
+    return Limit(None, None, callers, reached_after, explanation, run)
+
+
+def _first_load(process: Process) -> list[Reading]:
+    """Later loads are the experiment's, not a service's."""
+    return [reading for reading in process.readings if reading.phase != Phase.RELOAD]
+
+
+def _service_peak(run: Run) -> int:
+    """With the children's memory."""
+    readings = _first_load(run.recording.main)
+    children = max((reading.figures.get(CHILDREN_OWN, 0) for reading in readings), default=0)
+    return peak(readings) + int(children)
+
+
+def _other_traffic(run: Run, request: Request) -> list[Request]:
+    """The schedule with two other seeds, and then a ramp, which ends with every caller on the largest shapes."""
+    model = run.recording.plan.model
+    length = run.recording.main.select(Phase.SCHEDULE)[-1].step
+    request = request.but(seconds=trial_seconds(run, request))
+
+    if model is None:
+        longer = request.but(steps=max(length, FEWEST_STEPS))
+    elif model.schedule == "never-repeating":
+        longer = request
+    else:
+        longer = request.but(steps=max(length, FEWEST_STEPS, min(VISITS * model.pool, MOST_STEPS)))
+    traffic = [longer.but(seed=request.seed + 1), longer.but(seed=request.seed + 2)]
+
+    if model and model.schedule in ("random", "cycle", "never-repeating"):
+        ramp = request.but(schedule="ramp")
+        if length < STEPS_FOR_A_WHOLE_RAMP:
+            ramp = ramp.but(steps=max(2 * request.callers, length))
+        traffic.append(ramp)
+    return traffic
+
+
+def _flaw(trial: Run, request: Request) -> str | None:
+    """Why the trial's peak cannot be trusted."""
+    why = failure(trial)
+    if why is not None:
+        return why
+    ended = trial.recording.main.phases[Phase.SCHEDULE].ended
+    missed_the_largest_shapes = ended == Ending.TIME and request.schedule == "ramp"
+    if ended == Ending.MEMORY or missed_the_largest_shapes:
+        return f"A run was cut short for lack of {ended}. Raise --max-memory or --seconds."
+    return None
+
+
+def _from_peaks(run: Run, callers: int, peaks: list[int], room: int | None) -> Limit:
+    highest = max(peaks)
+    limit = math.ceil(MARGIN * highest / ROUNDED_TO) * ROUNDED_TO
+    peak_text = size(highest)
+    if PEAK not in run.recording.main.readings[-1]:
+        peak_text += " (sampled between calls, so perhaps too low)"
     text = (
-        f"Set the limit to {limit // MiB} MiB for {counted(request.callers, 'caller')} at once. That is the highest "
-        f"peak of RSS in {len(peaks)} runs, {size(peak)}{sampled}, and {MARGIN - 1:.0%} more. It covers Python, the "
+        f"Set the limit to {limit // MiB} MiB for {counted(callers, 'caller')} at once. That is the highest "
+        f"peak of RSS in {len(peaks)} runs, {peak_text}, and {MARGIN - 1:.0%} more. It covers Python, the "
         "runtime and the model on these shapes; add what the rest of your service needs."
     )
     if room is not None:
-        verdict = "is enough" if room >= limit else "leaves too little margin" if room >= peak else "would be exceeded"
-        text += f" A limit of {size(room)} {verdict}."
-    return Limit(limit, peak, request.callers, None, text, run)
+        text += f" A limit of {size(room)} {_how_it_fares(room, limit, highest)}."
+    return Limit(limit, highest, callers, None, text, run)
 
 
-def _refusal(run: Run, callers: int, room: int | None) -> Limit:
+def _how_it_fares(room: int, limit: int, highest: int) -> str:
+    if room >= limit:
+        return "is enough"
+    if room >= highest:
+        return "leaves too little margin"
+    return "would be exceeded"
+
+
+def _without_a_plateau(run: Run, callers: int, room: int | None) -> Limit:
     lead = run.verdict.findings[0]
-    if lead.kind == "inconclusive":
-        return Limit(None, None, callers, None, f"No limit can be given. {lead.evidence} {lead.meaning}", run)
     text = f"No limit is safe, because memory has no plateau: a {lead.kind} of {lead.amount_text}."
-    # The heap, mappings and resident memory overlap, so one of them is counted, and address space last.
-    kindred = {finding.resource: finding for finding in reversed(run.verdict.findings) if finding.kind == lead.kind}
-    growth = next((kindred[name] for name in ("heap", "resident", "mappings") if name in kindred), None)
-    if room is None or growth is None:
-        return Limit(None, None, callers, None, text + " Give a limit to learn when it is reached." * bool(growth), run)
+    growth = _growth_of_rss(run.verdict)
+    if growth is None:
+        return _no_limit(run, callers, text)
+    if room is None:
+        return _no_limit(run, callers, f"{text} Give a limit to learn when it is reached.")
 
-    # Count on from the end of the first load, where the other caches have filled and the level is known.
-    main = run._recording.main
-    new = ("shapes", "distinct shapes") if "shape" in main.names() else ("inputs", "distinct inputs")
-    counter, unit = {"step": ("step", "calls"), "input": new}.get(growth.per or "", ("", "loads"))
-    passed = next((r for r in main.readings if main.peak([r]) >= room and r["phase"] != "reload"), None)
-    after = (passed or main.first("loaded") or main.readings[-1]).get(counter, 1)
-    after += 0 if passed else max(0, room - _peak(run)) / growth.amount
-    text += (
-        f" With one caller, {size(room)} {'was' if passed else 'would be'} reached after about {roughly(after)} {unit}."
-    )
-    return Limit(None, None, callers, after, text, run)
+    main = run.recording.main
+    beyond = [reading for reading in _first_load(main) if peak([reading]) >= room]
+    if beyond:
+        tense = "was"
+        after, unit = _count_at(beyond[0], growth.per, main)
+    else:
+        tense = "would be"
+        # Count on from the end of the first load, where the other caches have filled and the level is known.
+        after, unit = _count_at(main.first(Mark.LOADED) or main.readings[-1], growth.per, main)
+        after += max(0, room - _service_peak(run)) / growth.amount
+    text += f" With one caller, {size(room)} {tense} reached after about {roughly(after)} {unit}."
+    return _no_limit(run, callers, text, after)
+
+
+def _growth_of_rss(verdict: Verdict) -> Finding | None:
+    for resource in RESOURCES_IN_RSS:
+        for finding in verdict.findings:
+            if finding.kind == verdict.kind and finding.resource == resource:
+                return finding
+    return None
+
+
+def _count_at(reading: Reading, per: Per | None, process: Process) -> tuple[float, str]:
+    """How many of what the growth goes by there had been at a reading of the first load, and their name."""
+    if per == "step":
+        return reading.step, "calls"
+    if per == "input" and process.has_shapes:
+        return reading.shapes, "distinct shapes"
+    if per == "input":
+        return reading.inputs, "distinct inputs"
+    return 1, "loads"

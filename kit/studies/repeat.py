@@ -5,76 +5,122 @@ from __future__ import annotations
 import os
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import pandas as pd
 
 from ..errors import InputError
 from ..measure.privacy import HIDDEN, restored
+from ..record.header import Header
+from ..record.recording import Recording
+from ..record.words import Kind, Per, Resource
 from ..request import Request
+from ..targets import kind_of
 from ..units import printable
+from ..verdict.findings import Finding, Verdict
 from ..views.terminal import environment
 
-if TYPE_CHECKING:
-    from ..run import Run
+AGREEMENT = 1.1  # two amounts agree if their ranges come within a tenth of each other
+ABSENT = "none"
 
 
-def request_to_repeat(recorded: Request, changes: dict[str, Any]) -> Request:
-    request = recorded.but(**{name: value for name, value in changes.items() if value is not None})
-    hidden = [name for name, value in request.env.items() if HIDDEN in value]
-    for name in hidden:
-        if name not in os.environ:
+class JudgedRecording(Protocol):
+    """What is needed of a `Run`. That class calls this module, so it is not imported here."""
+
+    recording: Recording
+
+    @property
+    def verdict(self) -> Verdict: ...
+
+
+def request_to_repeat(header: Header, changes: dict[str, Any]) -> Request:
+    if header.later_options:
+        names = printable(", ".join(header.later_options)).replace("\n", "?")
+        print(f"These options come from a later release of the kit, and are left out: {names}.", file=sys.stderr)
+    given = {name: value for name, value in changes.items() if value is not None}
+    request = header.request.but(**given)
+    env = {}
+    for name, value in request.env.items():
+        if HIDDEN not in value:
+            env[name] = restored(value)
+        elif name not in os.environ:  # from where the worker would inherit it
             raise InputError(
                 f"The recording leaves out the value of {name}, which looked secret. Set it, and try again."
             )
-    # The worker inherits them.
-    env = {name: restored(value) for name, value in request.env.items() if name not in hidden}
-    return replace(
-        request, target=restored(request.target), python=request.python and restored(request.python), env=env
-    )
+    python = request.python and restored(request.python)
+    return replace(request, target=restored(request.target), python=python, env=env)
 
 
 def consent(request: Request) -> None:
     """A recording may be a stranger's, and repeating it runs and installs what it names."""
+    for line in _consequences(request):
+        print(printable(line).replace("\n", "?"), file=sys.stderr)
+    if not _user_agrees():
+        raise InputError("Nothing was run. To go ahead without the question, pass --yes, or yes=True in Python.")
+
+
+def _consequences(request: Request) -> list[str]:
     lines = ["Repeating this recording would run:", f"  {request.as_command()}"]
-    if request.target.lower().endswith(".py"):
-        lines.append(f"It executes the Python file {request.target}.")
-    elif request.target.startswith("hf://"):
-        lines.append(f"It downloads {request.target}.")
+    lines += kind_of(request.target).hazards(request)
     if request.python:
         lines.append(f"It starts the program {request.python}.")
     if request.env:
         lines.append(f"It sets {', '.join(request.env)}; a variable can make a program load other code.")
     lines.append(f"It installs {', '.join(request.requirements) or 'nothing'}.")
-    shown = "\n".join(printable(line).replace("\n", "?") for line in lines)
-    refusal = InputError("Nothing was run. To go ahead without the question, pass --yes, or yes=True in Python.")
-    print(shown, file=sys.stderr)
-    if not ("ipykernel" in sys.modules or (sys.stdin and sys.stdin.isatty())):
-        raise refusal
+    return lines
+
+
+def _user_agrees() -> bool:
+    in_notebook = "ipykernel" in sys.modules
+    at_terminal = sys.stdin is not None and sys.stdin.isatty()
+    if not in_notebook and not at_terminal:
+        return False
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     try:
-        print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
         answer = input()
     except (EOFError, NotImplementedError):  # a kernel with nobody at it raises the second
-        raise refusal from None
-    if answer.strip().lower() not in ("y", "yes"):
-        raise refusal
+        return False
+    return answer.strip().lower() in ("y", "yes")
 
 
-def differences(earlier: Run, later: Run) -> pd.DataFrame:
-    def facts(run: Run) -> dict[str, str]:
-        info = run.info
-        versions = {f"{name} version": version for name, version in info["versions"].items()}
-        setup = {name: value for name, value in environment(info).items() if name not in ("Packages", "Recorded")}
-        return {"Command": run.command, **setup, **versions, "Verdict": run.verdict.kind}
+def differences(earlier: JudgedRecording, later: JudgedRecording) -> pd.DataFrame:
+    rows = {}
+    then, now = _facts(earlier), _facts(later)
+    for name in then | now:
+        if then.get(name) != now.get(name):
+            rows[name] = (then.get(name, ABSENT), now.get(name, ABSENT))
 
-    then, now = facts(earlier), facts(later)
-    rows = {
-        name: (then.get(name, "none"), now.get(name, "none")) for name in then | now if then.get(name) != now.get(name)
-    }
-    old, new = ({(f.kind, f.resource, f.per): f for f in run.verdict.findings} for run in (earlier, later))
-    for key in old | new:
-        a, b = old.get(key), new.get(key)
-        # Amounts agree if their ranges come within a tenth of each other.
-        if not (a and b and a.low <= 1.1 * b.high and b.low <= 1.1 * a.high):
-            rows[f"{key[0]} ({key[1]})"] = (a.amount_text if a else "none", b.amount_text if b else "none")
+    found_then, found_now = _findings(earlier.verdict), _findings(later.verdict)
+    for key in found_then | found_now:
+        old, new = found_then.get(key), found_now.get(key)
+        if not _agree(old, new):
+            kind, resource, _ = key
+            rows[f"{kind} ({resource})"] = (_amount(old), _amount(new))
     return pd.DataFrame.from_dict(rows, "index", columns=["then", "now"])
+
+
+def _facts(run: JudgedRecording) -> dict[str, str]:
+    recording = run.recording
+    facts = {"Command": recording.request.as_command(), **environment(recording)}
+    facts.pop("Recorded", None)  # it always differs
+    facts.pop("Packages", None)  # each gets a row of its own
+    for package, version in recording.main.start.versions.items():
+        facts[f"{package} version"] = version
+    facts["Verdict"] = run.verdict.kind
+    return facts
+
+
+def _findings(verdict: Verdict) -> dict[tuple[Kind, Resource, Per | None], Finding]:
+    return {(finding.kind, finding.resource, finding.per): finding for finding in verdict.findings}
+
+
+def _agree(old: Finding | None, new: Finding | None) -> bool:
+    if old is None or new is None:
+        return False
+    return old.low <= AGREEMENT * new.high and new.low <= AGREEMENT * old.high
+
+
+def _amount(finding: Finding | None) -> str:
+    if finding is None:
+        return ABSENT
+    return finding.amount_text

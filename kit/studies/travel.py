@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..conduct import conduct
 from ..errors import InputError
-from ..inputs.files import companions, is_local, locate
-from ..inputs.plan import is_trace_path
+from ..inputs.files import is_trace_path
 from ..inputs.samples import sample_files
-from ..measure.conduct import conduct
 from ..request import Request
+from ..targets import kind_of
 
-CODE = (".py", ".so", ".pyd", ".dll", ".dylib")
+SAMPLES = "samples"  # their folder in a parcel
 
 
 @dataclass(frozen=True)
@@ -24,61 +24,74 @@ class Parcel:
     files: dict[str, bytes]
 
 
-def pack(request: Request, extra: Iterable[Path], read: dict[Path, bytes]) -> Parcel:
-    """`read` keeps the files' contents from one parcel to the next, so that variants share one copy."""
-    files: dict[str, bytes] = {}
+def pack(request: Request, extra: Iterable[Path], contents: dict[Path, bytes]) -> Parcel:
+    """`extra` files go beside the target. `contents` keeps what was read, so that variants share one copy."""
+    sources: dict[str, Path] = {}  # by their names in the parcel
+    local = request
 
-    def add(path: Path, name: str) -> str:
+    own_files = kind_of(request.target).files(request)
+    if own_files:
+        target, *companions = own_files
+        for path in companions:
+            sources[f"target/{path.relative_to(target.parent).as_posix()}"] = path
+        for path in extra:
+            sources[f"target/{path.name}"] = path
+        local = replace(local, target=f"target/{target.name}")
+        sources[local.target] = target
+
+    if request.shapes and is_trace_path(request.shapes):
+        sources["trace.csv"] = Path(request.shapes).expanduser()
+        local = replace(local, shapes="trace.csv")
+
+    if request.samples:
+        for path in sample_files(request.samples):
+            sources[f"{SAMPLES}/{path.name}"] = path
+        local = replace(local, samples=SAMPLES)
+
+    feeds = dict(request.feeds)
+    array_inputs = [name for name, value in feeds.items() if value.endswith(".npy")]
+    for number, name in enumerate(array_inputs):
+        feeds[name] = f"feed-{number}.npy"
+        sources[feeds[name]] = Path(request.feeds[name]).expanduser()
+
+    files = {name: _read_once(path, contents) for name, path in sources.items()}
+    return Parcel(request, replace(local, feeds=feeds), files)
+
+
+def _read_once(path: Path, contents: dict[Path, bytes]) -> bytes:
+    if path not in contents:
         try:
-            files[name] = read[path] = read[path] if path in read else path.read_bytes()
+            contents[path] = path.read_bytes()
         except OSError as error:
             raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from None
-        return name
-
-    local = request
-    if is_local(request.target):
-        path = locate(request.target)
-        beside = _code_beside(path.parent) if path.suffix == ".py" else [path.parent / n for n in companions(path)]
-        for part in beside:
-            add(part, f"target/{part.relative_to(path.parent).as_posix()}")
-        for part in extra:
-            add(part, f"target/{part.name}")
-        local = replace(local, target=add(path, f"target/{path.name}"))
-    if request.shapes and is_trace_path(request.shapes):
-        local = replace(local, shapes=add(Path(request.shapes).expanduser(), "trace.csv"))
-    if request.samples:
-        for part in sample_files(request.samples):
-            add(part, f"samples/{part.name}")
-        local = replace(local, samples="samples")
-    arrays = {name: Path(value).expanduser() for name, value in request.feeds.items() if value.endswith(".npy")}
-    moved = {name: add(path, f"feed-{k}.npy") for k, (name, path) in enumerate(arrays.items())}
-    return Parcel(request, replace(local, feeds=request.feeds | moved), files)
-
-
-def _code_beside(folder: Path) -> list[Path]:
-    """What a workload file can import from its own folder."""
-    found = [path for path in folder.iterdir() if path.suffix in CODE and path.is_file()]
-    for package in folder.glob("*/__init__.py"):
-        found += [path for path in package.parent.rglob("*") if path.suffix in CODE]
-    return found
+    return contents[path]
 
 
 def run_parcel(parcel: Parcel, number: int) -> bytes:
     """Runs wherever the executor puts it. `number` keeps a scheduler from taking two repeats for one task."""
     with tempfile.TemporaryDirectory(prefix=f"run-{number}-") as scratch:
-        folder, local = Path(scratch), parcel.local
-        for name, content in parcel.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
+        folder = Path(scratch)
+        request = _unpack(parcel, folder)
+        _, path = conduct(request, folder / "recording", False, None, None, recorded_as=parcel.request)
+        return path.read_bytes()
 
-        def here(name: str) -> str:
-            return str(folder / name) if name in parcel.files or name == "samples" else name
 
-        local = replace(
-            local,
-            target=here(local.target),
-            shapes=local.shapes and here(local.shapes),
-            samples=local.samples and here(local.samples),
-            feeds={name: here(value) for name, value in local.feeds.items()},
-        )
-        return conduct(local, folder / "recording", False, None, None, recorded_as=parcel.request)[1].read_bytes()
+def _unpack(parcel: Parcel, folder: Path) -> Request:
+    """Write the files out, and give the request that names them there."""
+    for name, content in parcel.files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+    def here(name: str) -> str:
+        if name in parcel.files or name == SAMPLES:
+            return str(folder / name)
+        return name
+
+    local = parcel.local
+    return replace(
+        local,
+        target=here(local.target),
+        shapes=local.shapes and here(local.shapes),
+        samples=local.samples and here(local.samples),
+        feeds={name: here(value) for name, value in local.feeds.items()},
+    )

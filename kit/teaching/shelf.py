@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from ..request import Request
-from ..run import Place, Run, load
-from ..studies.compare import Comparison
+from ..run import Run, load
+from ..saving import PathLike
+from ..studies.jobs import Jobs
 from ..studies.travel import Parcel
+
+KEY_LENGTH = 8  # hex digits of a command's hash; the stored recordings are named by them
 
 
 class Shelf(Executor):
@@ -23,50 +26,58 @@ class Shelf(Executor):
     With `fresh` it measures everything. `make notebooks` sets RESTOCK, which also replaces what is stored.
     """
 
-    def __init__(self, folder: Place, fresh: bool = False) -> None:
-        self._folder, self._restock = Path(folder), bool(os.environ.get("LEAK_OR_CACHE_RESTOCK"))
-        self._fresh, self._asked = fresh or self._restock, Counter[str]()
+    def __init__(self, folder: PathLike, fresh: bool = False) -> None:
+        self._folder = Path(folder)
+        self._restock = bool(os.environ.get("LEAK_OR_CACHE_RESTOCK"))
+        self._fresh = fresh or self._restock
+        self._times_asked = Counter[str]()
         if self._restock:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir(parents=True)
-        stored = None if self._fresh else min(self._folder.glob("*.recording"), default=None)
-        if stored is None:
+
+        stored = sorted(self._folder.glob("*.recording"))
+        if self._fresh or not stored:
             print("Everything below is measured afresh, on this machine.")
-        else:
-            info = load(stored).info
-            print(
-                f"The runs below are loaded from {folder}.\nThey were recorded on {info['created'][:10]}, on "
-                f"{info['machine']['cores']} cores of {info['machine']['cpu']}. Set FRESH = True to measure them here."
-            )
+            return
+        header = load(stored[0]).recording.header
+        date, _, _ = str(header.created).partition("T")
+        print(
+            f"The runs below are loaded from {folder}.\nThey were recorded on {date}, on "
+            f"{header.machine.cores} cores of {header.machine.cpu}. Set FRESH = True to measure them here."
+        )
 
     def submit(self, measure: Callable[..., Any], /, *arguments: Any, **_: Any) -> Future[Any]:
         parcel: Parcel = arguments[0]
-        command = parcel.request.as_command()
-        self._asked[command] += 1
-        key = hashlib.sha256(command.encode()).hexdigest()[:8]
-        # Each repeat of a run has a recording of its own. A cell that is run again goes round them again.
-        stored = 0 if self._fresh else len(list(self._folder.glob(f"{key}-*.recording")))
-        number = (self._asked[command] - 1) % stored + 1 if stored else self._asked[command]
-        path = self._folder / f"{key}-{number}.recording"
         future: Future[bytes] = Future()
         try:
-            if self._fresh or not path.exists():
-                if not self._fresh:
-                    print(f"Not stored, so measuring: {command}")
-                content = measure(*arguments)
-                if self._restock:
-                    path.write_bytes(content)
-                    with open(self._folder / "commands.txt", "a") as index:
-                        print(f"{command} --out {path.name}", file=index)
-            else:
-                content = path.read_bytes()
-            future.set_result(content)
+            future.set_result(self._fetch(parcel.request.as_command(), lambda: measure(*arguments)))
         except ValueError as error:
             future.set_exception(error)
         return future
 
-    def investigate(self, target: Place, **options: Any) -> Run:
+    def _fetch(self, command: str, measure: Callable[[], bytes]) -> bytes:
+        path = self._next_path(command)
+        if not self._fresh:
+            if path.exists():
+                return path.read_bytes()
+            print(f"Not stored, so measuring: {command}")
+        content = measure()
+        if self._restock:
+            path.write_bytes(content)
+            with open(self._folder / "commands.txt", "a") as index:
+                print(f"{command} --out {path.name}", file=index)
+        return content
+
+    def _next_path(self, command: str) -> Path:
+        """Each repeat of a run has a recording of its own. A cell that is run again goes round them again."""
+        key = hashlib.sha256(command.encode()).hexdigest()[:KEY_LENGTH]
+        earlier = self._times_asked[command]
+        self._times_asked[command] += 1
+        stored = list(self._folder.glob(f"{key}-*.recording"))
+        if stored and not self._fresh:
+            earlier %= len(stored)
+        return self._folder / f"{key}-{earlier + 1}.recording"
+
+    def investigate(self, target: PathLike, **options: Any) -> Run:
         """As `kit.investigate`."""
-        run = Comparison({"run": Request.of(target, **options)}, self)._one("run", whole=True)
-        assert run
-        return run
+        return Jobs(executor=self).run("run", Request.of(target, **options))

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..measure.doctor import check_backend
+from ..doctor import check_backend
+from ..record.words import Mark
 from ..run import Run
 from ..units import KiB, MiB
 from ..views.overlay import overlay
@@ -23,25 +24,29 @@ def available(backend: str) -> bool:
 
 
 def verdicts(runs: Mapping[str, Run]) -> pd.DataFrame:
-    rows = {
-        name: (run.verdict.kind, run.verdict.findings[0].amount_text if run.verdict.findings else "")
-        for name, run in runs.items()
-    }
+    rows = {}
+    for name, run in runs.items():
+        amount = ""
+        if run.verdict.findings:
+            amount = run.verdict.findings[0].amount_text
+        rows[name] = (run.verdict.kind, amount)
     return pd.DataFrame.from_dict(rows, "index", columns=["verdict", "amount"])
 
 
 def side_by_side(runs: Mapping[str, Run], *phases: str) -> Figure:
-    return overlay({name: run._recording for name, run in runs.items()}, phases)
+    return overlay({name: run.recording for name, run in runs.items()}, phases)
 
 
 def load_costs(runs: Mapping[str, Run]) -> pd.DataFrame:
     """What is left after each teardown and a trim: by the first load, and on average by each later one."""
     rows = {}
     for name, run in runs.items():
-        levels = run.readings.query("after in ('import', 'teardown')")[["trimmed_rss", "live"]]
-        first, later = levels.diff().iloc[1], levels.diff().iloc[2:].mean()
+        unloaded = run.readings["after"].isin([Mark.IMPORT.value, Mark.TEARDOWN.value])
+        left = run.readings.loc[unloaded, ["trimmed_rss", "live"]].diff().iloc[1:]  # a row for each load
+        first = left.iloc[0]
+        later = left.iloc[1:].mean()
         rows[name] = {
-            "loads": len(levels) - 1,
+            "loads": len(left),
             "first: RSS (MiB)": first["trimmed_rss"] / MiB,
             "first: live (MiB)": first["live"] / MiB,
             "each later: RSS (KiB)": later["trimmed_rss"] / KiB,
@@ -53,10 +58,15 @@ def load_costs(runs: Mapping[str, Run]) -> pd.DataFrame:
 
 def timings(runs: Mapping[str, Run]) -> pd.DataFrame:
     """How long each kind of step takes against an immediate repeat of the same shape: the median over the shapes."""
+    first_sight, repeat, later_return = SIGHTS
     rows = {}
     for name, run in runs.items():
-        by_shape = run.steps[1:].pivot_table("seconds", "shape", "sight", "median").dropna()
-        ratios = by_shape.div(by_shape["immediate repeat"], axis=0).median()
-        rows[name] = {"repeat (ms)": 1000 * by_shape["immediate repeat"].median()}
-        rows[name] |= {f"{sight} (times a repeat)": ratios[sight] for sight in SIGHTS[::2]}
+        steps = run.steps[1:]  # the very first also pays for the runtime's start
+        by_shape = steps.pivot_table(values="seconds", index="shape", columns="sight", aggfunc="median").dropna()
+        ratios = by_shape.div(by_shape[repeat], axis=0).median()
+        rows[name] = {
+            "repeat (ms)": 1000 * by_shape[repeat].median(),
+            f"{first_sight} (times a repeat)": ratios[first_sight],
+            f"{later_return} (times a repeat)": ratios[later_return],
+        }
     return pd.DataFrame.from_dict(rows, "index").round(2)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ..recording import Recording
+from ..record.gauges import ANONYMOUS, LIVE, MAPPED, RSS
+from ..record.recording import Recording
 from .evidence import Evidence
+from .series import change
 
 PARTS = {
     "loaded model": "Live after loading and one step",
@@ -19,18 +21,24 @@ PARTS = {
 def account(recording: Recording) -> dict[str, float | None]:
     """Bytes for each of PARTS, which add up to the growth of RSS. None where a part was not measured."""
     e = Evidence(recording)
-    start, end = e.imported, e.loaded or next(reversed(e.while_loaded), None)
-    if start is None or end is None:
-        return dict.fromkeys(PARTS)
-    growth = end["rss"] - start.get("trimmed_rss", start["rss"])
-    later, leaked = e.change("live", e.first_step, end), e.leaked("live", end)
-    anonymous = e.change("anonymous", start, end) if "anonymous" in end else None
-    parts = {
-        "loaded model": e.change("live", start, e.first_step),
-        "cache": None if later is None else later - leaked,
-        "leak": None if later is None else leaked,
-        "freed but resident": end["rss"] - end["trimmed_rss"] if "trimmed_rss" in end else None,
-        "outside malloc": e.outside_malloc(start, end) if "mapped" in end else None,
-        "file-backed": None if anonymous is None else (e.change("rss", start, end) or 0) - anonymous,
-    }
-    return {**parts, "unexplained": growth - sum(amount or 0 for amount in parts.values())}
+    parts: dict[str, float | None] = dict.fromkeys(PARTS)
+    if e.imported is None or not e.while_loaded:
+        return parts
+    start, end = e.imported, e.loaded or e.while_loaded[-1]
+
+    parts["loaded model"] = change(LIVE, start, e.first_step)
+    later = change(LIVE, e.first_step, end)
+    if later is not None:
+        leaked = e.leaked(LIVE, end)
+        parts["leak"] = leaked
+        parts["cache"] = later - leaked
+    if RSS in end.trimmed:
+        parts["freed but resident"] = end.rss - end.trimmed[RSS]
+    if MAPPED in end:
+        parts["outside malloc"] = e.outside_malloc(start, end)
+    if ANONYMOUS in end:
+        parts["file-backed"] = (change(RSS, start, end) or 0) - (change(ANONYMOUS, start, end) or 0)
+
+    growth = end.rss - start.trimmed.get(RSS, start.rss)
+    parts["unexplained"] = growth - sum(amount or 0 for amount in parts.values())
+    return parts

@@ -2,46 +2,66 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
 from functools import cached_property
 
-import numpy as np
-
-from ..recording import Entry, Recording
+from ..record.entries import Reading
+from ..record.gauges import ANONYMOUS, LIVE, MAPPED, Judged
+from ..record.recording import Recording
+from ..record.words import Ending, Mark, Phase, Role
 from . import series
-from .series import Trends, figure
-from .trend import Trend
+from .series import INPUTS, Series, Trends, change
+from .trend import FEWEST_TO_GROW
+
+# Loads are judged from the teardown of the first and two more.
+FEWEST_LOADS = 3
+
+
+class Source(StrEnum):
+    """Where repeated work was done. A finding gives this as its `phase`."""
+
+    REPLAY = Phase.REPLAY.value
+    RECHECK = Phase.RECHECK.value
+    CONTROL = Role.CONTROL.value  # the control's replay
 
 
 class Evidence:
     def __init__(self, recording: Recording) -> None:
         self.recording, self.main = recording, recording.main
-        self.imported, self.first_step = self.main.first("import"), self.main.first("first step")
-        self.loaded, self.torn_down = self.main.first("loaded"), self.main.first("teardown")
-        self.finished = recording.end is not None and recording.end["complete"]
-
-    def resource(self, name: str) -> str:
-        return series.GAUGES[name].resource
+        self.imported = self.main.first(Mark.IMPORT)
+        self.first_step = self.main.first(Mark.FIRST_STEP)
+        self.loaded = self.main.first(Mark.LOADED)
+        self.torn_down = self.main.first(Mark.TEARDOWN)
+        self.teardowns = self.main.select(after=Mark.TEARDOWN)
 
     @cached_property
-    def repeats(self) -> dict[str, Trends]:
-        """Trends on repeated work, for each phase that did some."""
-        found = {phase: series.on_repeats(self.main, phase) for phase in ("replay", "recheck")}
+    def repeats(self) -> dict[Source, Trends]:
+        """Trends on repeated work. They are empty where none was done."""
+        found = {
+            Source.REPLAY: series.on_repeats(self.main, Phase.REPLAY),
+            Source.RECHECK: series.on_repeats(self.main, Phase.RECHECK),
+            Source.CONTROL: {},
+        }
         if control := self.recording.control:
-            found["control"] = series.on_repeats(control, "replay")
+            found[Source.CONTROL] = series.on_repeats(control, Phase.REPLAY)
         return found
+
+    @property
+    def replay(self) -> Trends:
+        return self.repeats[Source.REPLAY]
 
     @cached_property
     def leaks(self) -> Trends:
         """What the main process loses on each step of the replay."""
-        return series.growing(self.repeats["replay"])
+        return series.growing(self.replay)
 
     @cached_property
     def new_inputs(self) -> Trends:
         readings = series.new_input_readings(self.main)
-        if len(readings) < 4 and not self.out_of_shapes:
-            readings = self.main.select("schedule")  # there was no room for more, but these were new too
-            readings = [r for r in readings if r["shapes"] > 1 or r["inputs"] == 1]
-        return series.on_new_inputs(self.main, readings, self.leaks)
+        if len(readings) < FEWEST_TO_GROW and not self.out_of_shapes:
+            # There was no room for more, but the schedule's inputs were new too.
+            readings = [r for r in self.main.select(Phase.SCHEDULE) if r.shapes > 1 or r.inputs == 1]
+        return Series(self.main, readings, INPUTS, self.leaks).trends()
 
     @cached_property
     def loads(self) -> Trends:
@@ -49,46 +69,62 @@ class Evidence:
 
     @cached_property
     def out_of_shapes(self) -> bool:
-        """Every input shape of the SPEC has been seen."""
-        pool = self.recording.plan.get("pool")
-        return bool(self.main.first("last shape")) or (isinstance(pool, int) and self.input_shapes >= pool)
+        """Every input shape that the run may use has been seen."""
+        if self.main.first(Mark.LAST_SHAPE):
+            return True
+        model = self.recording.plan.model
+        return model is not None and self.input_shapes >= model.pool
 
     @cached_property
     def input_shapes(self) -> int:
-        return len(set(self.main.column("shape")) - {""})
+        return len(set(self.main.shapes) - {""})
 
     @cached_property
-    def while_loaded(self) -> list[Entry]:
+    def while_loaded(self) -> list[Reading]:
         """The readings of the first load, from its first step on."""
-        start = self.first_step["time"] if self.first_step else np.inf
-        return [
-            r for r in self.main.readings if r["time"] >= start and r["phase"] != "reload" and r["after"] != "teardown"
-        ]
+        if self.first_step is None:
+            return []
+        later = [reading for reading in self.main.readings if reading.time >= self.first_step.time]
+        return [reading for reading in later if reading.phase != Phase.RELOAD and reading.after != Mark.TEARDOWN]
 
-    def change(self, name: str, start: Entry | None, end: Entry | None) -> float | None:
-        before, after = (figure(reading, name, trimmed=True) if reading else None for reading in (start, end))
-        return None if before is None or after is None else after - before
+    def ending(self, phase: Phase) -> Ending | None:
+        if phase not in self.main.phases:
+            return None
+        return self.main.phases[phase].ended
 
-    def leaked(self, name: str, reading: Entry | None) -> float:
+    def finished(self, source: Source) -> bool:
+        if source is not Source.CONTROL:
+            return Phase(source.value) in self.main.phases
+        control = self.recording.control
+        return control is not None and Phase.REPLAY in control.phases
+
+    def leaked(self, gauge: Judged, reading: Reading | None) -> float:
         """How much of the growth up to a reading is the leak's."""
-        leak, grown = self.leaks.get(name), self.change(name, self.first_step, reading)
-        if leak is None and name in series.growing(self.repeats["recheck"]):
-            start = self.main.select("new inputs")[0]  # a leak that only later inputs set off
-            return max(0, self.change(name, start, reading) or 0) if reading and reading["step"] > start["step"] else 0
-        if leak is None or reading is None or grown is None:
+        if reading is None:
             return 0
-        return max(0, grown if leak.stairs else min(grown, leak.rate * reading["step"]))
+        leak = self.leaks.get(gauge)
+        if leak is None:
+            return self._leaked_on_later_inputs(gauge, reading)
+        grown = max(0, change(gauge, self.first_step, reading) or 0)
+        if leak.stairs:
+            return grown
+        return min(grown, leak.rate * reading.step)
 
-    def outside_malloc(self, start: Entry | None, end: Entry | None) -> float:
+    def _leaked_on_later_inputs(self, gauge: Judged, reading: Reading) -> float:
+        new = self.main.select(Phase.NEW_INPUTS)
+        if gauge not in series.growing(self.repeats[Source.RECHECK]) or not new or reading.step <= new[0].step:
+            return 0
+        return max(0, change(gauge, new[0], reading) or 0)
+
+    def outside_malloc(self, start: Reading | None, end: Reading | None) -> float:
         """Growth in anonymous resident memory, after a trim, that live blocks do not explain and new mappings do."""
-        resident = self.change("anonymous", start, end) or 0
-        heap, mapped = self.change("live", start, end) or 0, self.change("mapped", start, end)
-        return max(0, min(resident - max(0, heap), resident if mapped is None else max(0, mapped)))
+        resident = change(ANONYMOUS, start, end) or 0
+        unexplained = resident - max(0, change(LIVE, start, end) or 0)
+        mapped = change(MAPPED, start, end)
+        if mapped is not None:
+            unexplained = min(unexplained, mapped)
+        return max(0, unexplained)
 
-    def cleared_by_control(self) -> set[str]:
-        return {name for name, trend in self.repeats.get("control", {}).items() if trend.state == "flat"}
-
-    def replayed(self) -> Trend | None:
-        """The finest view of repeated work."""
-        trends = self.repeats["replay"]
-        return trends.get("live") or trends.get("anonymous")
+    def cleared_by_control(self, gauge: Judged) -> bool:
+        trend = self.repeats[Source.CONTROL].get(gauge)
+        return trend is not None and trend.flat

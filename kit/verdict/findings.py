@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import textwrap
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypedDict
 
-from ..units import counted, roughly, size
+from ..record.entries import Stack
+from ..record.gauges import COUNTED, Judged
+from ..record.words import Kind, Per, Resource
+from ..units import GiB, counted, roughly, size
 
 # In order of precedence: the verdict is the first kind that a run has.
-KINDS = {
+KINDS: dict[Kind, str] = {
     "leak": "Doing the same work again keeps adding.",
     "inconclusive": "A leak can be neither shown nor ruled out.",
     "growing-cache": "The same inputs add nothing, but new ones still do.",
@@ -18,42 +22,100 @@ KINDS = {
     "one-time": "The first load leaves something behind, and later loads add nothing.",
     "steady": "Nothing grows.",
 }
-COUNTED = ("descriptors", "threads")
+WHERE: dict[Resource, str] = {
+    "heap": "on the heap",
+    "mappings": "in mappings",
+    "resident": "resident",
+    "gpu": "on the GPU",
+}
+MANY_HANDLES = 1000  # about where the usual limit on descriptors lies
+RARE = 0.75  # a lower count for each step reads better as "one in so many"
+TEXT_WIDTH = 100
 
 
-def quantity(amount: float, resource: str) -> str:
-    return (
-        f"{amount:,.{0 if amount >= 100 else 3}{'f' if amount >= 100 else 'g'}} {resource}"
-        if resource in COUNTED
-        else size(amount)
-    )
+def rank(kind: str) -> int:
+    """The worst kind has the lowest."""
+    return [str(known) for known in KINDS].index(kind)
 
 
-def rate(amount: float, resource: str, per: str | None) -> str:
-    if per and resource in COUNTED and 0 < amount < 0.75:
-        return f"one {resource[:-1]} in {roughly(1 / amount)} {per}s"
-    words = quantity(amount, resource).replace("1 " + resource, "1 " + resource[:-1]) if amount == 1 else None
-    return (words or quantity(amount, resource)) + (f" {'an' if per == 'input' else 'a'} {per}" if per else "")
+def quantity(amount: float, resource: Resource) -> str:
+    if resource not in COUNTED:
+        return size(amount)
+    if amount >= 100:
+        return f"{amount:,.0f} {resource}"
+    return f"{amount:.3g} {resource}"
+
+
+def rate(amount: float, resource: Resource, per: Per | None) -> str:
+    words = quantity(amount, resource)
+    if resource in COUNTED:
+        singular = resource.removesuffix("s")
+        if per and 0 < amount < RARE:
+            return f"one {singular} in {roughly(1 / amount)} {per}s"
+        if amount == 1:
+            words = f"1 {singular}"
+    if per is None:
+        return words
+    if per == "input":
+        return f"{words} an input"
+    return f"{words} a {per}"
+
+
+def milestone(amount: float, resource: Resource) -> tuple[str, str]:
+    """A level that hurts, and how many times `amount` it takes to get there."""
+    if resource in COUNTED:
+        return f"{MANY_HANDLES:,} {resource}", roughly(max(1, MANY_HANDLES / amount))
+    return "1 GiB", roughly(max(1, GiB / amount))
+
+
+class Estimate(NamedTuple):
+    amount: float
+    low: float
+    high: float
+
+    @classmethod
+    def exactly(cls, amount: float) -> Estimate:
+        return cls(amount, amount, amount)
+
+
+class Horizon(TypedDict):
+    """How far a run looked."""
+
+    steps: int
+    repeats: int
+    inputs: int
+    shapes: int
+    loads: int
+    seconds: float
 
 
 @dataclass(frozen=True)
 class Finding:
     """One thing that grew, or one reason for doubt. `amount` is for each `per`, or in all where that is None."""
 
-    kind: str
-    resource: str
-    per: str | None
+    kind: Kind
+    resource: Resource
+    per: Per | None
     amount: float  # bytes, or a count of descriptors or threads
     low: float
     high: float
     evidence: str
     meaning: str
     owner: str | None = None
-    stacks: list[dict[str, Any]] = field(default_factory=list)
+    stacks: list[Stack] = field(default_factory=list)
     freed_by_teardown: bool | None = None  # None where it does not apply, or could not be told
     needs_shape_change: bool | None = None
     held_by: str | None = None  # "model" or "process"
     phase: str | None = None  # where the evidence comes from
+
+    # For the kit's own views, and not in the JSON.
+    gauge: Judged | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def about(
+        cls, gauge: Judged, kind: Kind, per: Per | None, estimate: Estimate, evidence: str, meaning: str, **facts: Any
+    ) -> Finding:
+        return cls(kind, gauge.resource, per, *estimate, evidence, meaning, gauge=gauge, **facts)
 
     @property
     def amount_text(self) -> str:
@@ -63,17 +125,25 @@ class Finding:
     def headline(self) -> str:
         if self.kind == "inconclusive" and not self.amount:
             return "inconclusive"
-        where = {"heap": "on the heap", "mappings": "in mappings", "resident": "resident", "gpu": "on the GPU"}
-        low, high = (quantity(end, self.resource).removesuffix(f" {self.resource}") for end in (self.low, self.high))
-        spread = f" ({low} to {high})" if low != high else ""
-        return f"{self.kind}: {self.amount_text} {where.get(self.resource, '')}".strip() + spread
+        text = f"{self.kind}: {self.amount_text} {WHERE.get(self.resource, '')}".strip()
+        low = quantity(self.low, self.resource).removesuffix(f" {self.resource}")
+        high = quantity(self.high, self.resource).removesuffix(f" {self.resource}")
+        if low == high:
+            return text
+        return f"{text} ({low} to {high})"
 
     @property
     def owner_lines(self) -> list[str]:
-        def called(stack: dict[str, Any]) -> str:
-            return f", called from {stack['python']}" if stack.get("function") and stack.get("python") else ""
+        lines = []
+        for stack in self.stacks:
+            who = stack["name"]
+            if stack["function"] and stack["python"]:
+                who += f", called from {stack['python']}"
+            lines.append(f"{who}: {rate(stack['bytes'], self.resource, self.per)}")
+        return lines
 
-        return [f"{s['name']}{called(s)}: {rate(s['bytes'], self.resource, self.per)}" for s in self.stacks]
+    def to_dict(self) -> dict[str, Any]:
+        return {part.name: copy.deepcopy(getattr(self, part.name)) for part in fields(self) if part.repr}
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,17 +151,21 @@ class Verdict:
     """The findings, worst first, and how far the run looked. It compares equal to the name of its kind."""
 
     findings: list[Finding]
-    horizon: dict[str, float]  # steps, repeats, inputs, shapes, loads, seconds
-    limits: dict[str, float]  # the smallest steady leak a step that would have shown, for each resource
+    horizon: Horizon
+    limits: dict[Resource, float]  # the smallest steady leak a step that would have shown
     notes: list[str]
 
     @property
-    def kind(self) -> str:
-        return self.findings[0].kind if self.findings else "steady"
+    def kind(self) -> Kind:
+        if not self.findings:
+            return "steady"
+        return self.findings[0].kind
 
     @property
     def headline(self) -> str:
-        return self.findings[0].headline if self.findings else "steady"
+        if not self.findings:
+            return "steady"
+        return self.findings[0].headline
 
     @property
     def reach(self) -> str:
@@ -101,10 +175,12 @@ class Verdict:
             f"The run covered {counted(h['steps'], 'step')} ({h['repeats']:,.0f} of them judged as repeats), "
             f"{counted(h['inputs'], 'input')} and {counted(h['loads'], 'load')} in {h['seconds']:.0f} s."
         )
-        resource = next((name for name in ("heap", "resident") if name in self.limits), None)
-        if resource is None:
+        if "heap" in self.limits:
+            seen = f"{size(self.limits['heap'])} a step"
+        elif "resident" in self.limits:
+            seen = f"{size(self.limits['resident'])} a step in resident memory"
+        else:
             return f"{text} That is too little to rule out a leak of any size."
-        seen = f"{size(self.limits[resource])} a step" + (" in resident memory" if resource == "resident" else "")
         if "gpu" in self.limits:
             seen += f", or {size(self.limits['gpu'])} a step on the GPU"
         return f"{text} The smallest leak that it could have seen is {seen}. It says nothing of what starts later."
@@ -112,7 +188,7 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         return {
             "verdict": self.kind,
-            "findings": [asdict(finding) for finding in self.findings],
+            "findings": [finding.to_dict() for finding in self.findings],
             "horizon": self.horizon,
             "smallest_leak": self.limits,
             "notes": self.notes,
@@ -128,17 +204,13 @@ class Verdict:
         return hash(self.kind)
 
     def __str__(self) -> str:
-        def wrap(text: str, indent: str = "") -> str:
-            return "\n".join(
-                textwrap.fill(line, 100, initial_indent=indent, subsequent_indent=indent, break_long_words=False)
-                for line in text.splitlines()
-            )
-
         parts = [f"Verdict: {self.kind}. {KINDS[self.kind]}"]
         for finding in self.findings:
-            lines = [finding.evidence, finding.meaning, *(f"Owner: {line}" for line in finding.owner_lines)]
-            parts.append("\n".join([f"* {finding.headline}", *(wrap(line, "  ") for line in lines if line)]))
-        return "\n\n".join([*parts, "\n".join(map(wrap, [self.reach, *self.notes]))])
+            owners = [f"Owner: {line}" for line in finding.owner_lines]
+            details = _wrapped([finding.evidence, finding.meaning, *owners], "  ")
+            parts.append(f"* {finding.headline}\n{details}")
+        parts.append(_wrapped([self.reach, *self.notes], ""))
+        return "\n\n".join(parts)
 
     __repr__ = __str__
 
@@ -146,3 +218,8 @@ class Verdict:
         from ..views.html import verdict_html
 
         return verdict_html(self)
+
+
+def _wrapped(paragraphs: list[str], indent: str) -> str:
+    wrapper = textwrap.TextWrapper(TEXT_WIDTH, indent, indent, break_long_words=False)
+    return "\n".join(wrapper.fill(line) for paragraph in paragraphs for line in paragraph.splitlines())

@@ -1,1 +1,1 @@
-"""Ways to look at a recording: text, tables, plots, the workbench and reports."""
+"""Ways to look at a recording: text, tables, plots and reports."""

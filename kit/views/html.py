@@ -10,6 +10,7 @@ from ..verdict.findings import KINDS, Verdict
 CALM, NEUTRAL = "#009E73", "#888888"
 ACCENTS = {"leak": "#D55E00", "inconclusive": NEUTRAL, "growing-cache": "#E69F00"}
 MUTED = "opacity:.75;font-size:.92em"
+CELL = "text-align:left;padding:.15em 1.2em .15em 0;vertical-align:top"
 
 
 def plain(content: str, look: str = "") -> str:
@@ -36,9 +37,8 @@ def error_html(message: str) -> str:
 
 
 def verdict_html(verdict: Verdict) -> str:
-    parts = [
-        f'<div style="font-size:1.25em"><b>Verdict: {escape(verdict.kind)}.</b> {escape(KINDS[verdict.kind])}</div>'
-    ]
+    headline = f"<b>Verdict: {escape(verdict.kind)}.</b> {escape(KINDS[verdict.kind])}"
+    parts = [f'<div style="font-size:1.25em">{headline}</div>']
     for finding in verdict.findings:
         parts += [
             text(finding.headline, "font-weight:bold;margin-top:.6em"),
@@ -50,6 +50,8 @@ def verdict_html(verdict: Verdict) -> str:
 
 
 def table(rows: Iterable[Iterable[object]]) -> str:
-    cell = '<td style="text-align:left;padding:.15em 1.2em .15em 0;vertical-align:top">{}</td>'
-    body = "".join(f"<tr>{''.join(cell.format(escape(str(value))) for value in row)}</tr>" for row in rows)
+    body = ""
+    for row in rows:
+        cells = "".join(f'<td style="{CELL}">{escape(str(value))}</td>' for value in row)
+        body += f"<tr>{cells}</tr>"
     return plain(f'<table style="margin-left:0;line-height:1.4">{body}</table>')

@@ -1,74 +1,126 @@
-"""Figures of several runs together, and of a run that is still going."""
+"""Figures of several runs together, of a run that is still going, and of one that is planned."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
+from matplotlib.axes import Axes
 
-from ..recording import Entry, Recording
-from ..units import size
-from ..verdict.series import figure
-from .drawing import COLOURS, PALETTE, Picture, absent, legend, picture, style, thin, unit
+from ..record.entries import Reading
+from ..record.gauges import LIVE, RSS, Gauge
+from ..record.recording import Process, Recording
+from ..record.words import Mark, Phase
+from ..units import counted, size
+from .drawing import (
+    NOT_MEASURED,
+    PALETTE,
+    SMALL_FONT,
+    YELLOW,
+    Picture,
+    absent,
+    colour_of,
+    keep_as_text,
+    legend,
+    legend_beside,
+    levels,
+    picture,
+    style,
+    thin,
+    unit_for,
+)
+
+RUN_COLOURS = [colour for colour in PALETTE if colour != YELLOW]  # yellow lines vanish on white
+RUN_DASHES = ("-", "--", ":")  # the next one is used when the colours run out
+PANELS_HEIGHT, LEGEND_ROW_HEIGHT, LEGEND_COLUMNS = 3.3, 0.2, 2
+THINNEST, THICKEST_OF_TWO, THICKEST_OF_MORE = 1.1, 2.5, 4
 
 
 def overlay(recordings: Mapping[str, Recording], phases: Sequence[str] = ()) -> Picture:
     """RSS and live bytes of each run's first load, or of the given phases, as a rise from its imports."""
-    made = picture(3.3 + 0.2 * ((len(recordings) + 1) // 2))
-    colours = [colour for colour in PALETTE if colour != "#F0E442"]  # yellow lines vanish on white
-    for axes, name, what in zip(made.subplots(1, 2), ("rss", "live"), ("RSS", "Live bytes"), strict=True):
-        curves = {}
-        for label, recording in recordings.items():
-            process, start = recording.main, recording.main.first("import")
-            phase = process.column("phase")
-            within = np.isin(phase, phases) if phases else phase != "reload"
-            curves[label] = process.column(name)[within] - ((start and figure(start, name, trimmed=True)) or np.nan)
-        ends = [values[-1] for values in curves.values() if len(values) and not np.isnan(values[-1])]
-        if not ends:
-            absent(axes, what, "Not measured.")
-            continue
-        label, scale = unit(*curves.values())
-        for k, (run, values) in enumerate(curves.items()):
-            x, y = thin(np.arange(len(values)), values / scale)
-            look = {"color": colours[k % len(colours)], "linestyle": ("-", "--", ":")[k // len(colours) % 3]}
-            width = np.interp(
-                k, [0, max(1, len(curves) - 1)], [4 if len(curves) > 2 else 2.5, 1.1]
-            )  # equal curves nest
-            axes.plot(x, y, linewidth=width, label=f" {run}" if name == "rss" else None, **look)
-        axes.xaxis.set_major_formatter("{x:,.0f}")
-        span = size(ends[0]) if len(ends) == 1 else f"between {size(min(ends))} and {size(max(ends))}"
-        style(axes, f"{what} rose by {span}", f"{label} since the imports", "step")
-    if made.axes[0].lines:
-        for text in made.legend(loc="outside lower center", ncols=2, fontsize=8, frameon=False).get_texts():
-            text.set_parse_math(False)
+    legend_rows = (len(recordings) + 1) // LEGEND_COLUMNS
+    made = picture(PANELS_HEIGHT + LEGEND_ROW_HEIGHT * legend_rows)
+    left, right = made.subplots(1, 2)
+    for axes, gauge, subject in ((left, RSS, "RSS"), (right, LIVE, "Live bytes")):
+        _draw_rises(axes, subject, [_rise(recording.main, gauge, phases) for recording in recordings.values()])
+    if left.lines:
+        shared = made.legend(
+            left.lines,
+            [_legend_label(name) for name in recordings],
+            loc="outside lower center",
+            ncols=LEGEND_COLUMNS,
+            fontsize=SMALL_FONT,
+            frameon=False,
+        )
+        keep_as_text(shared)
     return made
 
 
-def live_curves(readings: Sequence[Entry]) -> Picture:
+def _rise(process: Process, gauge: Gauge, phases: Sequence[str]) -> np.ndarray:
+    chosen = ~process.during(Phase.RELOAD)
+    if phases:
+        chosen = np.isin(process.phase_names, [str(phase) for phase in phases])
+    start = np.nan
+    if imported := process.first(Mark.IMPORT):
+        start = imported.level(gauge, trimmed=True) or np.nan
+    return np.asarray(process.column(gauge)[chosen] - start)
+
+
+def _draw_rises(axes: Axes, subject: str, rises: list[np.ndarray]) -> None:
+    ends = [rise[-1] for rise in rises if len(rise) and not np.isnan(rise[-1])]
+    if not ends:
+        absent(axes, subject, NOT_MEASURED)
+        return
+    unit = unit_for(*rises)
+    # Each line is thinner than the one beneath it, so that equal curves all show.
+    thickest = THICKEST_OF_MORE if len(rises) > 2 else THICKEST_OF_TWO
+    widths = np.linspace(thickest, THINNEST, len(rises))
+    for k, rise in enumerate(rises):
+        x, y = thin(np.arange(len(rise)), rise / unit.bytes)
+        rounds, colour = divmod(k, len(RUN_COLOURS))
+        dashes = RUN_DASHES[rounds % len(RUN_DASHES)]
+        axes.plot(x, y, color=RUN_COLOURS[colour], linestyle=dashes, linewidth=widths[k])
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+
+    amount = size(ends[0])
+    if len(ends) > 1:
+        amount = f"between {size(min(ends))} and {size(max(ends))}"
+    style(axes, f"{subject} rose by {amount}", f"{unit.name} since the imports", "step")
+
+
+def _legend_label(name: str) -> str:
+    return f" {name}"  # matplotlib hides a label that starts with an underscore
+
+
+def live_curves(readings: Sequence[Reading]) -> Picture:
     """Quick to draw, because it is drawn again and again while the worker is being measured."""
     made = picture(2.6)
     axes = made.subplots()
-    seconds = [reading["time"] for reading in readings]
-    curves = {name: np.array([reading.get(name, np.nan) for reading in readings]) for name in ("rss", "live")}
-    label, scale = unit(*curves.values())
-    for name, values in curves.items():
-        axes.plot(seconds, values / scale, color=COLOURS[name], label="RSS" if name == "rss" else name)
-    for earlier, reading in zip(readings, readings[1:], strict=False):
-        if reading["phase"] != earlier["phase"]:
-            axes.axvline(earlier["time"], color="#DDDDDD", zorder=0)
+    seconds = [reading.time for reading in readings]
+    curves = {gauge: levels(readings, gauge) for gauge in (RSS, LIVE)}
+    unit = unit_for(*curves.values())
+    for gauge, values in curves.items():
+        axes.plot(seconds, values / unit.bytes, color=colour_of(gauge), label=gauge.label)
+    for earlier, later in pairwise(readings):
+        if later.phase != earlier.phase:
+            axes.axvline(earlier.time, color="#DDDDDD", zorder=0)
     axes.set_ylim(0)
-    style(axes, "RSS and live bytes so far; the grey lines divide the phases", label, "seconds")
+    style(axes, "RSS and live bytes so far; the grey lines divide the phases", unit.name, "seconds")
     legend(axes, loc="lower right")
     return made
 
 
 def schedule_preview(shapes: Sequence[Mapping[str, int]]) -> Picture:
+    """The size of each dimension in the first steps."""
     made = picture(1.9, 7)
     axes = made.subplots()
-    for name, colour in zip(shapes[0], PALETTE, strict=False):
-        axes.plot([shape[name] for shape in shapes], ".-", color=colour, label=f" {name}", linewidth=0.6, markersize=3)
+    dimensions = list(shapes[0])
+    for name, colour in zip(dimensions, PALETTE, strict=False):
+        sizes = [shape[name] for shape in shapes]
+        axes.plot(sizes, ".-", color=colour, label=_legend_label(name), linewidth=0.6, markersize=3)
     distinct = len({tuple(shape.values()) for shape in shapes})
-    style(axes, f"The first {len(shapes)} steps have {distinct} distinct shape{'s' * (distinct > 1)}", "size", "step")
-    if shapes[0]:
-        legend(axes, loc="upper left", bbox_to_anchor=(1, 1))
+    style(axes, f"The first {len(shapes)} steps have {counted(distinct, 'distinct shape')}", "size", "step")
+    if dimensions:
+        legend_beside(axes)
     return made

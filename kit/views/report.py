@@ -1,4 +1,4 @@
-"""A recording as an executed notebook, and as one HTML file that needs no network."""
+"""Writes a report. The page is an executed notebook, as one HTML file that needs no network."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ import os
 import tempfile
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import InputError
-from ..recording import create, refuse_existing
-from ..units import size
+from ..run import Run
+from ..saving import create, refuse_existing
+from ..verdict.account import PARTS, account
 from . import html, terminal
-from .reproducer import bug_report, reproducer
-
-if TYPE_CHECKING:
-    from ..run import Run
+from .bug_report import bug_report
+from .reproducer import reproducer
 
 # No text of the user's goes into these cells. It reaches the page only as the escaped output of their code.
 CELLS = [
@@ -48,18 +47,21 @@ def write_report(run: Run, path: Path, overwrite: bool) -> Path:
         ".md": lambda: bug_report(run),
         ".py": lambda: reproducer(run),
     }
-    if path.suffix.lower() not in makers:
+    make = makers.get(path.suffix.lower())
+    if make is None:
         raise InputError(
             f"{path.name} must end in .html (a page), .ipynb, .md (for a bug tracker) or .py (a reproducer)."
         )
     refuse_existing(path, overwrite)
-    content = makers[path.suffix.lower()]()
-    with create(path, overwrite) as file, open(file.fileno(), "wb", closefd=False) as whole:
-        whole.write(content.encode(errors="replace"))
+    content = make().encode(errors="replace")
+    # A write with no buffer may take only a part.
+    with create(path, overwrite) as file, open(file.fileno(), "wb", closefd=False) as buffered:
+        buffered.write(content)
     return path
 
 
-def _executed(recording: str, folder: Path) -> Any:
+def _executed_notebook(recording: str, folder: Path) -> Any:
+    """The notebook runs in `folder`, and opens the recording by this path."""
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
     from nbclient import NotebookClient
@@ -68,7 +70,9 @@ def _executed(recording: str, folder: Path) -> Any:
 
     cells = [v4.new_code_cell(f"import kit\nfrom kit.views import report\n\nrun = kit.load({recording!r})")]
     for words, code in CELLS:
-        cells += [*([v4.new_markdown_cell(words)] if words else []), v4.new_code_cell(code)]
+        if words:
+            cells.append(v4.new_markdown_cell(words))
+        cells.append(v4.new_code_cell(code))
     notebook = v4.new_notebook(cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}})
     # With no folders to search, "python3" is this very interpreter, whatever kernels the user has installed.
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
@@ -86,20 +90,23 @@ def _notebook_text(run: Run, path: Path) -> str:
     import nbformat
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    return str(nbformat.writes(_executed(os.path.relpath(run.path, path.parent), path.parent)))
+    notebook = _executed_notebook(os.path.relpath(run.path, path.parent), path.parent)
+    return str(nbformat.writes(notebook))
 
 
 def _page(run: Run) -> str:
     from nbconvert import HTMLExporter
 
     with tempfile.TemporaryDirectory() as empty:
-        notebook = _executed(str(run.path.absolute()), Path(empty))
+        notebook = _executed_notebook(str(run.path.absolute()), Path(empty))
     exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
     body, _ = exporter.from_notebook_node(notebook)
-    return PAGE.format(title=escape(f"{terminal.title(run.info)}: {run.verdict.kind}"), body=body)
+    return PAGE.format(title=escape(f"{terminal.title(run.recording)}: {run.verdict.kind}"), body=body)
 
 
 class Fragment(str):
+    """HTML that a cell shows. Notebooks that users have exported call the four functions below by name."""
+
     def _repr_html_(self) -> str:
         return html.plain(self)
 
@@ -108,17 +115,18 @@ class Fragment(str):
 
 
 def heading(run: Run) -> Fragment:
-    lines = [*terminal.plan_lines(run.info["plan"]), terminal.totals(run) or ""]
-    return Fragment(html.text(terminal.title(run.info), "font-size:1.3em") + html.text("\n".join(lines), html.MUTED))
+    title = html.text(terminal.title(run.recording), "font-size:1.3em")
+    details = [*terminal.plan_lines(run.recording.plan), terminal.totals(run.recording)]
+    return Fragment(title + html.text("\n".join(details), html.MUTED))
 
 
 def account_table(run: Run) -> Fragment:
-    rows = run.account.itertuples()
-    return Fragment(html.table((part, "not measured" if n != n else size(n), meaning) for part, n, meaning in rows))
+    parts = account(run.recording)
+    return Fragment(html.table((name, terminal.part_text(amount), PARTS[name]) for name, amount in parts.items()))
 
 
 def environment_table(run: Run) -> Fragment:
-    return Fragment(html.table(terminal.environment(run.info).items()))
+    return Fragment(html.table(terminal.environment(run.recording).items()))
 
 
 def command(run: Run) -> Fragment:

@@ -1,27 +1,31 @@
-"""What a maintainer asks for: a short text for the bug tracker, and a script that runs without the kit."""
+"""A script that shows a run's main finding, and needs nothing of the kit."""
 
 from __future__ import annotations
 
 import inspect
 import pprint
-import re
 import textwrap
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 from ..errors import InputError
-from ..runners import BACKENDS
-from ..units import size
+from ..record.header import ModelFacts
+from ..record.recording import Process, Recording
+from ..record.words import Per, Phase
+from ..run import Run
+from ..runners.base import Backend, Recipe, Settings
+from ..verdict.evidence import Source
+from ..verdict.findings import Verdict
 from ..worker import arrays
-from . import terminal
+from .terminal import backend_of
 
-if TYPE_CHECKING:
-    from ..run import Run
+LONGEST_LAP = 32  # steps that stand in for the lap of a replay that never finished
+MOST_NEW_INPUTS = 200  # each is a literal in the script, which has to fit in a bug report
+MOST_REPEATS = 20_000  # a maintainer will not wait for more
+ROUNDS = 10  # the script's default
+LITERAL_WIDTH = 110
+BASE_ENV = {"PYTHONMALLOC": "malloc", "ORT_DISABLE_TELEMETRY": "1"}
 
-VALGRIND = (
-    "PYTHONMALLOC=malloc valgrind --leak-check=full --show-leak-kinds=all --num-callers=30 "
-    "--log-file=valgrind.log python reproducer.py {path} 3"
-)
 # Whatever comes from the recording goes in as a Python literal, and never as code or a comment.
 SCRIPT = '''\
 """Prints memory while {what}. Usage: python reproducer.py {argument} [ROUNDS]"""
@@ -69,10 +73,15 @@ def work(state, inputs):
         step(state, item){after_step}
 
 
-ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else 10
+ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else {rounds}
 LAP = {lap}
 {loop}'''
-LOOPS = {
+OCCASIONS: dict[Per, str] = {
+    "step": "the same inputs repeat",
+    "load": "a model is loaded again and again",
+    "input": "new inputs come",
+}
+LOOPS: dict[Per, str] = {
     "step": """\
 LAPS = {laps} if len(sys.argv) == 2 else 1
 state = setup()
@@ -132,99 +141,113 @@ def teardown(runner):
 
 
 def reproducer(run: Run) -> str:
-    recording, lead = run._recording, next(iter(run.verdict.findings), None)
-    plan, main = recording.plan, recording.main
-    per = lead.per if lead and lead.per else "input" if lead and lead.kind == "bounded-cache" else "step"
-    phase = "recheck" if lead and lead.phase == "recheck" else "replay"
-    lap = [int(i) for i in main.phases.get(phase, {}).get("lap") or dict.fromkeys(main.column("input")[:32])]
+    recording = run.recording
+    backend = backend_of(recording)
+    per = _loop_to_show(run.verdict)
+    lap = _lap(recording.main, run.verdict)
     if not lap:
         raise InputError("The run ended before its first step, so there is nothing to reproduce.")
-    firsts = main.column("input")[main.column("sighting") == 0]
-    new = [int(i) for i in dict.fromkeys(firsts) if i not in lap and (i in main.items or not main.items)][:200]
-    settings, env = (
-        dict(plan["settings"]),
-        {"PYTHONMALLOC": "malloc", "ORT_DISABLE_TELEMETRY": "1", **recording.request.env},
-    )
-    backend = BACKENDS.get(plan.get("backend", ""))
-    if backend and backend.caches_off and lead and lead.phase == "control":
-        settings, env = settings | dict(backend.caches_off.settings), env | dict(backend.caches_off.env)
 
-    def items(inputs: list[int]) -> str:
-        return _literal([main.items[i] for i in inputs if i in main.items] if backend else inputs)
+    settings = dict(recording.plan.settings)
+    env = BASE_ENV | recording.request.env
+    if backend and backend.caches_off and _comes_from(Source.CONTROL, run.verdict):
+        settings.update(backend.caches_off.settings)
+        env.update(backend.caches_off.env)
+    workload = FILE_WORKLOAD
+    if backend and recording.plan.model:
+        workload = _model_workload(backend, recording.plan.model, settings, recording.request.seed)
+    after_step = ""
+    if settings.get("trim"):
+        after_step = "\n        trim()"
 
-    laps = max(1, min(int(run.verdict.horizon["repeats"]), 20_000) // 10 // len(lap))
+    repeats = min(run.verdict.horizon["repeats"], MOST_REPEATS)
+    laps_in_a_round = max(1, repeats // ROUNDS // len(lap))
+    new_inputs = _inputs_literal(recording, _new_inputs(recording.main, lap))
     return SCRIPT.format(
-        what={"step": "the same inputs repeat", "load": "a model is loaded again and again"}.get(
-            per, "new inputs come"
-        ),
-        argument="MODEL" if backend else "WORKLOAD.py",
+        what=OCCASIONS[per],
+        argument=argument_name(recording),
         env=_literal(env),
-        workload=_model_workload(run, settings) if backend else FILE_WORKLOAD,
-        after_step="\n        trim()" if settings.get("trim") else "",
-        lap=items(lap),
-        loop=LOOPS[per].format(laps=laps, new=items(new) if per == "input" else ""),
+        workload=workload,
+        after_step=after_step,
+        rounds=ROUNDS,
+        lap=_inputs_literal(recording, lap),
+        loop=LOOPS[per].format(laps=laps_in_a_round, new=new_inputs),
     )
 
 
-def _model_workload(run: Run, settings: dict[str, Any]) -> str:
-    plan = run._recording.plan
-    backend = BACKENDS[plan["backend"]]
+def argument_name(recording: Recording) -> str:
+    """What the script takes on its command line."""
+    if backend_of(recording):
+        return "MODEL"
+    return "WORKLOAD.py"
+
+
+def _loop_to_show(verdict: Verdict) -> Per:
+    if not verdict.findings:
+        return "step"
+    lead = verdict.findings[0]
+    if lead.per and lead.per in LOOPS:
+        return lead.per
+    if lead.kind == "bounded-cache":
+        return "input"
+    return "step"
+
+
+def _comes_from(source: Source, verdict: Verdict) -> bool:
+    return bool(verdict.findings) and verdict.findings[0].phase == source
+
+
+def _lap(process: Process, verdict: Verdict) -> list[int]:
+    """The inputs to repeat."""
+    phase = Phase.REPLAY
+    if _comes_from(Source.RECHECK, verdict):
+        phase = Phase.RECHECK
+    return process.lap(phase) or _distinct(process.inputs[:LONGEST_LAP])
+
+
+def _new_inputs(process: Process, lap: list[int]) -> list[int]:
+    """Those outside the lap that brought a new shape."""
+    new = [i for i in _distinct(process.inputs[process.sightings == 0]) if i not in lap]
+    if process.items:  # the recording says how to make only the early inputs of a model
+        new = [i for i in new if i in process.items]
+    return new[:MOST_NEW_INPUTS]
+
+
+def _distinct(inputs: Iterable[float]) -> list[int]:
+    return [int(i) for i in dict.fromkeys(inputs)]
+
+
+def _inputs_literal(recording: Recording, inputs: list[int]) -> str:
+    """As the script's `step` takes them."""
+    if backend_of(recording) is None:
+        return _literal(inputs)
+    items = recording.main.items
+    return _literal([[items[i].shapes, items[i].number] for i in inputs if i in items])
+
+
+def _model_workload(backend: Backend, model: ModelFacts, settings: Settings, seed: int) -> str:
     classes = [cls for cls in reversed(backend.runner.__mro__) if cls is not object]
-    needed = [arrays.make_feeds, *backend.helpers, *classes]
-    inputs = [{key: value for key, value in spec.items() if key not in ("why", "dims")} for spec in plan["inputs"]]
-    for spec in inputs:
-        if spec["kind"] == "images":  # they are not the reader's to have, so noise stands in for them
-            spec.update(kind="uniform", args=[0, 1 if "float" in spec["dtype"] else 255])
+    # `make_feeds` calls `fit_image` only for images, and the script feeds none.
+    sources = [inspect.getsource(arrays.make_feeds)]
+    sources += [inspect.getsource(cls) for cls in (*backend.helpers, *classes)]
     return MODEL_WORKLOAD.format(
-        sources="\n\n".join(map(inspect.getsource, needed)),
-        model=_literal({"inputs": inputs, "outputs": plan["outputs"]}),
+        sources="\n\n".join(sources),
+        model=_literal({"inputs": [_portable(recipe) for recipe in model.inputs], "outputs": model.outputs}),
         settings=_literal({name: value for name, value in settings.items() if name in backend.settings}),
         runner=backend.runner.__name__,
-        seed=int(run._recording.request.seed),
+        seed=int(seed),
     )
+
+
+def _portable(recipe: Recipe) -> dict[str, Any]:
+    """What the script needs of a recipe. The user's images are not the reader's to have, so noise stands in."""
+    needed = {key: value for key, value in recipe.items() if key not in ("why", "dims")}
+    if recipe["kind"] == "images":
+        brightest = 1 if "float" in recipe["dtype"] else 255
+        needed.update(kind="uniform", args=[0, brightest])
+    return needed
 
 
 def _literal(value: object) -> str:
-    return textwrap.indent(pprint.pformat(value, width=110, compact=True, sort_dicts=False), "    ").lstrip()
-
-
-def _fenced(text: str, language: str = "") -> str:
-    """A code block that nothing inside it can close."""
-    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-    return f"{fence}{language}\n{text.rstrip()}\n{fence}"
-
-
-def bug_report(run: Run) -> str:
-    info, main = run.info, run._recording.main
-    rows = ["| Phase | Steps | Allocated | Freed | Difference | RSS at its end |", "|---|--:|--:|--:|--:|--:|"]
-    ends = {reading["phase"]: reading for reading in main.readings}
-    for (_, before), (phase, after) in zip(ends.items(), list(ends.items())[1:], strict=False):
-        added = [after[name] - before[name] if name in after else None for name in ("allocated", "freed", "live")]
-        cells = ["not measured" if amount is None else f"{amount:,} B" for amount in added]
-        name = re.sub(r"[^a-z ]", "", phase)
-        rows.append(f"| {name} | {after['step'] - before['step']:,} | {' | '.join(cells)} | {size(after['rss'])} |")
-    facts = "\n".join(f"{name}: {value}" for name, value in terminal.environment(info).items())
-    backend = BACKENDS.get(info["plan"].get("backend", ""))
-    argument = "WORKLOAD.py" if backend is None else "MODEL"
-    needs = "numpy, psutil 7.2 or later, and the runtime"
-    if backend and backend.convert and PurePath(info["request"]["target"]).suffix != backend.suffixes[-1]:
-        needs += f", and the model converted to {backend.suffixes[-1]}"
-    return "\n\n".join(
-        [
-            f"## Memory report: {run.verdict.kind}",
-            _fenced("\n".join([terminal.title(info), *terminal.plan_lines(info["plan"]), "", str(run.verdict)])),
-            "### Allocated and freed",
-            "Counted at malloc and free, so these do not depend on what the allocator keeps resident. "
-            "They include making the inputs and measuring, which is all freed again.",
-            "\n".join(rows),
-            "### Environment",
-            _fenced(facts),
-            "### To reproduce",
-            f"Save the script as `reproducer.py`, and run `python reproducer.py {argument}`. It needs {needs}.",
-            f"<details><summary>reproducer.py</summary>\n\n{_fenced(reproducer(run), 'python')}\n\n</details>",
-            "Under Valgrind:",
-            _fenced(VALGRIND.format(path=argument), "sh"),
-            "With Leak or Cache:",
-            _fenced(run.command, "sh") + "\n",
-        ]
-    )
+    text = pprint.pformat(value, width=LITERAL_WIDTH, compact=True, sort_dicts=False)
+    return textwrap.indent(text, "    ").lstrip()

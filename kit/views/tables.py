@@ -5,31 +5,50 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from ..recording import Process
+from ..record.format import entry_json
+from ..record.gauges import ALLOCATED, FREED, LIVE, RSS
+from ..record.recording import Process
 
-ALWAYS = ("phase", "input", "seconds", "allocated", "freed", "live", "rss")
 SIGHTS = ("first sight", "immediate repeat", "return")
+FIRST_SIGHT, IMMEDIATE_REPEAT, RETURN = range(len(SIGHTS))
+ALWAYS_IN_STEPS = (ALLOCATED, FREED, LIVE, RSS)  # even where they were not measured
+FIRST_IN_READINGS = ("phase", "after", "step", "time", LIVE.key, RSS.key)
+
+
+def shapes_or_inputs(process: Process) -> np.ndarray:
+    """For each step, its input shapes. A workload file has none, and its `i` stands in."""
+    if process.has_shapes:
+        return process.shapes
+    return process.inputs
 
 
 def sights(process: Process) -> np.ndarray:
-    """For each step, its place in SIGHTS. A shape is its inputs' and its outputs'; for a workload file, its `i`."""
-    shape = process.column("shape" if "shape" in process.names() else "input")
-    outputs = process.column("outputs")
-    same = np.zeros(process.count, bool)
-    same[1:] = (shape[1:] == shape[:-1]) & (outputs[1:] == outputs[:-1])
-    return np.where(process.column("sighting") == 0, 0, np.where(same, 1, 2))
+    """For each step, its place in SIGHTS. Two steps are alike if both their inputs' and their outputs' shapes are."""
+    shapes = shapes_or_inputs(process)
+    like_previous = np.zeros(process.count, bool)
+    like_previous[1:] = (shapes[1:] == shapes[:-1]) & (process.outputs[1:] == process.outputs[:-1])
+    found = np.full(process.count, RETURN)
+    found[like_previous] = IMMEDIATE_REPEAT
+    found[process.sightings == 0] = FIRST_SIGHT
+    return found
 
 
 def steps_table(process: Process) -> pd.DataFrame:
-    names = [*ALWAYS, *(name for name in process.names() if name not in (*ALWAYS, "nanoseconds", "sighting"))]
-    columns = {name: process.column(name) for name in names}
-    columns["input"] = columns["input"].astype(int)
-    columns["seconds"] = process.column("nanoseconds") / 1e9
+    columns = {"phase": process.phase_names, "input": process.inputs.astype(int), "seconds": process.nanoseconds / 1e9}
+    for gauge in (*ALWAYS_IN_STEPS, *process.step_gauges):
+        columns[gauge.key] = process.column(gauge)
+    if process.has_shapes:
+        columns["shape"] = process.shapes
+    if process.has_outputs:
+        columns["outputs"] = process.outputs
     columns["sight"] = np.array(SIGHTS, object)[sights(process)]
     return pd.DataFrame(columns).rename_axis("step")
 
 
 def readings_table(process: Process) -> pd.DataFrame:
-    table = pd.DataFrame(process.readings).drop(columns="unsettled", errors="ignore")
-    first = ["phase", "after", "step", "time", "live", "rss"]
-    return table.reindex(columns=[*first, *(name for name in table if name not in first)])
+    rows = []
+    for reading in process.readings:
+        rows.append({**entry_json(reading), "step": reading.step, "inputs": reading.inputs, "shapes": reading.shapes})
+    table = pd.DataFrame(rows)
+    others = [name for name in table if name not in FIRST_IN_READINGS]
+    return table.reindex(columns=[*FIRST_IN_READINGS, *others])

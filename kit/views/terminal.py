@@ -4,116 +4,161 @@ from __future__ import annotations
 
 import sys
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
+from ..measure.progress import Progress
+from ..record.gauges import LEDGER, PEAK
+from ..record.header import PlanFacts, Sizes
+from ..record.recording import Recording, peak
+from ..record.words import Mark
+from ..run import Run
+from ..runners import BACKENDS
+from ..runners.base import Backend
 from ..units import printable, size
 from ..verdict.account import account
-from ..worker.samplers import LEDGER_COLUMNS
 
-if TYPE_CHECKING:
-    from ..measure.driver import Progress
-    from ..run import Run
+LOG_EVERY = 10  # seconds between lines of progress, where a line cannot be rewritten
+CLEAR_LINE = "\r\x1b[K"
 
 
-def plan_lines(plan: dict[str, Any]) -> list[str]:
+def backend_of(recording: Recording) -> Backend | None:
+    """None unless the kit ran a model, on a back end that this release knows."""
+    if recording.plan.model is None:
+        return None
+    return BACKENDS.get(recording.plan.model.backend)
+
+
+def title(recording: Recording) -> str:
+    backend = backend_of(recording)
+    if backend is None:
+        return recording.request.target
+    text = f"{recording.request.target} on {backend.name}"
+    own_packages = [package.lower().partition("[")[0] for package in backend.packages]
+    for package, version in recording.main.start.versions.items():
+        if package in own_packages:
+            return f"{text} {version}".strip()
+    return text
+
+
+def plan_lines(plan: PlanFacts) -> list[str]:
     """The shapes and values of a model's run, with every guess."""
-    if "inputs" not in plan:
+    model = plan.model
+    if model is None:
         return []
-    sizes = [
-        f"{dim}={low}" if count == 1 else f"{dim}={low}..{high} ({count:,} sizes)"
-        for dim, (low, high, count) in plan["sizes"].items()
-    ]
-    lines = [f"Shapes: {', '.join(sizes) or 'fixed by the model'}; {plan['schedule']} schedule"]
-    for spec in plan["inputs"]:
-        lines.append(f"Input {spec['name']}: {spec['dtype']}[{', '.join(map(str, spec['dims']))}], {spec['why']}")
-    if plan["settings"]:
-        lines.append("Settings: " + ", ".join(f"{name}={value}" for name, value in plan["settings"].items()))
-    return lines + [f"Guess: {guess}" for guess in plan["guesses"]]
+    shapes = ", ".join(_sizes_text(dimension, sizes) for dimension, sizes in model.sizes.items())
+    lines = [f"Shapes: {shapes or 'fixed by the model'}; {model.schedule} schedule"]
+    for recipe in model.inputs:
+        dims = ", ".join(map(str, recipe.get("dims", ())))
+        lines.append(f"Input {recipe['name']}: {recipe['dtype']}[{dims}], {recipe['why']}")
+    if plan.settings:
+        lines.append(f"Settings: {', '.join(_assignments(plan.settings))}")
+    return lines + [f"Guess: {guess}" for guess in model.guesses]
 
 
-def title(info: dict[str, Any]) -> str:
-    from ..runners import BACKENDS
-
-    name = info["plan"].get("backend")
-    if name not in BACKENDS:
-        return str(info["request"]["target"])
-    packages = [package.lower().partition("[")[0] for package in BACKENDS[name].packages]
-    version = next((version for package, version in info["versions"].items() if package in packages), "")
-    return f"{info['request']['target']} on {name} {version}".strip()
+def _sizes_text(dimension: str, sizes: Sizes) -> str:
+    if sizes.distinct == 1:
+        return f"{dimension}={sizes.low}"
+    return f"{dimension}={sizes.low}..{sizes.high} ({sizes.distinct:,} sizes)"
 
 
-def environment(info: dict[str, Any]) -> dict[str, str]:
-    machine, plan = info["machine"], info["plan"]
+def _assignments(values: Mapping[str, object]) -> list[str]:
+    return [f"{name}={value}" for name, value in values.items()]
+
+
+def environment(recording: Recording) -> dict[str, str]:
+    """What was run and where. A fact that the recording lacks is left out."""
+    main, machine, plan = recording.main, recording.machine, recording.plan
     facts = {
-        "Packages": ", ".join(f"{name} {version}" for name, version in info["versions"].items()),
-        "Python": info["python"],
-        "System": f"{machine.get('system')}, {machine.get('libc')}",
-        "CPU": f"{machine.get('cpu')}, {machine.get('cores')} cores; {' '.join(machine.get('cpu_features', ()))}",
-        "GPU": info["gpu"],
-        "Variables": " ".join(
-            f"{k}={v}" for k, v in (plan.get("inherited", {}) | info["request"].get("env", {})).items()
-        ),
-        "Heap measured by": info["heap_sampler"] or "nothing",
-        "SHA-256 of the target": plan.get("sha256"),
-        "SHA-256 of the trace": plan.get("trace_sha256"),
-        "Kit": info["kit"],
-        "Recorded": info["created"],
+        "Packages": ", ".join(f"{name} {version}" for name, version in main.start.versions.items()),
+        "Python": main.start.python,
+        "System": f"{machine.system}, {machine.libc}",
+        "CPU": f"{machine.cpu}, {machine.cores} cores; {' '.join(machine.cpu_features)}",
+        "GPU": main.gpu and main.gpu.device,
+        "Variables": " ".join(_assignments(plan.inherited | recording.request.env)),
+        "Heap measured by": main.start.heap or "nothing",
+        "SHA-256 of the target": plan.sha256,
+        "SHA-256 of the trace": plan.model and plan.model.trace_sha256,
+        "Kit": recording.header.kit,
+        "Recorded": recording.header.created,
     }
     return {name: str(value) for name, value in facts.items() if value}
 
 
-def totals(run: Run) -> str | None:
-    """The figures that maintainers ask for."""
-    main = run._recording.main
-    if (start := main.first("import")) is None:
-        return None
+def totals(recording: Recording) -> str:
+    """The figures that maintainers ask for. Empty if the run ended during its imports."""
+    main = recording.main
+    start = main.first(Mark.IMPORT)
+    if start is None:
+        return ""
     last = main.readings[-1]
-    text = f"{'Peak' if 'peak' in last else 'Highest sampled'} RSS {size(main.peak())}."
-    if all(name in reading for name in LEDGER_COLUMNS for reading in (start, last)):
-        allocated, freed, allocations, frees = (last[name] - start[name] for name in LEDGER_COLUMNS)
-        text = f"Allocated {size(allocated)} in {allocations:,} blocks, and freed {size(freed)} in {frees:,}. {text}"
-    return text
+    which = "Peak" if PEAK in last else "Highest sampled"
+    highest = f"{which} RSS {size(peak(main.readings))}."
+    if not all(gauge in start and gauge in last for gauge in LEDGER):
+        return highest
+    allocated, freed, allocations, frees = (last[gauge] - start[gauge] for gauge in LEDGER)
+    return f"Allocated {size(allocated)} in {allocations:,} blocks, and freed {size(freed)} in {frees:,}. {highest}"
+
+
+def part_text(amount: float | None) -> str:
+    """One part of the account of RSS."""
+    if amount is None:
+        return "not measured"
+    return size(amount)
+
+
+def _account_lines(recording: Recording) -> list[str]:
+    parts = account(recording)
+    known = [amount for amount in parts.values() if amount is not None]
+    if not known:
+        return []
+    rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items()]
+    return [f"RSS grew by {size(sum(known))} after the imports:", *rows]
 
 
 def summary(run: Run) -> str:
-    parts = account(run._recording)
-    table = [f"  {name:20}{'not measured' if amount is None else size(amount):>14}" for name, amount in parts.items()]
-    growth = size(sum(amount or 0 for amount in parts.values()))
-    sections = [
-        "\n".join([title(run.info), *(f"  {line}" for line in plan_lines(run.info["plan"]))]),
-        str(run.verdict),
-        "\n".join([f"RSS grew by {growth} after the imports:", *table]) if parts["unexplained"] is not None else None,
-        "\n".join(filter(None, [totals(run), f"Recording: {run.path}"])),
-    ]
-    return "\n\n".join(filter(None, sections))
+    recording = run.recording
+    heading = [title(recording), *(f"  {line}" for line in plan_lines(recording.plan))]
+    ending = [f"Recording: {run.path}"]
+    if figures := totals(recording):
+        ending.insert(0, figures)
+    sections = [heading, [str(run.verdict)], _account_lines(recording), ending]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
 def as_json(run: Run) -> dict[str, Any]:
-    return {**run.verdict.to_dict(), "account": account(run._recording), "recording": str(run.path), **run.info}
+    return {**run.verdict.to_dict(), "account": account(run.recording), "recording": str(run.path), **run.info}
 
 
 class ProgressLine:
     """One line that rewrites itself on a terminal. In a log, a line every ten seconds."""
 
     def __init__(self) -> None:
-        self._live, self._shown = sys.stderr.isatty(), time.monotonic()
+        self._on_terminal = sys.stderr.isatty()
+        self._last_logged = time.monotonic()
 
     def __call__(self, progress: Progress) -> None:
-        text = progress.phase
-        if progress.recording:
-            text += f", {progress.seconds:.0f} s of at most {progress.recording.request.seconds:g}"
-            text += f", {progress.steps:,} steps"
-            if readings := progress.recording.processes[-1].readings:
-                text += f", RSS {size(readings[-1]['rss'])}"
-        if self._live:
-            print(f"\r\x1b[K{printable(text)}", end="", file=sys.stderr, flush=True)
-        elif time.monotonic() - self._shown >= 10:
-            self._shown = time.monotonic()
-            print(printable(text), file=sys.stderr, flush=True)
+        text = printable(_progress_text(progress))
+        if self._on_terminal:
+            print(CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
+        elif time.monotonic() - self._last_logged >= LOG_EVERY:
+            self._last_logged = time.monotonic()
+            print(text, file=sys.stderr, flush=True)
 
     def __enter__(self) -> ProgressLine:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._live:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        if self._on_terminal:
+            print(CLEAR_LINE, end="", file=sys.stderr, flush=True)
+
+
+def _progress_text(progress: Progress) -> str:
+    recording = progress.recording
+    if recording is None:
+        return progress.phase
+    text = f"{progress.phase}, {progress.seconds:.0f} s of at most {recording.request.seconds:g}"
+    text += f", {progress.steps:,} steps"
+    if readings := recording.processes[-1].readings:
+        text += f", RSS {size(readings[-1].rss)}"
+    return text

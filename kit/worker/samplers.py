@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import mmap
 import os
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import psutil
 
@@ -33,36 +35,56 @@ class Samplers:
     def __init__(self, portable: bool) -> None:
         """`portable` limits the samplers to psutil, which is all that Windows and macOS have."""
         self._process = psutil.Process()
-        self._libc = ctypes.CDLL(None) if sys.platform == "linux" and not portable else None
+        self._libc: Any = None
+        self._statm: int | None = None
+        if sys.platform == "linux" and not portable:
+            self._libc = ctypes.CDLL(None)
+            self._statm = os.open("/proc/self/statm", os.O_RDONLY)  # now, because a leak may use up the descriptors
         self._read_ledger = getattr(self._libc, "leak_or_cache_read", None)
         self._totals = (ctypes.c_uint64 * len(LEDGER_COLUMNS))()
         self._mallinfo = getattr(self._libc, "mallinfo2", None)
         if self._mallinfo:
             self._mallinfo.restype = MallInfo
-        # Opened now, because a leak may later use up the descriptors.
-        self._statm = os.open("/proc/self/statm", os.O_RDONLY) if self._libc else None
-        self._page = os.sysconf("SC_PAGE_SIZE") if self._libc else 0
-        self.heap: str | None = "ledger" if self._read_ledger else "psutil" if hasattr(psutil, "heap_info") else None
+
+        self.heap: str | None = None
+        if self._read_ledger:
+            self.heap = "ledger"
+        elif hasattr(psutil, "heap_info"):
+            self.heap = "psutil"
         if self._libc and not self._sees(self._libc.malloc, self._libc.free):
             self.heap = self._read_ledger = self._mallinfo = None  # another allocator has replaced glibc's
-        self.columns = (*(LEDGER_COLUMNS if self._read_ledger else ()), "rss", *(("anonymous",) if self._libc else ()))
+
+        self.columns = ["rss"]
+        if self._libc:
+            self.columns.append("anonymous")
+        if self._read_ledger:
+            self.columns[:0] = LEDGER_COLUMNS
 
     def step(self) -> tuple[int, ...]:
         """One value for each of `columns`. This runs after every step, so it stays within microseconds."""
         if self._statm is None:
             return (self._process.memory_info().rss,)
         fields = os.pread(self._statm, 128, 0).split()
-        rss = int(fields[1]) * self._page
-        anonymous = rss - int(fields[2]) * self._page
+        rss = int(fields[1]) * mmap.PAGESIZE
+        anonymous = rss - int(fields[2]) * mmap.PAGESIZE
         if self._read_ledger is None:
             return rss, anonymous
         self._read_ledger(self._totals)
         return (*self._totals[:], rss, anonymous)
 
+    def in_use(self, sample: tuple[int, ...]) -> int:
+        """The larger of live and resident bytes, in a sample from `step`."""
+        if self._read_ledger is None:
+            return sample[0]
+        allocated, freed, _, _, rss, _ = sample
+        return max(allocated - freed, rss)
+
     def reading(self) -> dict[str, int]:
         """The slower figures, taken once a lap at most."""
         settle()
-        figures = {} if self.heap is None else {"live": self._live()}
+        figures = {}
+        if self.heap:
+            figures["live"] = self._live()
         if self._read_ledger:
             figures.update(zip(LEDGER_COLUMNS, self._totals[:]))
         figures.update(self.footprint())
@@ -74,13 +96,15 @@ class Samplers:
 
     def footprint(self) -> dict[str, int]:
         """The address space that malloc has taken from the system."""
-        info = self._mallinfo() if self._mallinfo else None
-        return {"malloc": info.arena + info.hblkhd} if info else {}
+        if self._mallinfo is None:
+            return {}
+        info = self._mallinfo()
+        return {"malloc": info.arena + info.hblkhd}
 
     def trim(self) -> bool:
         """Ask the allocator to give its free pages back. False if there is no way to ask."""
         if self.heap and hasattr(self._libc, "malloc_trim"):
-            self._libc.malloc_trim(0)  # type: ignore[union-attr]
+            self._libc.malloc_trim(0)
         elif self.heap and hasattr(psutil, "heap_trim"):
             psutil.heap_trim()
         else:

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from ..errors import InputError
+from .replies import Allocation
 from .samplers import settle
 
 KIT = os.path.dirname(os.path.dirname(__file__))
@@ -42,7 +43,7 @@ class Window:
         settle()
         self._tracker.__enter__()
 
-    def close(self) -> list[dict[str, Any]]:
+    def close(self) -> list[Allocation]:
         settle()
         self._tracker.__exit__(None, None, None)
         kept: Counter[tuple[str | None, str | None]] = Counter()
@@ -53,8 +54,7 @@ class Window:
         ranked = kept.most_common()
         libraries = {name: _library(name, files) for name in {name for (name, _), _ in ranked[:SEARCHED] if name}}
         return [
-            {"function": function, "library": libraries.get(function or ""), "python": line, "bytes": amount}
-            for (function, line), amount in ranked
+            Allocation(function, libraries.get(function or ""), line, amount) for (function, line), amount in ranked
         ]
 
 

@@ -4,27 +4,35 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, NamedTuple
 
 from .samplers import Samplers
-from .workloads import shapes_of
+from .workloads import Workload, shapes_of
+
+
+class Limits(NamedTuple):
+    """Where a batch of steps must stop."""
+
+    seconds: float
+    memory: float
+    descriptors: float
 
 
 class Loop:
-    def __init__(self, workload: Any, samplers: Samplers, channel: int, after_step: Callable[[], object] | None):
-        self._workload, self._samplers, self._channel, self._after_step = workload, samplers, channel, after_step
+    def __init__(self, workload: Workload, samplers: Samplers, channel: int, trim_each_step: bool) -> None:
+        self._workload, self._samplers, self._channel = workload, samplers, channel
+        self._trim_each_step = trim_each_step
         self._row = b"%d %d" + b" %d" * len(samplers.columns) + b"%s\t%s\n"
         self._lock = threading.Lock()
         self._pid = os.getpid()
-        self._rss_at = samplers.columns.index("rss")
 
-    def run(self, states: list[Any], items: list[Any], laps: int, limits: dict[str, float]) -> str | None:
+    def run(self, states: list[Any], items: list[Any], laps: int, limits: Limits) -> str | None:
         """Run the items `laps` times, on one thread for each state. Returns the limit that cut it short, if any."""
-        self._deadline = perf_counter_ns() + limits["seconds"] * 1e9
-        self._memory, self._descriptors = limits["memory"], limits["descriptors"]
-        self._used = self._in_use(self._samplers.step())
+        self._deadline = perf_counter_ns() + limits.seconds * 1e9
+        self._limits = limits
+        self._used = self._samplers.in_use(self._samplers.step())
         self._cut: str | None = None
         if len(states) == 1:
             for _ in range(laps):
@@ -52,7 +60,7 @@ class Loop:
             raise errors[0]
 
     def _serve(self, state: Any, queue: Iterator[Any]) -> None:
-        make, step, after_step = self._workload.make, self._workload.step, self._after_step
+        make, step = self._workload.make, self._workload.step
         for item in queue:
             if self._cut:
                 return
@@ -62,8 +70,8 @@ class Loop:
             shapes = shapes_of(outputs)
             # One live output can pin a whole arena.
             outputs = argument = None
-            if after_step:
-                after_step()
+            if self._trim_each_step:
+                self._samplers.trim()
             end = perf_counter_ns()
             if os.getpid() != self._pid:
                 os._exit(0)  # a forked child that returned from step()
@@ -76,19 +84,15 @@ class Loop:
         # Written at once, so that a crash in the next step loses nothing.
         os.write(self._channel, self._row % (i, end - start, *sample, own.encode(), shapes.encode()))
 
-        used = self._in_use(sample)
+        used = self._samplers.in_use(sample)
         # Stop if one more step like this one would pass the limit.
-        if used > self._used and 2 * used - self._used > self._memory:
+        if used > self._used and 2 * used - self._used > self._limits.memory:
             self._cut = "memory"
         elif end > self._deadline:
             self._cut = "time"
-        elif self._lowest_free_descriptor() > self._descriptors:
+        elif self._lowest_free_descriptor() > self._limits.descriptors:
             self._cut = "descriptors"
         self._used = used
-
-    def _in_use(self, sample: tuple[int, ...]) -> int:
-        rss = sample[self._rss_at]
-        return max(rss, sample[0] - sample[1]) if self._rss_at else rss
 
     def _lowest_free_descriptor(self) -> float:
         try:

@@ -7,30 +7,62 @@ import inspect
 import os
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 from ..errors import InputError
+from ..runners.base import Model
 from .nvml import Nvml, has_nvml
+from .replies import Gpu
+
+MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new
+DEEPEST_OUTPUT = 2  # lists within lists; deeper ones hold data, not tensors
 
 
 class Workload:
-    """What the two kinds share: the figures of the GPU, where there is one."""
+    """What the worker runs. The figures of the GPU are here, where there is one."""
 
     warnings: list[str] = []
     _nvml: Nvml | None = None
 
-    def gpu_figures(self) -> dict[str, int | None]:
-        return {} if self._nvml is None else self._nvml.figures()
+    def setup(self) -> Any:
+        raise NotImplementedError
 
-    def gpu_status(self) -> dict[str, str] | None:
-        return None if self._nvml is None else {"device": self._nvml.name, "problem": self._nvml.problem}
+    def for_caller(self, state: Any) -> Any:
+        """The state for one more thread."""
+        return state
+
+    def make(self, item: list[Any]) -> Any:
+        """The argument of `step`, which is made before the clock starts."""
+        return item[0]
+
+    def step(self, state: Any, argument: Any) -> Any:
+        raise NotImplementedError
+
+    def teardown(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def figures(self, state: Any) -> dict[str, int | None]:
+        """Read after every step."""
+        return self.gpu_figures()
+
+    def gpu_figures(self) -> dict[str, int | None]:
+        if self._nvml is None:
+            return {}
+        return self._nvml.figures()
+
+    def gpu_status(self) -> Gpu | None:
+        if self._nvml is None:
+            return None
+        return Gpu(self._nvml.name, self._nvml.problem)
 
 
 class FileWorkload(Workload):
     def __init__(self, path: str) -> None:
         """Import the file as Python would run a script: its folder comes first on the path."""
         # The kit cannot know whether the file uses a GPU, so it watches any that there is.
-        self._nvml = (Nvml() or None) if has_nvml() else None
+        if has_nvml():
+            self._nvml = Nvml() or None
         if self._nvml:
             self._nvml.choose(None)
         sys.path.insert(0, os.path.dirname(path))
@@ -42,18 +74,21 @@ class FileWorkload(Workload):
         sys.modules[module.__name__] = module
         with open(path, "rb") as source:
             exec(compile(source.read(), path, "exec", dont_inherit=True), module.__dict__)
-        self.setup = _function(module, "setup")
-        self.step = _function(module, "step", "state", "i")
-        self.teardown = _function(module, "teardown", "state") if hasattr(module, "teardown") else lambda state: None
+        self._setup = _function(module, "setup")
+        self._step = _function(module, "step", "state", "i")
+        self._teardown = None
+        if hasattr(module, "teardown"):
+            self._teardown = _function(module, "teardown", "state")
 
-    def make(self, item: list[Any]) -> Any:
-        return item[0]
+    def setup(self) -> Any:
+        return self._setup()
 
-    def for_caller(self, state: Any) -> Any:
-        return state
+    def step(self, state: Any, i: int) -> Any:
+        return self._step(state, i)
 
-    def figures(self, state: Any) -> dict[str, int | None]:
-        return self.gpu_figures()
+    def teardown(self, state: Any) -> None:
+        if self._teardown:
+            self._teardown(state)
 
 
 def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
@@ -74,7 +109,7 @@ LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyn
 
 
 class ModelWorkload(Workload):
-    def __init__(self, backend: str, model: dict[str, Any], settings: dict[str, Any], seed: int) -> None:
+    def __init__(self, backend: str, model: Model, settings: dict[str, Any], seed: int) -> None:
         from ..runners import BACKENDS
         from .arrays import make_feeds
 
@@ -83,7 +118,8 @@ class ModelWorkload(Workload):
         self.warnings = self._backend.check()
         for module in filter(None, self._backend.also_needs(settings).values()):
             importlib.import_module(module)
-        self._nvml = Nvml() if self._backend.pci_id else None
+        if self._backend.pci_id:
+            self._nvml = Nvml()
         self._model, self._settings, self._seed, self._make_feeds = model, settings, seed, make_feeds
         importlib.import_module("numpy.random")  # or the first step would be charged for it
 
@@ -107,14 +143,21 @@ class ModelWorkload(Workload):
         return runner.infer(feeds)
 
     def for_caller(self, runner: Any) -> Any:
-        return runner.for_caller() if hasattr(runner, "for_caller") else self.setup()
+        if hasattr(runner, "for_caller"):
+            return runner.for_caller()
+        return self.setup()
 
     def figures(self, runner: Any) -> dict[str, int | None]:
-        return {**(runner.figures() if hasattr(runner, "figures") else {}), **self.gpu_figures()}
+        if hasattr(runner, "figures"):
+            return {**runner.figures(), **self.gpu_figures()}
+        return self.gpu_figures()
 
     def teardown(self, runner: Any) -> None:
         if hasattr(runner, "close"):
             runner.close()
+
+
+WORKLOADS: dict[str, Callable[..., Workload]] = {"file": FileWorkload, "model": ModelWorkload}
 
 
 def shapes_of(outputs: Any, depth: int = 0) -> str:
@@ -128,9 +171,6 @@ def shapes_of(outputs: Any, depth: int = 0) -> str:
         return str(len(outputs))
     if hasattr(outputs, "values") and hasattr(outputs, "keys"):
         outputs = [value for value, _ in zip(outputs.values(), range(MOST_OUTPUTS))]
-    if isinstance(outputs, (list, tuple)) and depth < 2:
+    if isinstance(outputs, (list, tuple)) and depth < DEEPEST_OUTPUT:
         return " ".join(filter(None, [shapes_of(output, depth + 1) for output in outputs[:MOST_OUTPUTS]]))
     return ""
-
-
-MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new

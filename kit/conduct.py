@@ -1,0 +1,183 @@
+"""One run from start to end: plan it, run the experiment, the control and the owner search, and record how it ended."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from . import __version__, cache, targets
+from .errors import InputError
+from .measure import machine
+from .measure.budget import Budget, Ended, usual_cap
+from .measure.driver import Driver
+from .measure.owners import OwnerSearch
+from .measure.phases import Experiment
+from .measure.privacy import Scrubber
+from .measure.progress import Progress
+from .record.entries import End, Note, Owner
+from .record.file import DiskError, Writer
+from .record.header import Header
+from .record.recording import Recording
+from .record.words import Ending, Outcome, Phase, Role
+from .request import Request
+from .saving import refuse_existing
+from .targets.base import Target
+from .units import size
+from .verdict.evidence import Source
+from .verdict.findings import Finding
+from .verdict.judge import OWNED, judge, wants_control
+
+LATEST_CONTROL = 0.95  # of the budget; one that started later could do no more than load
+OWNER_SHARE, FEWEST_OWNER_SECONDS = 1 / 2, 20  # for each search, on top of the budget
+OWNER_PATIENCE = 4  # times those seconds, before a traced call is taken to have hung
+KINDS_WITH_OWNERS = ("leak", "growing-cache", "bounded-cache")
+
+
+def conduct(
+    request: Request,
+    out: Path | None,
+    overwrite: bool,
+    progress: Callable[[Progress], None] | None,
+    stop: threading.Event | None,
+    recorded_as: Request | None = None,
+) -> tuple[Recording, Path]:
+    """`recorded_as` is the user's own request, where this one names copies of its files."""
+    report = progress or (lambda _: None)
+    if out:
+        refuse_existing(out, overwrite)
+    report(Progress("preparing", 0, 0, None))
+    target = targets.plan(request)
+    if out and out.exists() and out.samefile(target.path):
+        raise InputError(f"{out} is the target itself. Choose another name for the recording.")
+    notes = target.prepare()
+    path = out or _new_path()
+    scrubber = Scrubber(request)
+    cap = request.max_memory or usual_cap()
+    writer = Writer(path, scrubber.header(_header(target, recorded_as or request, cap)), overwrite)
+    Conductor(target, writer, scrubber, cap, report, stop).conduct(notes)
+    return writer.recording, path
+
+
+def _new_path() -> Path:
+    return cache.folder("recordings") / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.recording"
+
+
+def _header(target: Target, request: Request, cap: int) -> Header:
+    created = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+    plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
+    return Header(__version__, created, request, plan, machine.describe())
+
+
+class Conductor:
+    def __init__(
+        self,
+        target: Target,
+        writer: Writer,
+        scrubber: Scrubber,
+        cap: int,
+        report: Callable[[Progress], None],
+        stop: threading.Event | None,
+    ) -> None:
+        self.target, self.request = target, target.request
+        self.writer, self.recording, self.scrubber = writer, writer.recording, scrubber
+        self.report, self.stop = report, stop
+        self.budget = Budget(self.request.seconds, cap, stop)
+
+    def conduct(self, notes: list[str]) -> None:
+        how, detail, complete = Outcome.FINISHED, "", False
+        try:
+            for note in notes:
+                self._note(note)
+            self._measure()
+            complete, detail = True, self._limits_met()  # whatever befalls the owner run, the verdict stands
+            if self.request.owner and not self.request.schedule_only:
+                self._find_owners()
+        except Ended as ended:
+            how, detail = ended.how, str(ended)
+        except KeyboardInterrupt:
+            how, detail = Outcome.INTERRUPTED, "The run was interrupted."
+        except DiskError as error:
+            how, detail = Outcome.DISK, str(error)
+        except InputError:
+            self.writer.discard()
+            raise
+        with contextlib.suppress(DiskError):
+            self.writer.add(End(how, self.scrubber.message(detail), round(self.budget.now(), 3), complete))
+            self.writer.close()
+
+    def _note(self, text: str) -> None:
+        self.writer.add(Note(self.scrubber.message(text)))
+
+    def _measure(self) -> None:
+        control = self.target.without_caches()
+        with self._experiment(self.target, Role.MAIN) as experiment:
+            if self.request.schedule_only:
+                return experiment.schedule_only()
+            experiment.run(control_may_follow=control is not None)
+        has_time = self.budget.now() < LATEST_CONTROL * self.budget.seconds
+        if control and has_time and wants_control(self.recording):
+            with (
+                self._optional("The control run with the caches off"),
+                self._experiment(control, Role.CONTROL) as again,
+            ):
+                again.control(experiment.lap)
+
+    @contextlib.contextmanager
+    def _experiment(self, target: Target, role: Role) -> Iterator[Experiment]:
+        with target.open(self.budget) as subject:
+            driver = Driver(subject, target.inputs, self.budget, self.writer, self.report)
+            try:
+                driver.start(role)
+                yield Experiment(driver, self.request)
+            except Ended as ended:
+                if ended.how == Outcome.STOPPED:
+                    raise
+                raise subject.explain(ended, driver.phase, driver.steps) from None
+
+    @contextlib.contextmanager
+    def _optional(self, what: str) -> Iterator[None]:
+        """A part whose failure must not cost the verdict."""
+        try:
+            yield
+        except (Ended, InputError) as error:
+            if isinstance(error, Ended) and error.how == Outcome.STOPPED:
+                raise
+            self._note(f"{what} failed. {error}")
+
+    def _find_owners(self) -> None:
+        """Of the findings of the worst kind that has any."""
+        findings = [f for f in judge(self.recording).findings if f.kind in KINDS_WITH_OWNERS and f.resource in OWNED]
+        searched = set()
+        for finding in findings:
+            if finding.kind == findings[0].kind and finding.per not in searched:
+                searched.add(finding.per)
+                with self._optional("The search for the owner"):
+                    self._find_owner(finding)
+
+    def _find_owner(self, finding: Finding) -> None:
+        main = self.recording.main
+        self.report(Progress("finding the owner", self.budget.now(), main.count, self.recording))
+        target = self.target
+        if finding.phase == Source.CONTROL:
+            target = target.without_caches() or target
+        seconds = max(FEWEST_OWNER_SECONDS, OWNER_SHARE * self.budget.seconds)
+        with target.open_traced(Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)) as subject:
+            stacks = OwnerSearch(subject, target.inputs, main, seconds, self.budget.cap).find(finding)
+        self.writer.add(Owner(finding.kind, finding.per, stacks))
+
+    def _limits_met(self) -> str:
+        limits = {
+            Ending.TIME: f"The time budget of {self.budget.seconds:g} s",
+            Ending.MEMORY: f"The memory cap of {size(self.budget.cap)}",
+        }
+        ends = [end for end in self.recording.main.phases.values() if end.phase != Phase.ONE_INPUT]
+        sentences = []
+        for ending, limit in limits.items():
+            if names := [end.phase for end in ends if end.ended == ending]:
+                sentences.append(f"{limit} ended these phases: {', '.join(names)}.")
+        return " ".join(sentences)

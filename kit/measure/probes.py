@@ -1,0 +1,104 @@
+"""Probes that read a process from outside, at no cost to its heap or its descriptors."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import psutil
+
+from ..record import gauges
+from ..record.gauges import Figures, Gauge
+from ..units import KiB
+from .environments import portable
+from .tree import Tree
+
+# A probe is given the figures that were read before it.
+Probe = Callable[[Tree, Figures], Figures]
+# What reading a process raises once it has ended.
+UNREADABLE = (psutil.Error, OSError, KeyError)
+
+MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (?!---)", re.MULTILINE)
+STATUS = re.compile(rb"^(Vm\w+|Rss\w+):\s+(\d+) kB", re.MULTILINE)
+NO_LIMIT = 1e6  # descriptors
+
+
+def resident(tree: Tree, known: Figures) -> Figures:
+    return _resident(tree.root)
+
+
+def handles(tree: Tree, known: Figures) -> Figures:
+    count_descriptors = getattr(tree.root, "num_handles", None) or tree.root.num_fds
+    return {gauges.THREADS: tree.root.num_threads(), gauges.DESCRIPTORS: count_descriptors()}
+
+
+def mappings(tree: Tree, known: Figures) -> Figures:
+    """Shared and executable ones count too, which the kernel's own data size leaves out."""
+    if gauges.MALLOC not in known:
+        return {}
+    regions = MAPPING.findall(Path(f"/proc/{tree.root.pid}/maps").read_bytes())
+    total = sum(int(end, 16) - int(start, 16) for start, end in regions)
+    return {gauges.REGIONS: len(regions), gauges.MAPPED: total - known[gauges.MALLOC]}
+
+
+def children(tree: Tree, known: Figures) -> Figures:
+    if not tree.children:
+        return {gauges.CHILDREN: 0}
+    return {gauges.CHILDREN: held_by_children(tree), gauges.CHILDREN_OWN: owned_by_children(tree)}
+
+
+OUTSIDE: tuple[Probe, ...] = (resident, handles, mappings, children)
+
+
+def held_by_children(tree: Tree) -> float:
+    def held(child: psutil.Process) -> float:
+        figures = _resident(child)
+        return figures.get(gauges.ANONYMOUS, figures[gauges.RSS])
+
+    return _over_children(tree, held)
+
+
+def owned_by_children(tree: Tree) -> float:
+    """Without the pages that a forked child still shares. That is what they cost, but it drifts upwards."""
+    return _over_children(tree, lambda child: child.memory_full_info().uss)
+
+
+def _over_children(tree: Tree, read: Callable[[psutil.Process], float]) -> float:
+    total: float = 0
+    for child in tree.children:
+        with contextlib.suppress(*UNREADABLE):
+            total += read(child)
+    return total
+
+
+def _resident(process: psutil.Process) -> Figures:
+    figures: dict[Gauge, float] = {}
+    if portable():
+        info = process.memory_info()._asdict()
+        figures[gauges.RSS] = info["rss"]
+        if "peak_wset" in info:
+            figures[gauges.PEAK] = info["peak_wset"]
+        return figures
+    text = Path(f"/proc/{process.pid}/status").read_bytes()
+    status = {name: int(value) * KiB for name, value in STATUS.findall(text)}
+    figures[gauges.RSS] = status[b"VmRSS"]
+    if b"VmHWM" in status:
+        figures[gauges.PEAK] = status[b"VmHWM"]
+    if b"RssAnon" in status:  # sandboxes that imitate Linux may lack it
+        figures[gauges.ANONYMOUS] = status[b"RssAnon"] + status[b"RssShmem"]
+    return figures
+
+
+def descriptor_limit(process: psutil.Process) -> float:
+    if sys.platform == "win32":
+        return NO_LIMIT
+    import resource
+
+    read_limit = getattr(process, "rlimit", resource.getrlimit)
+    limit = read_limit(resource.RLIMIT_NOFILE)[0]
+    if limit <= 0:
+        return NO_LIMIT
+    return float(min(limit, NO_LIMIT))

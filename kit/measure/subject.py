@@ -1,0 +1,80 @@
+"""A subject is the running thing that is measured. It says what it can do, and the experiment asks for no more."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
+
+from ..record.entries import Entry, Fingerprint, ProcessStart
+from ..record.gauges import Figures
+from ..record.words import Ability, Ending, Phase, Role
+from ..worker.steps import Limits
+from . import probes
+from .budget import Ended
+from .tree import Tree
+
+
+class Site(NamedTuple):
+    """Where blocks are allocated."""
+
+    function: str | None
+    library: str | None
+    line: str | None  # of Python
+
+
+class Subject(ABC):
+    """Any method may raise Ended."""
+
+    abilities: tuple[Ability, ...]
+    tree: Tree
+    probes: Sequence[probes.Probe] = probes.OUTSIDE  # in the order in which they read
+
+    def describe(self, role: Role) -> ProcessStart:
+        return ProcessStart(role, abilities=self.abilities)
+
+    def start(self) -> list[str]:
+        """Do what comes before loading, and is not judged. Returns warnings."""
+        return []
+
+    @abstractmethod
+    def load(self) -> None: ...
+
+    @abstractmethod
+    def run(self, inputs: Sequence[int], laps: int, limits: Limits) -> Ending | None:
+        """Returns the limit that cut it short, if any."""
+
+    @abstractmethod
+    def take_entries(self, phase: Phase) -> list[Entry]:
+        """The steps that it has made since it was last asked, and anything else for the recording."""
+
+    def trim(self) -> Figures | None:
+        """With Ability.TRIM. Returns what only the inside can tell of the result, or None if it could not."""
+        raise NotImplementedError
+
+    def teardown(self) -> None:
+        """With Ability.RELOAD."""
+        raise NotImplementedError
+
+    def fingerprint(self, inputs: list[int]) -> Fingerprint | None:
+        """A sample of the outputs, if it has any that may be kept."""
+        return None
+
+    def kept_during(self, work: Callable[[], object]) -> Counter[Site]:
+        """In a traced subject: the bytes that the work allocated and did not free."""
+        raise NotImplementedError
+
+    def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
+        """The error to raise after so many steps: an InputError if the fault is the user's, or else an Ended."""
+        return ended
+
+    def close(self) -> None:
+        """Leave nothing that it started."""
+        self.tree.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,213 @@
+"""The kit's own Python worker as a subject. It runs a model or a workload file."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, last_lines
+from ..inputs.base import Inputs
+from ..record import gauges
+from ..record.entries import (
+    USUAL_ABILITIES,
+    Entry,
+    Fingerprint,
+    GpuStatus,
+    OutputSample,
+    ProcessStart,
+    Steps,
+)
+from ..record.format import by_gauge
+from ..record.gauges import Figures, Gauge
+from ..record.words import Ending, HeapSampler, Outcome, Phase, Role
+from ..runners.base import Backend
+from ..worker import replies
+from ..worker.steps import Limits
+from . import machine, probes
+from .budget import Budget, Ended
+from .environments import Environment
+from .subject import Site, Subject
+from .tree import Tree
+from .worker import Raised, Worker
+
+LONGEST_CONVERSION = 4 * 3600  # seconds; building an engine can take hours
+QUOTED_LINES = 5  # of a runtime's error
+
+
+@dataclass(frozen=True)
+class Job:
+    kind: str  # a key of kit.worker.workloads.WORKLOADS
+    arguments: dict[str, Any]
+    backend: Backend | None = None  # knows what its runtime's errors mean
+    outputs_may_be_kept: bool = False
+
+
+class Stage(Enum):
+    """What the worker is doing, as the words for failing at it."""
+
+    IMPORT = "could not be imported"
+    LOAD = "failed to load"
+    STEP = "failed on step"
+    TEARDOWN = "failed in teardown"
+
+
+class WorkerSubject(Subject):
+    abilities = USUAL_ABILITIES
+
+    def __init__(
+        self, environment: Environment, budget: Budget, job: Job, inputs: Inputs, callers: int, trim_each_step: bool
+    ) -> None:
+        self._job, self._inputs, self._callers, self._trim_each_step = job, inputs, callers, trim_each_step
+        self._worker = Worker(environment, budget)
+        self.tree = self._worker.tree
+        self.probes = (self._read_inside, *probes.OUTSIDE)
+        self._stage = Stage.IMPORT
+        self._versions: dict[str, str] = {}
+        self._columns = self._worker.started.columns
+        self._gpu: GpuStatus | None = None
+        self._gpu_recorded: GpuStatus | None = None
+        self._batch: Sequence[int] = [0]  # the inputs of the latest one
+        self._done_of_batch = 0
+        self._labels: dict[int, str] = {}
+
+    def describe(self, role: Role) -> ProcessStart:
+        started = self._worker.started
+        heap = HeapSampler(started.heap) if started.heap else None
+        return ProcessStart(role, started.python, heap, self._versions, self.abilities)
+
+    def start(self) -> list[str]:
+        job = {"kind": self._job.kind, "arguments": self._job.arguments}
+        imported = self._worker.ask("imports", replies.Imported, **job, trim_each_step=self._trim_each_step)
+        self._versions = imported.versions
+        return imported.warnings
+
+    def load(self) -> None:
+        self._stage = Stage.LOAD
+        loaded = self._worker.ask("load", replies.Loaded, callers=self._callers)
+        self._columns = [*self._worker.started.columns, *loaded.columns]
+
+    def run(self, inputs: Sequence[int], laps: int, limits: Limits) -> Ending | None:
+        self._stage = Stage.STEP
+        self._batch, self._done_of_batch = inputs, 0
+        if self._inputs.has_shapes:
+            self._labels = {i: self._inputs.label(i) for i in inputs}
+        items = [self._inputs.item(i) for i in inputs]
+        ran = self._worker.ask("run", replies.Ran, items=items, laps=laps, limits=limits)
+        return Ending(ran.cut) if ran.cut else None
+
+    def take_entries(self, phase: Phase) -> list[Entry]:
+        entries: list[Entry] = []
+        if self._gpu and self._gpu != self._gpu_recorded:
+            self._gpu_recorded = self._gpu
+            entries.append(self._gpu)
+        rows = list(self._worker.rows)
+        self._worker.rows.clear()
+        if rows:
+            self._done_of_batch += len(rows)
+            entries.append(self._steps(phase, rows))
+        return entries
+
+    def _steps(self, phase: Phase, rows: list[bytes]) -> Steps:
+        """A row is an input, its nanoseconds and its gauges, then a tab and the shapes of its outputs."""
+        numbers, outputs = zip(*(row.decode().split("\t") for row in rows), strict=True)
+        cells = " ".join(numbers).split()
+        width = 2 + len(self._columns)
+        inputs = list(map(int, cells[0::width]))
+        figures: dict[Gauge, list[int | None]] = {}
+        for k, key in enumerate(self._columns, 2):
+            figures[gauges.BY_KEY[key]] = [None if cell == "-" else int(cell) for cell in cells[k::width]]
+        steps = Steps(phase, inputs, list(map(int, cells[1::width])), figures)
+        if self._labels:
+            steps = replace(steps, shapes=[self._labels[i] for i in inputs])
+        if any(outputs):
+            steps = replace(steps, outputs=outputs)
+        return steps
+
+    def _read_inside(self, tree: Tree, known: Figures) -> Figures:
+        read = self._worker.ask("read", replies.Read)
+        if read.gpu:
+            self._gpu = GpuStatus(read.gpu.device, read.gpu.problem)
+        return by_gauge(read.figures)
+
+    def trim(self) -> Figures | None:
+        figures = self._worker.ask("trim", replies.Trimmed).figures
+        if figures is None:
+            return None
+        return by_gauge(figures)
+
+    def teardown(self) -> None:
+        self._stage = Stage.TEARDOWN
+        self._worker.ask("teardown", replies.Done)
+
+    def fingerprint(self, inputs: list[int]) -> Fingerprint | None:
+        if not self._job.outputs_may_be_kept:
+            return None
+        sampled = self._worker.ask("sample_outputs", replies.Sampled, items=[self._inputs.item(i) for i in inputs])
+        outputs = [[OutputSample(sample.shape, sample.values) for sample in call] for call in sampled.outputs]
+        return Fingerprint(outputs, inputs)
+
+    def kept_during(self, work: Callable[[], object]) -> Counter[Site]:
+        with tempfile.TemporaryDirectory() as scratch:
+            self._worker.ask("track", replies.Done, path=str(Path(scratch, "capture")))
+            work()
+            kept = self._worker.ask("kept", replies.Kept)
+        return Counter({Site(a.function, a.library, a.python): a.bytes for a in kept.allocations})
+
+    def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
+        """A model that never ran, or a file that cannot be imported, is wrong input. Later, the run broke."""
+        backend = self._job.backend
+        what = f"{backend.name if backend else 'The workload'} {self._stage.value}"
+        if self._stage is Stage.LOAD and steps:
+            what += " again"
+        if self._stage is Stage.STEP:
+            what += f" {steps + 1:,}{self._current_input()}, in the {phase} phase"
+        if not isinstance(ended, Raised):
+            return Ended(ended.how, f"{what}. {ended}")
+        text = _in_our_words(ended, self._worker, backend, what)
+        could_not_begin = backend or self._stage is Stage.IMPORT or ended.failure.missing_module
+        if could_not_begin and not steps:
+            return InputError(text)
+        return Ended(Outcome.RAISED, text)
+
+    def _current_input(self) -> str:
+        if self._callers > 1:
+            return ""  # several were under way
+        return f" ({self._inputs.label(self._batch[self._done_of_batch % len(self._batch)])})"
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+def inspect(environment: Environment, backend: Backend, question: str | None = None, *arguments: Any) -> Any:
+    """Ask the runtime about a model, or else for its version, in a process that is then thrown away."""
+    with Worker(replace(environment, ledger=None), Budget(LONGEST_CONVERSION, machine.free_memory())) as worker:
+        try:
+            asked = {"backend": backend.name, "question": question, "arguments": arguments}
+            return worker.ask("inspect", replies.Inspected, **asked).result
+        except Ended as ended:
+            raise InputError(_in_our_words(ended, worker, backend, f"{backend.name} cannot read the model")) from None
+
+
+def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: str) -> str:
+    failure = ended.failure if isinstance(ended, Raised) else None
+    if failure and failure.is_wrong_input:
+        return failure.error
+    # Runtimes wrap an error in the places that it passed through, and put the cause last.
+    lines = [line for line in str(ended).splitlines() if line.strip("> ") and "Exception from src" not in line]
+    text = f"{what}: " + last_lines("\n".join(lines), QUOTED_LINES)
+    if failure and failure.missing_module:
+        ways = "or add its package with --with, or choose an environment with --python"
+        return f"{text}\nInstall {failure.missing_module}, {ways}."
+    if backend is None:
+        return text
+    output = worker.output()
+    if advice := backend.explain(f"{what}: {ended}\n{output}"):
+        return f"{text}\n{advice}"
+    if failure and (said := last_lines(output, 2)):
+        text += f"\n{said}"
+    return f"{text}\nCheck the shapes and the guessed values against what the model takes, or try another back end."

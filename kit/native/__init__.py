@@ -1,0 +1,1 @@
+"""The parts written in C, which are compiled on first use."""

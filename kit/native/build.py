@@ -1,0 +1,47 @@
+"""Compiles the kit's C for this machine, once."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from .. import cache
+from ..errors import InputError, last_lines
+
+HERE = Path(__file__).parent
+COMPILERS = ("cc", "gcc", "clang")
+
+
+def ledger() -> Path:
+    """Raises InputError with a clause that says why it cannot be had."""
+    return _built("ledger", "ledger.so", ["ledger.c"], ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"])
+
+
+def _built(name: str, product: str, files: list[str], flags: list[str]) -> Path:
+    if platform.libc_ver()[0] != "glibc":
+        raise InputError(f"the {name} needs Linux with glibc")
+    sources = [HERE / file for file in files]
+
+    def build(folder: Path) -> None:
+        compiler = _compiler(name)
+        units = [source for source in sources if source.suffix == ".c"]
+        done = subprocess.run([*compiler, "-O2", *flags, *units, "-o", folder / product], capture_output=True)
+        if done.returncode:
+            reason = last_lines(done.stderr.decode(errors="replace"), 1)
+            raise InputError(f"{compiler[0]} could not build the {name} ({reason}). Install the C library's headers")
+
+    key = ([source.read_bytes() for source in sources], platform.machine(), platform.libc_ver())
+    return cache.built(name, key, build) / product
+
+
+def _compiler(name: str) -> list[str]:
+    chosen = os.environ.get("CC")
+    for command in [chosen] if chosen else COMPILERS:
+        words = shlex.split(command)
+        if words and shutil.which(words[0]):
+            return words
+    raise InputError(f"no C compiler was found to build the {name}. Install gcc or clang, or set CC")

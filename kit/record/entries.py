@@ -1,0 +1,147 @@
+"""The entries of a recording, in the order in which a run writes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypedDict
+
+from .gauges import RSS, Figures, Gauge
+from .words import Ability, Ending, HeapSampler, Mark, Outcome, Phase, Role
+
+# Every subject could do all of these before subjects said what they can do.
+USUAL_ABILITIES = (Ability.REPLAY, Ability.NEW_INPUTS, Ability.TRIM, Ability.RELOAD)
+
+
+@dataclass(frozen=True)
+class ProcessStart:
+    """The entries up to the next of these belong to one process."""
+
+    role: Role = Role.MAIN
+    python: str | None = None
+    heap: HeapSampler | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    abilities: tuple[Ability, ...] = USUAL_ABILITIES
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A batch of steps, with one value in each column for each step. A figure of None was not measured."""
+
+    phase: Phase
+    inputs: Sequence[int]
+    nanoseconds: Sequence[float]
+    figures: Mapping[Gauge, Sequence[float | None]]
+    shapes: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The slower figures, taken between batches of steps."""
+
+    phase: Phase
+    after: Mark
+    time: float
+    figures: Figures
+    trimmed: Figures = field(default_factory=dict)  # those that a trim changes, read again after one
+
+    # How far the process had come. The file does not hold these: they follow from the entries before.
+    step: int = 0
+    inputs: int = 0  # distinct ones
+    shapes: int = 0  # distinct ones, of the inputs and the outputs together
+    unsettled: int = 0  # steps that were not yet repeats
+    loads: int = 0  # that had been torn down before
+
+    def __contains__(self, gauge: Gauge) -> bool:
+        return gauge in self.figures
+
+    def __getitem__(self, gauge: Gauge) -> float:
+        return self.figures[gauge]
+
+    @property
+    def rss(self) -> float:
+        return self.figures[RSS]
+
+    def level(self, gauge: Gauge, trimmed: bool = False) -> float | None:
+        """The gauge's figure, or its stand-in's. With `trimmed`, the one after the trim if there is one."""
+        if gauge not in self.figures and gauge.stand_in:
+            gauge = gauge.stand_in
+        if trimmed and gauge in self.trimmed:
+            return self.trimmed[gauge]
+        return self.figures.get(gauge)
+
+
+@dataclass(frozen=True)
+class PhaseEnd:
+    phase: Phase
+    ended: Ending
+    lap: list[int] = field(default_factory=list)  # the inputs, if the phase replayed some
+
+
+class Item(NamedTuple):
+    """All that it takes to make one of a model's inputs."""
+
+    i: int
+    shapes: list[list[int]]
+    number: int  # seeds its values, or picks its sample
+
+
+@dataclass(frozen=True)
+class Items:
+    items: list[Item]
+
+
+@dataclass(frozen=True)
+class GpuStatus:
+    device: str
+    problem: str
+
+
+@dataclass(frozen=True)
+class OutputSample:
+    shape: list[int]
+    values: list[Any]  # numbers, or text
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """A sample of each output of a few calls. The first two calls have the same input."""
+
+    outputs: list[list[OutputSample]]
+    inputs: list[int] = field(default_factory=list)
+
+
+class Stack(TypedDict):
+    """A place that allocates. It is a dict, because users find it in `Finding.stacks`."""
+
+    name: str
+    function: str | None
+    library: str | None
+    python: str | None
+    bytes: float
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The stacks for the finding of this `kind` and `per`."""
+
+    kind: str
+    per: str | None
+    stacks: list[Stack]
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class End:
+    how: Outcome
+    detail: str
+    seconds: float
+    complete: bool = False  # the experiment was, whatever befell the search for the owner
+
+
+Entry = ProcessStart | Steps | Reading | PhaseEnd | Items | GpuStatus | Fingerprint | Owner | Note | End

@@ -1,0 +1,59 @@
+"""What a recording says before anything is measured: what was asked, what was planned, and on which machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..request import Request
+from ..runners.base import Recipe, Settings
+
+
+class Sizes(NamedTuple):
+    """Those that one dimension takes."""
+
+    low: int
+    high: int
+    distinct: int
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    backend: str
+    schedule: str
+    pool: int  # how many input shapes the run may use
+    sizes: dict[str, Sizes]
+    buckets: dict[str, list[int]]  # the sizes that the remedy of buckets would round up to
+    inputs: list[Recipe]
+    outputs: list[str]
+    guesses: list[str]
+    trace_sha256: str | None = None
+
+
+@dataclass(frozen=True)
+class PlanFacts:
+    sha256: str | None = None
+    settings: Settings = field(default_factory=dict)
+    max_memory: int | None = None
+    inherited: dict[str, str] = field(default_factory=dict)  # variables that affect memory
+    model: ModelFacts | None = None  # where the kit itself runs a model and makes its inputs
+
+
+@dataclass(frozen=True)
+class Machine:
+    system: str = ""
+    libc: str = ""
+    cpu: str = ""
+    cpu_features: list[str] = field(default_factory=list)
+    cores: int | None = None
+    memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Header:
+    kit: str | None
+    created: str | None
+    request: Request
+    plan: PlanFacts
+    machine: Machine
+    later_options: tuple[str, ...] = ()  # of the request, which only a later release knows

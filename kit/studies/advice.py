@@ -1,0 +1,77 @@
+"""A ranking of remedies, in words."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ..units import size
+from ..verdict.findings import Finding, Verdict
+from .ranking import Ranking, Tried
+from .table import MEDIAN_MS, PEAK_GPU, PEAK_RSS, RESTING_RSS, Row
+
+MOST_RECOMMENDED = 3  # the rest are in the table
+MEMORY_FIGURES = {PEAK_GPU: "the GPU's peak", PEAK_RSS: "the peak", RESTING_RSS: "resting RSS"}
+
+
+class Advice(NamedTuple):
+    words: str
+    code: str = ""  # to paste into the user's own
+
+
+def advise(verdict: Verdict, ranking: Ranking | None) -> list[Advice]:
+    if verdict.kind == "leak":
+        return [_for_a_leak(verdict.findings[0])]
+    if ranking is None or not ranking.tried:
+        return [Advice("Nothing was tried.")]
+
+    advice = _recommendations(ranking)
+    worse = [tried.remedy.name for tried in ranking.tried if tried.raises_peak]
+    if worse:
+        advice.append(Advice(f"These raise the peak: {', '.join(worse)}."))
+    if verdict.kind in ("growing-cache", "inconclusive"):
+        steps = ranking.baseline.steps
+        advice.append(Advice(f"These figures are after {steps:,.0f} steps, and growth may go on. --steps sets that."))
+    return advice
+
+
+def _for_a_leak(leak: Finding) -> Advice:
+    owner = "Run it with --owner to find the owner."
+    if leak.owner:
+        owner = f"Its owner is {leak.owner_lines[0]}."
+    return Advice(f"This is a true leak, and no setting cures it. {owner} `bisect` can find a release without it.")
+
+
+def _recommendations(ranking: Ranking) -> list[Advice]:
+    helpful = [tried for tried in ranking.tried if tried.helps]
+    if not helpful:
+        return [Advice("Nothing that was tried saves memory beyond the noise.")]
+    advice = []
+    for place, tried in enumerate(helpful[:MOST_RECOMMENDED], 1):
+        remedy = tried.remedy
+        effects = "; ".join([*_effects_on_memory(tried), _effect_on_latency(tried.row, ranking.baseline)])
+        words = f"{place}. {remedy.name}: {effects}. Outputs: {tried.outputs}. {remedy.warning}"
+        advice.append(Advice(words.strip(), remedy.code))
+    return advice
+
+
+def _effects_on_memory(tried: Tried) -> list[str]:
+    effects = []
+    if tried.stops_growth:
+        effects.append("stops the growth")
+    for figure, name in MEMORY_FIGURES.items():
+        summary = tried.row.figures[figure]
+        if summary.change == 0 or math.isnan(summary.change):
+            continue
+        verb = "lowers" if summary.change < 0 else "RAISES"
+        effects.append(f"{verb} {name} by {abs(summary.change):.0%}, to {size(summary.median)}")
+    return effects
+
+
+def _effect_on_latency(row: Row, baseline: Row) -> str:
+    before = baseline.figures[MEDIAN_MS]
+    after = row.figures[MEDIAN_MS]
+    text = f"takes the median step from {before.median:.3g} to {after.median:.3g} ms"
+    if after.change == 0:
+        return f"{text} (within the noise)"
+    return f"{text} ({after.change:+.0%})"

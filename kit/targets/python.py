@@ -1,0 +1,39 @@
+"""What the targets that run in the kit's own Python worker share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import cached_property
+
+from ..measure.budget import Budget
+from ..measure.environments import Environment, environment
+from ..measure.worker_subject import Job, WorkerSubject
+from .base import Target
+
+
+class PythonTarget(Target):
+    @abstractmethod
+    def job(self) -> Job:
+        """What the worker is to import and run."""
+
+    def packages(self) -> list[tuple[str, ...]]:
+        """Those that its environment must have, each with its alternatives."""
+        if self.request.owner:
+            return [("memray",)]
+        return []
+
+    @cached_property
+    def environment(self) -> Environment:
+        return environment(self.request, self.packages())
+
+    def prepare(self) -> list[str]:
+        return self.environment.notes
+
+    def open(self, budget: Budget) -> WorkerSubject:
+        trim_each_step = bool(self.settings.get("trim"))
+        return WorkerSubject(self.environment, budget, self.job(), self.inputs, self.request.callers, trim_each_step)
+
+    def open_traced(self, budget: Budget) -> WorkerSubject:
+        unledgered = replace(self.environment, ledger=None)  # memray must be the one that wraps malloc
+        return WorkerSubject(unledgered, budget, self.job(), self.inputs, callers=1, trim_each_step=False)

@@ -1,0 +1,42 @@
+"""A workload file: the user's own `setup`, `step` and `teardown`, in Python."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..errors import InputError
+from ..inputs import files
+from ..measure.worker_subject import Job
+from ..request import Request
+from .base import TRIM, parse_settings
+from .python import PythonTarget
+
+FOR_MODELS = ("backend", "shapes", "schedule", "values", "feeds", "samples")
+CODE = (".py", ".so", ".pyd", ".dll", ".dylib")
+
+
+class WorkloadFile(PythonTarget):
+    suffixes = (".py",)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        for name in FOR_MODELS:
+            if name in request.options():
+                raise InputError(f"A workload file chooses its own runtime and inputs, so drop the {name} option.")
+        self.settings = parse_settings(request, TRIM, {})
+
+    def job(self) -> Job:
+        return Job("file", {"path": str(self.path)})
+
+    @classmethod
+    def hazards(cls, request: Request) -> list[str]:
+        return [f"It executes the Python file {request.target}."]
+
+    @classmethod
+    def files(cls, request: Request) -> list[Path]:
+        """With all that it can import from its own folder."""
+        path = files.locate(request.target)
+        beside = list(path.parent.iterdir())
+        for package in path.parent.glob("*/__init__.py"):
+            beside += package.parent.rglob("*")
+        return [path, *(other for other in beside if other.suffix in CODE and other.is_file() and other != path)]

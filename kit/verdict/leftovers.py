@@ -1,0 +1,62 @@
+"""Findings of memory that stays behind without growing: what the allocator retains, and what a first load leaves."""
+
+from __future__ import annotations
+
+from ..record import gauges
+from ..record.entries import Reading
+from ..record.gauges import ANONYMOUS, GPU, LEAST_RESIDENT, LIVE, MALLOC, Judged
+from ..record.words import Mark, Phase
+from ..units import counted, size
+from .caches import kept_by_process
+from .evidence import FEWEST_LOADS, Evidence
+from .findings import Estimate, Finding
+from .series import change
+
+
+def leftover_findings(e: Evidence) -> list[Finding]:
+    found = [_retention(e), *(_one_time(e, gauge) for gauge in gauges.JUDGED)]
+    return [finding for finding in found if finding]
+
+
+def _given_back(reading: Reading) -> float:
+    return (reading.level(ANONYMOUS) or 0) - (reading.level(ANONYMOUS, trimmed=True) or 0)
+
+
+def _retention(e: Evidence) -> Finding | None:
+    readings = [reading for reading in e.main.readings if reading.phase != Phase.IMPORT]
+    most = max(readings, key=_given_back, default=None)
+    if most is None or _given_back(most) < LEAST_RESIDENT:
+        return None
+    amount = _given_back(most)
+    when = "after teardown" if most.after == Mark.TEARDOWN else "while the model was loaded"
+    evidence = f"A trim {when} lowered RSS by {size(amount)}. That memory had been freed already."
+    meaning = "The allocator reuses it, so it does not pile up. It counts against a memory limit until a trim."
+    return Finding.about(ANONYMOUS, "allocator-retention", None, Estimate.exactly(amount), evidence, meaning)
+
+
+def _one_time(e: Evidence, gauge: Judged) -> Finding | None:
+    if gauge.least_one_time is None or len(e.teardowns) < FEWEST_LOADS:
+        return None
+    left = _left_by_first_load(e, gauge)
+    if left is None or gauge not in e.loads or not e.loads[gauge].flat:
+        return None
+    amount = left - (kept_by_process(e, gauge) or 0)
+    if amount < gauge.least_one_time:
+        return None
+    evidence = (
+        f"The first teardown left {size(amount)} more than the imports did. "
+        f"{counted(len(e.teardowns) - 1, 'further load')} levelled off there."
+    )
+    meaning = "The process pays it once, as for a kernel library, a thread pool or a GPU's context."
+    return Finding.about(gauge, "one-time", None, Estimate.exactly(amount), evidence, meaning)
+
+
+def _left_by_first_load(e: Evidence, gauge: Judged) -> float | None:
+    left = change(gauge, e.imported, e.torn_down)
+    if left is None and gauge is GPU:
+        return e.teardowns[0].level(GPU)  # a process is not listed until it has a context
+    if left is not None and gauge is ANONYMOUS:
+        # Not the pages that a few live blocks pin inside malloc.
+        inside = [change(part, e.imported, e.torn_down) or 0 for part in (MALLOC, LIVE)]
+        return left - max(0, *inside)
+    return left

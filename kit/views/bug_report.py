@@ -1,0 +1,80 @@
+"""A run as Markdown for a bug tracker: the verdict, the figures that maintainers ask for, and the reproducer."""
+
+from __future__ import annotations
+
+import re
+from itertools import pairwise
+from pathlib import PurePath
+
+from ..record.entries import Reading
+from ..record.gauges import ALLOCATED, FREED, LIVE, Gauge
+from ..record.recording import Process, Recording
+from ..run import Run
+from ..units import size
+from . import terminal
+from .reproducer import argument_name, reproducer
+
+VALGRIND = (
+    "PYTHONMALLOC=malloc valgrind --leak-check=full --show-leak-kinds=all --num-callers=30 "
+    "--log-file=valgrind.log python reproducer.py {argument} 3"
+)
+
+
+def bug_report(run: Run) -> str:
+    recording = run.recording
+    verdict = [terminal.title(recording), *terminal.plan_lines(recording.plan), "", str(run.verdict)]
+    facts = [f"{name}: {value}" for name, value in terminal.environment(recording).items()]
+    argument = argument_name(recording)
+    paragraphs = [
+        f"## Memory report: {run.verdict.kind}",
+        _fenced("\n".join(verdict)),
+        "### Allocated and freed",
+        "Counted at malloc and free, so these do not depend on what the allocator keeps resident. "
+        "They include making the inputs and measuring, which is all freed again.",
+        _table_of_phases(recording.main),
+        "### Environment",
+        _fenced("\n".join(facts)),
+        "### To reproduce",
+        f"Save the script as `reproducer.py`, and run `python reproducer.py {argument}`. It needs {_needs(recording)}.",
+        f"<details><summary>reproducer.py</summary>\n\n{_fenced(reproducer(run), 'python')}\n\n</details>",
+        "Under Valgrind:",
+        _fenced(VALGRIND.format(argument=argument), "sh"),
+        "With Leak or Cache:",
+        _fenced(run.command, "sh"),
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _table_of_phases(process: Process) -> str:
+    rows = ["| Phase | Steps | Allocated | Freed | Difference | RSS at its end |", "|---|--:|--:|--:|--:|--:|"]
+    last_of_each_phase = {reading.phase: reading for reading in process.readings}
+    for before, after in pairwise(last_of_each_phase.values()):
+        name = re.sub(r"[^a-z ]", "", after.phase)  # it comes from the file, and stands outside any fence
+        added = [_added(gauge, before, after) for gauge in (ALLOCATED, FREED, LIVE)]
+        cells = [name, f"{after.step - before.step:,}", *added, size(after.rss)]
+        rows.append(f"| {' | '.join(cells)} |")
+    return "\n".join(rows)
+
+
+def _added(gauge: Gauge, before: Reading, after: Reading) -> str:
+    if gauge in before and gauge in after:
+        return f"{after[gauge] - before[gauge]:,} B"
+    return "not measured"
+
+
+def _needs(recording: Recording) -> str:
+    needs = "numpy, psutil 7.2 or later, and the runtime"
+    backend = terminal.backend_of(recording)
+    if backend and backend.convert:
+        own_format = backend.suffixes[-1]
+        if PurePath(recording.request.target).suffix != own_format:
+            needs += f", and the model converted to {own_format}"
+    return needs
+
+
+def _fenced(text: str, language: str = "") -> str:
+    """A code block that nothing inside it can close."""
+    fence = "```"
+    while fence in text:
+        fence += "`"
+    return f"{fence}{language}\n{text.rstrip()}\n{fence}"

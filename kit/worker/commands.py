@@ -1,0 +1,121 @@
+"""What the parent can ask of the worker. Each public method is one command."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from . import replies
+from .samplers import Samplers
+from .steps import Limits, Loop
+from .workloads import WORKLOADS, Workload
+
+SAMPLED_VALUES = 64  # of each output: enough to notice a change, and too few to give a model away
+
+
+class Commands:
+    def __init__(self, channel: int) -> None:
+        self._channel = channel
+        self._states: list[Any] = []
+        self._workload: Workload | None = None
+
+    def start(self, portable: bool, preload: str | None, ledger_descriptor: int | None) -> replies.Started:
+        # Children must not inherit the ledger.
+        os.environ.pop("LD_PRELOAD", None)
+        if preload:
+            os.environ["LD_PRELOAD"] = preload
+        if ledger_descriptor is not None:
+            os.close(ledger_descriptor)
+        self._samplers = Samplers(portable)
+        return replies.Started(os.getpid(), platform.python_version(), self._samplers.heap, self._samplers.columns)
+
+    def inspect(self, backend: str, question: str | None, arguments: list[Any]) -> replies.Inspected:
+        """Call one function of a back end, or else give its version. The parent ends this process afterwards."""
+        from ..runners import BACKENDS
+
+        version = BACKENDS[backend].import_runtime()
+        BACKENDS[backend].check()
+        if question is None:
+            return replies.Inspected(version)
+        return replies.Inspected(getattr(BACKENDS[backend], question)(*arguments))
+
+    def imports(self, kind: str, arguments: dict[str, Any], trim_each_step: bool) -> replies.Imported:
+        self._workload = WORKLOADS[kind](**arguments)
+        self._loop = Loop(self._workload, self._samplers, self._channel, trim_each_step)
+        warnings = list(self._workload.warnings)
+        if not self._samplers.sees_cxx():
+            warnings.append("C++ allocations bypass malloc here, and show only in RSS.")
+        reply = replies.Imported(_versions(), warnings)
+        # With the imported objects out of the collector's sight, a collection takes microseconds.
+        gc.collect()
+        gc.freeze()
+        return reply
+
+    def load(self, callers: int) -> replies.Loaded:
+        assert self._workload
+        self._states = [self._workload.setup()]
+        self._states += [self._workload.for_caller(self._states[0]) for _ in range(callers - 1)]
+        return replies.Loaded(list(self._workload.figures(self._states[0])))
+
+    def run(self, items: list[Any], laps: int, limits: list[float]) -> replies.Ran:
+        return replies.Ran(self._loop.run(self._states, items, laps, Limits(*limits)))
+
+    def teardown(self) -> replies.Done:
+        assert self._workload
+        distinct = {id(state): state for state in reversed(self._states)}
+        for state in distinct.values():
+            self._workload.teardown(state)
+        self._states = []
+        return replies.Done()
+
+    def track(self, path: str) -> replies.Done:
+        from .stacks import Window
+
+        self._window = Window(path)
+        return replies.Done()
+
+    def kept(self) -> replies.Kept:
+        return replies.Kept(self._window.close())
+
+    def sample_outputs(self, items: list[Any]) -> replies.Sampled:
+        """To tell whether a setting changes them."""
+        assert self._workload
+        calls = [self._workload.step(self._states[0], self._workload.make(item)) for item in items]
+        return replies.Sampled([[_sample(output) for output in outputs] for outputs in calls])
+
+    def read(self) -> replies.Read:
+        # The heap is read first, so that looking at the GPU leaves no trace in it.
+        figures = self._samplers.reading()
+        if self._workload is None:
+            return replies.Read(figures)
+        figures.update({key: value for key, value in self._workload.gpu_figures().items() if value is not None})
+        return replies.Read(figures, self._workload.gpu_status())
+
+    def trim(self) -> replies.Trimmed:
+        if not self._samplers.trim():
+            return replies.Trimmed(None)
+        return replies.Trimmed(self._samplers.footprint())
+
+
+def _sample(array: Any) -> replies.Sample:
+    values = array.ravel()[:: array.size // SAMPLED_VALUES + 1]
+    plain_type = float if array.dtype.kind in "fiub" else str
+    return replies.Sample(list(array.shape), values.astype(plain_type).tolist())
+
+
+def _versions() -> dict[str, str]:
+    """The installed packages that have been imported. importlib.metadata would take most of a second over this."""
+    imported = {name.encode() for name, module in list(sys.modules.items()) if module is not None}
+    found: dict[str, str] = {}
+    for record in (path for entry in sys.path for path in Path(entry).glob("*.dist-info/RECORD")):
+        name, _, version = record.parent.stem.replace("_", "-").rpartition("-")
+        with contextlib.suppress(OSError):
+            if imported & set(re.findall(rb"^\w+(?=/|\.py,)", record.read_bytes(), re.MULTILINE)):
+                found.setdefault(name.lower(), version)
+    return dict(sorted(found.items()))

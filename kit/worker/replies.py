@@ -1,0 +1,92 @@
+"""What the worker answers to each command. The parent reads these back from JSON, and checks their types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+HELLO = b"\nleak-or-cache worker\n"  # ends whatever the interpreter printed as it started
+
+
+@dataclass
+class Done:
+    pass
+
+
+@dataclass
+class Failed:
+    """In place of any other reply."""
+
+    error: str
+    is_wrong_input: bool = False  # then `error` is already worded for the user
+    missing_module: str | None = None
+
+
+@dataclass
+class Started:
+    pid: int
+    python: str
+    heap: str | None  # what measures live bytes
+    columns: list[str]  # the gauges of each step's row
+
+
+@dataclass
+class Inspected:
+    result: Any
+
+
+@dataclass
+class Imported:
+    versions: dict[str, str]
+    warnings: list[str]
+
+
+@dataclass
+class Loaded:
+    columns: list[str]  # the runtime's own gauges, which follow the others in a row
+
+
+@dataclass
+class Ran:
+    cut: str | None  # the limit that ended it early
+
+
+@dataclass
+class Gpu:
+    device: str
+    problem: str
+
+
+@dataclass
+class Read:
+    figures: dict[str, int]
+    gpu: Gpu | None = None
+
+
+@dataclass
+class Trimmed:
+    figures: dict[str, int] | None  # None if there was no way to ask
+
+
+@dataclass
+class Sample:
+    shape: list[int]
+    values: list[Any]
+
+
+@dataclass
+class Sampled:
+    outputs: list[list[Sample]]
+
+
+@dataclass
+class Allocation:
+    function: str | None
+    library: str | None
+    python: str | None
+    bytes: int
+
+
+@dataclass
+class Kept:
+    allocations: list[Allocation]
