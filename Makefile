@@ -20,8 +20,9 @@ $(READY): pyproject.toml
 demo: setup
 	$(BIN)/python -m kit run demo:convnet --out out/demo.recording --plot out/demo.png --force
 
+# Most tests wait for a time budget to pass, so three at once suit even two cores.
 test: setup
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal
 
 test-gpu: setup
 	TEST_GPU=1 $(BIN)/python -m pytest tests/test_gpu_hardware.py
@@ -46,5 +47,5 @@ notebooks: setup
 
 # A missed target fails the whole, but only once the rest has been measured.
 benchmarks: setup
-	for script in speed.py real_models.py "accuracy.py --first-seed 3000 --jobs 2"; do \
+	for script in speed.py real_models.py healthy_heaps.py "accuracy.py --first-seed 3000 --cases 1000 --jobs 2"; do \
 		$(BIN)/python benchmarks/$$script || missed=1; done; test -z "$$missed"

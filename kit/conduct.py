@@ -30,12 +30,11 @@ from .targets.base import Target
 from .units import size
 from .verdict.evidence import Source
 from .verdict.findings import Finding
-from .verdict.judge import OWNED, judge, wants_control
+from .verdict.judge import KINDS_WITH_OWNERS, can_be_traced, judge, wants_control
 
 LATEST_CONTROL = 0.95  # of the budget; one that started later could do no more than load
 OWNER_SHARE, FEWEST_OWNER_SECONDS = 1 / 2, 20  # for each search, on top of the budget
 OWNER_PATIENCE = 4  # times those seconds, before a traced call is taken to have hung
-KINDS_WITH_OWNERS = ("leak", "growing-cache", "bounded-cache")
 
 
 def conduct(
@@ -119,13 +118,23 @@ class Conductor:
             if self.request.schedule_only:
                 return experiment.schedule_only()
             experiment.run(control_may_follow=control is not None)
+        if experiment.was_misled:
+            self._note(
+                "Blocks that looked lost were freed later, so the experiment was begun again, and looked longer."
+            )
+            with self._experiment(self.target, Role.RETRY) as experiment:
+                experiment.run(control_may_follow=False)
         has_time = self.budget.now() < LATEST_CONTROL * self.budget.seconds
         if control and has_time and wants_control(self.recording):
-            with (
-                self._optional("The control run with the caches off"),
-                self._experiment(control, Role.CONTROL) as again,
-            ):
-                again.control(experiment.lap)
+            self._run_control(control, experiment.lap)
+
+    def _run_control(self, control: Target, lap: list[int]) -> None:
+        try:
+            with self._experiment(control, Role.CONTROL) as experiment:
+                experiment.control(lap)
+        except (Ended, InputError) as error:
+            _pass_on_a_stop(error)
+            self._note(f"The control run with the caches off failed. {error}")
 
     @contextlib.contextmanager
     def _experiment(self, target: Target, role: Role) -> Iterator[Experiment]:
@@ -133,31 +142,20 @@ class Conductor:
             driver = Driver(subject, target.inputs, self.budget, self.writer, self.report)
             try:
                 driver.start(role)
-                yield Experiment(driver, self.request)
+                yield Experiment(driver, self.request, trusts_census=role != Role.RETRY)
             except Ended as ended:
                 if ended.how == Outcome.STOPPED:
                     raise
                 raise subject.explain(ended, driver.phase, driver.steps) from None
 
-    @contextlib.contextmanager
-    def _optional(self, what: str) -> Iterator[None]:
-        """A part whose failure must not cost the verdict."""
-        try:
-            yield
-        except (Ended, InputError) as error:
-            if isinstance(error, Ended) and error.how == Outcome.STOPPED:
-                raise
-            self._note(f"{what} failed. {error}")
-
     def _find_owners(self) -> None:
         """Of the findings of the worst kind that has any."""
-        findings = [f for f in judge(self.recording).findings if f.kind in KINDS_WITH_OWNERS and f.resource in OWNED]
+        findings = [f for f in judge(self.recording).findings if f.kind in KINDS_WITH_OWNERS and can_be_traced(f)]
         searched = set()
         for finding in findings:
-            if finding.kind == findings[0].kind and finding.per not in searched:
-                searched.add(finding.per)
-                with self._optional("The search for the owner"):
-                    self._find_owner(finding)
+            if finding.kind == findings[0].kind and (finding.per, finding.resource) not in searched:
+                searched.add((finding.per, finding.resource))
+                self._find_owner(finding)
 
     def _find_owner(self, finding: Finding) -> None:
         main = self.recording.main
@@ -166,9 +164,15 @@ class Conductor:
         if finding.phase == Source.CONTROL:
             target = target.without_caches() or target
         seconds = max(FEWEST_OWNER_SECONDS, OWNER_SHARE * self.budget.seconds)
-        with target.open_traced(Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)) as subject:
-            stacks = OwnerSearch(subject, target.inputs, main, seconds, self.budget.cap).find(finding)
-        self.writer.add(Owner(finding.kind, finding.per, stacks))
+        owner = Owner(finding.kind, finding.per, [], finding.resource)
+        try:
+            with target.open_traced(Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)) as subject:
+                search = OwnerSearch(subject, target.inputs, main, seconds, self.budget.cap)
+                owner = replace(owner, stacks=search.find(finding))
+        except (Ended, InputError) as error:
+            _pass_on_a_stop(error)
+            owner = replace(owner, failure=self.scrubber.message(str(error)).rstrip("."))
+        self.writer.add(owner)
 
     def _limits_met(self) -> str:
         limits = {
@@ -181,3 +185,9 @@ class Conductor:
             if names := [end.phase for end in ends if end.ended == ending]:
                 sentences.append(f"{limit} ended these phases: {', '.join(names)}.")
         return " ".join(sentences)
+
+
+def _pass_on_a_stop(error: Exception) -> None:
+    """For a part whose failure must not cost the verdict. Only the user's own wish ends the run."""
+    if isinstance(error, Ended) and error.how == Outcome.STOPPED:
+        raise error

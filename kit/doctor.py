@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import subprocess
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from .errors import InputError
 from .measure import machine
 from .measure.budget import Budget
-from .measure.environments import environment
+from .measure.census import CensusTaker
+from .measure.environments import can_import, environment
+from .measure.pause import NoCensus
 from .measure.worker import Worker
 from .measure.worker_subject import inspect
 from .record.gauges import MALLOC
-from .record.words import HeapSampler
+from .record.words import HeapSampler, Phase
 from .request import Request
 from .runners import BACKENDS
 from .worker import replies
@@ -35,11 +36,20 @@ def check_backend(name: str, python: str | None = None) -> tuple[bool, str]:
         return False, str(error)
 
 
+def _check_census(worker: Worker) -> Check:
+    try:
+        CensusTaker(worker.tree, machine.free_memory(), worker.started.ledger).take(Phase.IMPORT)
+    except NoCensus as why:
+        return Check("census", False, f"None could be made of a worker: {why}.")
+    return Check("census", True, "tells lost blocks from reachable ones")
+
+
 def examine(python: str | None) -> Iterator[Check]:
     examined = environment(Request("", python=python), [])
     with Worker(examined, Budget(PATIENCE, machine.free_memory())) as worker:
         heap = worker.started.heap
         figures = worker.ask("read", replies.Read).figures
+        census = _check_census(worker)
     for name in BACKENDS:
         yield Check(name, *check_backend(name, python))
     if heap == HeapSampler.LEDGER:
@@ -48,8 +58,9 @@ def examine(python: str | None) -> Iterator[Check]:
     else:
         yield Check("ledger", False, " ".join(examined.notes) or "It was built, but this Python did not load it.")
         yield Check("live bytes", heap is not None, "from psutil 7.2 or later")
+    yield census
     yield Check("mappings", MALLOC.key in figures, "memory mapped outside malloc; needs Linux with glibc 2.33 or later")
-    if subprocess.run([examined.python, "-c", "import memray"], capture_output=True).returncode == 0:
+    if can_import(examined, "memray"):
         yield Check("owner", True, "by memray")
     else:
         yield Check("owner", False, "Install it with `pip install memray` (Linux and macOS).")

@@ -17,7 +17,7 @@ from .record.recording import Recording
 from .record.words import Outcome
 from .request import Request
 from .saving import PathLike, create
-from .verdict.account import PARTS, account
+from .verdict.account import PARTS, account, lost_by_part
 from .verdict.findings import KINDS, Verdict, rank
 from .verdict.judge import judge
 
@@ -53,10 +53,12 @@ class Run:
 
     @cached_property
     def account(self) -> pd.DataFrame:
-        """Where the growth of RSS went, in bytes."""
+        """Where the growth of RSS went, in bytes, and how much of the leak is lost."""
         import pandas as pd
 
-        return pd.DataFrame({"bytes": pd.Series(account(self.recording), dtype=float), "meaning": PARTS})
+        amounts = pd.Series(account(self.recording), dtype=float)
+        lost = pd.Series(lost_by_part(self.recording), dtype=float)
+        return pd.DataFrame({"bytes": amounts, "meaning": PARTS, "lost": lost})
 
     @property
     def info(self) -> dict[str, Any]:
@@ -79,7 +81,7 @@ class Run:
 
     def plot(self, *panels: str) -> Figure:
         """The usual figure, or just these panels: cumulative, gap, per-step, rss, gpu, replay, shapes, time,
-        account, loads."""
+        account, loads, census."""
         from .views.plots import draw
 
         return draw(self.recording, self.verdict, panels)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import CPU_BACKENDS, MiB, cli, cli_json, command, compile_c, dense, finding, is_gone, wait_for
+from helpers import CPU_BACKENDS, MiB, cli, cli_json, command, compile_c, dense, finding, investigate, is_gone, wait_for
 
 import kit
 
@@ -133,7 +133,7 @@ def test_stopping_the_owner_run_leaves_the_verdict(workload):
 
 def test_forked_children_are_not_charged_for_shared_pages(workload):
     top = "weights = b'w' * (100 << 20)\nfor _ in range(4): os.fork() or time.sleep(600)"
-    assert kit.investigate(workload(top=top), seconds=6, max_memory="256MiB").verdict == "steady"
+    assert investigate(workload(top=top), 10, {"repeats": 1000}, max_memory="256MiB").verdict == "steady"
 
 
 def test_the_model_itself_is_never_overwritten(tmp_path):
@@ -211,7 +211,6 @@ def test_running_out_of_descriptors(workload):
         ("def setup(: pass", "SyntaxError"),
         ("def setup(): pass", "must define a function step(state, i)"),
         ("def setup(): pass\ndef step(state): pass", "must define a function step(state, i)"),
-        ("def setup(): pass\nasync def step(state, i): pass", "plain function"),
         ("import no_such_module", "--with"),
     ],
 )

@@ -32,7 +32,7 @@ def install_and_use(folder, python, requirement, **env):
         )
 
     answer = json.loads(use("run", "demo:convnet", "--json", "--seconds", "15").stdout)
-    assert answer["verdict"] == "bounded-cache" and answer["plan"]["backend"] == "openvino"
+    assert answer["verdict"] == "growing-cache" and answer["plan"]["backend"] == "openvino"
     assert use("notebooks", "copy").returncode == 0 and use("notebooks", "copy").returncode == 2
     assert {p.name for p in (folder / "copy" / "notebooks").iterdir()} >= {
         p.name for p in ROOT.glob("notebooks/*.ipynb")

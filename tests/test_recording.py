@@ -161,7 +161,7 @@ def test_repeating_asks_first_and_says_what_differs(workload, monkeypatch, answe
 
 def test_a_control_run_that_judged_nothing_clears_nothing(workload, tmp_path):
     """Every output is new, in the main run and in a copy of it that poses as the control."""
-    run = kit.investigate(workload("malloc(100_000)\nreturn bytes(n)"), seconds=2, max_memory="256MiB")
+    run = kit.investigate(workload("state.append(bytes(100_000))\nreturn bytes(n)"), seconds=2, max_memory="256MiB")
     header, *rest, end = [json.loads(line) for line in gzip.decompress(run.path.read_bytes()).splitlines()]
     control = [line | {"role": "control"} for line in rest]
     edited = kit.load(write(tmp_path, [header, *rest, *control, end]))

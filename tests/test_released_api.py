@@ -106,7 +106,7 @@ def test_a_run(tmp_path):
     run = kit.load(SAMPLE)
     assert isinstance(run, kit.Run) and run.path == SAMPLE and run.command.startswith("python -m kit run ")
     assert run.info.keys() >= INFO and run.info["end"].keys() >= {"how", "detail", "seconds", "complete"}
-    assert list(run.account) == ["bytes", "meaning"]
+    assert list(run.account)[:2] == ["bytes", "meaning"]
     assert list(run.readings)[:6] == ["phase", "after", "step", "time", "live", "rss"]
     assert len(run.plot(*PANELS.split()).axes) == 10
     assert run.differences(run).empty

@@ -60,5 +60,8 @@ def assert_holds(now, then, where):
 def test_a_released_recording_gives_the_same_steps_and_findings(path):
     expected = json.loads((SAMPLES / "expected.json").read_text())
     run = kit.load(path)
-    assert_holds(digest(run), expected[path.stem], path.stem)
+    now, then = digest(run), expected[path.stem]
+    # That release stated the limit of the replay alone. The weakest that applies can only be larger.
+    assert all(now["limits"][resource] >= 0.999 * limit for resource, limit in then.pop("limits").items())
+    assert_holds(now, then, path.stem)
     assert run.plot().axes

@@ -77,14 +77,15 @@ def test_the_keypoint_model_is_flat_on_one_image_and_a_cache_on_changing_ones():
 
 
 def test_a_spec_that_runs_out_bounds_the_cache_and_the_verdict_says_so():
-    run = investigate("demo:convnet", 15, {"shapes": 98, "repeats": 128})
+    shapes = "batch_size=1..2 height=32..128/16 width=32..128/16"
+    run = investigate("demo:convnet", 15, {"shapes": 98, "repeats": 128}, shapes=shapes)
     cache = finding(run, "bounded-cache", resource="heap")
     assert run.verdict == "bounded-cache" and run.steps["shape"].nunique() == 98
     assert "bounded only by the 98 input shapes" in cache.evidence and "Each further shape" in cache.meaning
 
 
 def test_a_growing_cache_is_checked_with_the_caches_off():
-    run = investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=12)
+    run = investigate("demo:transformer", 20, shapes="batch_size=1..40 sequence_length=8..60")
     assert run.verdict == "growing-cache"
     assert "control run with the runtime's caches off" in run.verdict.findings[0].evidence
 
@@ -103,10 +104,11 @@ int mprotect(void *address, size_t size, int protection) {
 """
 
 
-def test_the_control_run_finds_a_leak_that_the_cache_hides(tmp_path):
+def test_a_leak_on_each_miss_of_a_cache_is_told_from_the_cache(tmp_path):
     env = {"LD_PRELOAD": compile_c(ON_A_MISS, tmp_path / "miss.so")}
     run = investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=30, env=env)
-    assert finding(run, "leak", resource="heap", per="step").phase == "control"
+    assert any(f.kind == "leak" and f.per in ("input", "step") and f.lost for f in run.verdict.findings), run.verdict
+    assert finding(run, "growing-cache", resource="heap")
 
 
 def test_the_runtimes_own_formats(tmp_path, home):

@@ -8,7 +8,8 @@ import kit
 
 SECONDS = 8
 # The longest period or capacity below is 4,000 steps, and a pool holds 12 loads.
-ENOUGH = {"repeats": 16_000, "loads": 24}
+ENOUGH = {"repeats": 16_000}
+NEEDS = {"gigabytes a second": {"repeats": 16}, "child process": {"repeats": 2000}, "per load": {"loads": 24}}
 WAITER = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
 POOL = "return [mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE), 0]"
 CHILD = """\
@@ -86,22 +87,21 @@ PAIRS = {
 }
 
 
-def needs_of(name):
-    return {"gigabytes a second": {"repeats": 16}, "child process": {"repeats": 2000}}.get(name, ENOUGH)
-
-
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_leak_is_found_and_sized(workload, name):
     code, _, (resource, per, amount) = PAIRS[name]
-    verdict = investigate(workload(**code), SECONDS, needs_of(name), max_memory="1GiB").verdict
+    verdict = investigate(workload(**code), SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB").verdict
     lead = verdict.findings[0]
     assert (lead.kind, lead.resource, lead.per) == ("leak", resource, per), verdict
-    assert lead.amount == approx(amount, rel=0.1)
+    if lead.meaning.startswith("It loses at least"):  # stale pointers hide some of the lost blocks
+        assert 0.5 * amount < lead.amount < 1.1 * amount
+    else:
+        assert lead.amount == approx(amount, rel=0.1)
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_its_twin_is_cleared(workload, name):
-    verdict = investigate(workload(**PAIRS[name][1]), SECONDS, needs_of(name), max_memory="1GiB").verdict
+    verdict = investigate(workload(**PAIRS[name][1]), SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB").verdict
     assert verdict.kind not in ("leak", "inconclusive", "growing-cache"), verdict
 
 
@@ -163,7 +163,8 @@ def test_a_cache_that_evicts_is_bounded_and_names_its_holder(workload):
 def test_new_output_shapes_are_not_repeats(workload):
     """One input, outputs of random length, and a plan for each length: it grows on identical input."""
     step = "length = int(dice.expovariate(1 / 60))\nstate.setdefault(length, bytes(50_000))\n{}return bytes(length)"
-    assert judged(workload(step.format(""), setup="return {}")).verdict.kind in ("bounded-cache", "growing-cache")
+    verdict = investigate(workload(step.format(""), setup="return {}"), SECONDS, {"repeats": 40_000}).verdict
+    assert verdict.kind in ("bounded-cache", "growing-cache"), verdict
     leak = finding(judged(workload(step.format("malloc(200)\n"), setup="return {}")), "leak")
     assert leak.amount == approx(200, rel=0.1)
 

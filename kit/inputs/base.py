@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ..record.entries import Item
 
@@ -14,6 +14,7 @@ class Inputs:
     """Inputs that the target makes from their number alone, driven in laps of 0 to 31."""
 
     has_shapes = False  # whether the kit knows their shapes, and so which are alike and which are large
+    are_guessed = False  # whether it chose some of their sizes itself
 
     def __init__(self, steps: int | None) -> None:
         self.length = steps or LAP  # of the schedule
@@ -22,9 +23,9 @@ class Inputs:
         """The input at this position of the user's schedule."""
         return position % LAP
 
-    def new(self, done: int) -> Iterator[int | None]:
-        """Inputs that the first `done` steps did not use. None marks where the last unseen shape has come."""
-        return itertools.count(min(done, LAP))
+    def new(self, used: Collection[int]) -> Iterator[int | None]:
+        """Inputs other than these. None marks where the last unseen shape has come."""
+        return itertools.count(max(used, default=-1) + 1)
 
     def item(self, i: int) -> Item | tuple[int]:
         """What the worker makes the input from."""
@@ -38,3 +39,15 @@ class Inputs:
 
     def smallest(self) -> int:
         return 0
+
+    def smallest_pair(self) -> list[int]:
+        """Of different shapes, if there are two: some leaks come only when the shape changes."""
+        return [0, 1]
+
+    def rungs(self) -> list[int]:
+        """If they are guessed: inputs above the smallest, each about twice the size of the one before."""
+        return []
+
+    def narrow(self, largest: int) -> None:
+        """If they are guessed: from now on, give no input that is larger than this one."""
+        raise NotImplementedError

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import InputError, unknown
+from ..record.header import CHOSEN
 from ..runners.base import Dimension
 from .graph import Input
 from .shapes import Axis, parse_spec
@@ -169,7 +170,7 @@ class Space:
                 sizes = _default_sizes(dim, self.inputs)
                 (parsed,) = parse_spec(f"x={sizes}")  # not under its own name, which may hold any sign
                 self.axes.append(Axis((dim,), parsed.rows))
-                self.guesses.append(f"{dim}={sizes} was chosen, as no sizes were given for it.")
+                self.guesses.append(f"{dim}={sizes}{CHOSEN}")
                 given.add(dim)
 
 

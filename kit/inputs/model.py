@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
 from ..record.entries import Item
-from ..record.header import ModelFacts, Sizes
+from ..record.header import CHOSEN, ModelFacts, Sizes
 from ..request import Request
 from ..runners.base import Recipe
 from ..units import GiB, size
@@ -26,8 +26,8 @@ from .shapes import Axis, parse_spec
 from .traces import read_trace
 
 LARGEST_FEED = 4 * GiB  # unless the memory cap is larger; more than this is taken for a slip in the shapes
-SEARCHED_FOR_SMALLEST = 2000  # shapes, which are scattered evenly, so the least of them is near the smallest
-FRUITLESS_SEARCH = 20_000  # millions of shapes may fall into buckets that have all been seen
+SEARCHED_SHAPES = 2000  # they are scattered evenly, so the least of them is near the smallest
+FRUITLESS_SEARCH = 20_000  # millions of shapes may fall into buckets that have all been seen, or be too large
 
 
 class ModelInputs(Inputs):
@@ -53,6 +53,9 @@ class ModelInputs(Inputs):
         self.length = self.schedule.length
         self._bound_recipes()
         self._refuse_huge_feeds()
+        self.are_guessed = bool(self.facts("").guessed_shapes)
+        self._largest = math.inf
+        self._fitting: list[int] | None = None  # once narrowed, the inputs that take the schedule's place
 
     def _given_axes(self) -> list[Axis]:
         spec = (self._request.shapes or "").strip()
@@ -71,7 +74,7 @@ class ModelInputs(Inputs):
         known = addressable(inputs)
         taken = {known.get(name, known.get(inputs[0].name + name)) for axis in given for name in axis.names}
         terms = [term for term in shapes.split() if term.partition("=")[0] not in taken]
-        self.guesses += [f"{term} was chosen, as no sizes were given for it." for term in terms]
+        self.guesses += [term + CHOSEN for term in terms]
         return parse_spec(" ".join(terms))
 
     def _schedule_name(self) -> str:
@@ -108,23 +111,48 @@ class ModelInputs(Inputs):
             )
 
     def scheduled(self, position: int) -> int:
-        return position
+        if self._fitting is None:
+            return position
+        return self._fitting[position % len(self._fitting)]
 
-    def new(self, done: int) -> Iterator[int | None]:
-        seen = {self.label(i) for i in range(done)}
+    def new(self, used: Collection[int]) -> Iterator[int | None]:
+        seen = {self.label(i) for i in used}
         end = self.length + self.schedule.pool
         latest = self.length
         for i in range(self.length, end):
             shape = self.label(i)
-            if shape not in seen:
+            if shape not in seen and self._fits(i):
                 seen.add(shape)
                 latest = i
                 yield i
-            elif self._is_bucketed and i - latest > FRUITLESS_SEARCH:
+            elif (self._is_bucketed or self._fitting) and i - latest > FRUITLESS_SEARCH:
                 break
         yield None
-        if self._request.values == "fresh" and not self._request.samples:
+        if self._request.values != "fresh" or self._request.samples:
+            return
+        if self._fitting is None:
             yield from itertools.count(end)
+            return
+        pool = self.schedule.pool  # a whole pool later, an input has the same shape
+        yield from (i + turn * pool for turn in itertools.count(1) for i in self._fitting)
+
+    def rungs(self) -> list[int]:
+        by_size = sorted(self._scattered(), key=self.size)
+        rungs = by_size[:1]
+        for i in by_size:
+            if self.size(i) >= 2 * self.size(rungs[-1]):
+                rungs.append(i)
+        return [*rungs[1:], by_size[-1]]
+
+    def narrow(self, largest: int) -> None:
+        self._largest = self.size(largest)
+        self._fitting = [i for i in self._scattered() if self._fits(i)]
+
+    def _fits(self, i: int) -> bool:
+        return self._largest == math.inf or self.size(i) <= self._largest
+
+    def _scattered(self) -> range:
+        return range(self.length, self.length + min(self.schedule.pool, SEARCHED_SHAPES))
 
     def item(self, i: int) -> Item:
         shape = self.schedule.shape(i)
@@ -138,8 +166,11 @@ class ModelInputs(Inputs):
         return sum(map(math.prod, self.item(i).shapes))
 
     def smallest(self) -> int:
-        candidates = range(self.length, self.length + min(self.schedule.pool, SEARCHED_FOR_SMALLEST))
-        return min(candidates, key=self.size)
+        return min(self._scattered(), key=self.size)
+
+    def smallest_pair(self) -> list[int]:
+        by_shape = {self.label(i): i for i in sorted(self._scattered(), key=self.size)}
+        return list(by_shape.values())[:2]
 
     def facts(self, backend: str) -> ModelFacts:
         sizes = self.space.sizes()

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 from collections.abc import Callable, Sequence
 
 from ..inputs.base import Inputs
 from ..record import gauges
-from ..record.entries import Item, Items, Note, PhaseEnd, Reading, Steps
+from ..record.entries import Entry, Item, Items, Note, PhaseEnd, Reading, Steps
 from ..record.file import Writer
 from ..record.gauges import Figures, Gauge
 from ..record.recording import Process
 from ..record.words import Ability, Ending, Mark, Outcome, Phase, Role
+from ..verdict.series import change
 from ..worker.steps import Limits
 from . import probes
-from .budget import Budget, Ended
+from .budget import CHECK_EVERY, Budget, Ended
 from .progress import Progress
 from .subject import Subject
 
+MOST_OF_THE_ROOM = 0.9  # what one batch may take at most; the rest lets its phase end in good order
 WRITE_EVERY = 0.25  # seconds; a killed parent loses no more than this
+LARGE_BATCH = 128  # steps; only quick ones come so many at once, and their own time is less than what they cost
 MOST_ITEMS = 500  # of a model's inputs are recorded: enough to write a reproducer from the recording alone
 
 # A leak has nearly used a resource up at these levels, and the rest of the run needs some too.
@@ -39,6 +43,7 @@ class Driver:
         self.phase = Phase.IMPORT
         self.steps = 0
         self.reading_seconds = 0.0  # of the latest reading
+        self.quick_step_seconds = 0.0  # by the wall clock, over the latest batch if that was large
         self.usable_descriptors = math.inf
         self._writer, self._report = writer, report
         self._written = -math.inf
@@ -85,14 +90,17 @@ class Driver:
         used, descriptors = self.in_use(), self.last[gauges.DESCRIPTORS]
         limits = Limits(
             seconds=until - self.budget.now(),
-            memory=used + room * (self.budget.cap - used - self._children_own()),
+            memory=used + room * (self.budget.cap - used - self._held_elsewhere()),
             descriptors=descriptors + SPARE_DESCRIPTORS + room * (self.usable_descriptors - descriptors),
         )
         self._record_items(inputs)
+        began, before = self.budget.now(), self.steps
         try:
             return self.subject.run(inputs, laps, limits)
         finally:
             self._write_pending()
+            made = self.steps - before
+            self.quick_step_seconds = (self.budget.now() - began) / made if made >= LARGE_BATCH else 0
 
     def _record_items(self, inputs: Sequence[int]) -> None:
         will_be_replayed = self.phase in (Phase.WARM, Phase.RECHECK)
@@ -101,6 +109,15 @@ class Driver:
         unknown = [i for i in dict.fromkeys(inputs) if i not in self.process.items]
         if unknown:
             self._writer.add(Items([Item(*self.inputs.item(i)) for i in unknown[:MOST_ITEMS]]))
+
+    def wait(self, seconds: float) -> None:
+        until = self.budget.now() + seconds
+        while self.budget.now() < until:
+            time.sleep(min(CHECK_EVERY, seconds))
+            self.budget.check(self.subject.tree, silent_for=0)
+
+    def record(self, entry: Entry) -> None:
+        self._writer.add(entry)
 
     def fingerprint(self, inputs: list[int]) -> None:
         if fingerprint := self.subject.fingerprint(inputs):
@@ -127,22 +144,26 @@ class Driver:
 
     def crowded(self) -> Ending | None:
         """A resource that a leak has nearly used up."""
-        if self.in_use() + self._children_own() > NEARLY_FULL * self.budget.cap:
+        if self.in_use() + self._held_elsewhere() > NEARLY_FULL * self.budget.cap:
             return Ending.MEMORY
-        if self.last[gauges.DESCRIPTORS] > min(NEARLY_FULL * self.usable_descriptors, MOST_DESCRIPTORS):
+        descriptors = max(self.last[gauges.DESCRIPTORS], self.last[gauges.CHILD_DESCRIPTORS])
+        if descriptors > min(NEARLY_FULL * self.usable_descriptors, MOST_DESCRIPTORS):
             return Ending.DESCRIPTORS
-        if self.last[gauges.THREADS] > MOST_THREADS:
+        if self.last[gauges.THREADS] + self.last[gauges.CHILD_THREADS] > MOST_THREADS:
             return Ending.THREADS
         if self.last.figures.get(gauges.REGIONS, 0) > MOST_REGIONS:
             return Ending.MAPPINGS
         return None
 
-    def _children_own(self) -> float:
-        return self.last.figures.get(gauges.CHILDREN_OWN, 0)
+    def _held_elsewhere(self) -> float:
+        """Memory that counts against the cap, and is not in the subject's RSS."""
+        figures, imported = self.last.figures, self.process.first(Mark.IMPORT)
+        left_on_tmpfs = max(0, change(gauges.TMPFS, imported, self.last) or 0)
+        return figures.get(gauges.CHILDREN_OWN, 0) + figures.get(gauges.SHARED, 0) + left_on_tmpfs
 
     def _take_reading(self, after: Mark, trim: bool) -> Reading:
         tree = self.subject.tree
-        tree.find_children(at_once=after not in (Mark.LAP, Mark.INPUTS))
+        tree.find_children(at_once=after not in (Mark.LAP, Mark.INPUTS, Mark.WAIT))
         figures: dict[Gauge, float] = {}
         trimmed: Figures = {}
         try:

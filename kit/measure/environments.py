@@ -75,6 +75,11 @@ def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
     return Environment(python, variables, ledger, notes)
 
 
+def can_import(where: Environment, module: str) -> bool:
+    command = [where.python, "-c", f"import {module}"]
+    return subprocess.run(command, env=where.variables, capture_output=True).returncode == 0
+
+
 def _ledger(request: Request) -> Path:
     if OTHER_ALLOCATORS.search(request.env.get("LD_PRELOAD", "")):
         raise InputError("another allocator is preloaded")

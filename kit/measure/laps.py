@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from ..inputs.base import LAP, Inputs
 from ..record.gauges import LIVE, RSS
 from ..record.recording import Process
 from ..record.words import HeapSampler, Phase
+from ..verdict import series
+from ..verdict.series import Drift
+from .pace import LARGEST_BATCH
 
 SHORTEST_LAP = 2  # so that the shape changes
 SKEW_TO_SMALL = 3  # a power: half of the lap then comes from the smallest eighth of the shapes
+SLIGHTLY = 1 / 64  # of a floor's total: for the heap, a few small blocks
+GREEDY_SHARE = 1 / 4  # of a lap that cannot hold the whole stretch goes to the inputs that added most
 
 
 def spread_over_shapes(process: Process, inputs: Inputs, fits: float, mostly_small: bool) -> list[int]:
@@ -41,3 +48,27 @@ def greediest(process: Process, phase: Phase, count: int) -> list[int]:
     inputs, input_of_step = np.unique(process.inputs[steps], return_inverse=True)
     added = np.bincount(input_of_step, added_by_step)
     return sorted(int(i) for i in inputs[np.argsort(-added, kind="stable")[:count]])
+
+
+def stretch_that_rose(process: Process, lap: list[int], drifts: list[Drift]) -> list[int]:
+    """The schedule's inputs outside the lap, and the new ones up to the last that added anything at all."""
+    readings = process.select(Phase.NEW_INPUTS)
+    rose = [b for a, b in itertools.pairwise(readings) if series.risen(process, a, b, drifts, SLIGHTLY)]
+    end = rose[-1].step if rose else readings[0].step
+    if series.risen(process, readings[0], readings[-1], drifts) and not rose:
+        end = readings[-1].step  # it crept
+    steps = process.during(Phase.SCHEDULE) | process.during(Phase.NEW_INPUTS)
+    inputs = process.inputs[:end][steps[:end]].astype(int).tolist()
+    replayed = set(lap)
+    return [i for i in dict.fromkeys(inputs) if i not in replayed]
+
+
+def widest(process: Process, stretch: list[int], fits: int) -> list[int]:
+    """As much of the stretch as fits. Its end stays unbroken, since a cache evicts only when enough others come."""
+    fits = min(fits, LARGEST_BATCH)
+    if fits >= len(stretch):
+        return stretch
+    if fits < SHORTEST_LAP:
+        return []
+    greedy = greediest(process, Phase.NEW_INPUTS, min(LAP, max(1, int(GREEDY_SHARE * fits))))
+    return list(dict.fromkeys([*greedy, *stretch[len(greedy) - fits :]]))

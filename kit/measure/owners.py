@@ -39,16 +39,19 @@ class OwnerSearch:
         self._seconds, self._cap = seconds, cap
 
     def find(self, finding: Finding) -> list[Stack]:
-        """The stacks that hold most, in bytes for each step, input or load; for a bounded cache, in all."""
+        """The stacks that hold most, in bytes for each step, input, load or second; for a bounded cache, in all."""
         self._lap = self._main.lap(Phase(finding.phase or Phase.REPLAY)) or self._main.lap(Phase.REPLAY) or [0]
-        self._new = (i for i in self._inputs.new(self._inputs.length) if i is not None)
+        self._new = (i for i in self._inputs.new(self._lap) if i is not None)
+        self._resource = finding.resource
         self._subject.start()
         self._subject.load()
         self._run([0])
         if finding.kind == "bounded-cache":
-            return _ranked(self._subject.kept_during(self._fill))
+            return _ranked(self._subject.kept_during(self._fill, self._resource))
 
         fits = self._warm_up(finding)
+        if finding.per == "second":
+            return self._difference(self._wait, max(1, int(SHORT_WINDOW_TIME * self._seconds)))
         if finding.per == "load":
             return self._difference(self._loads, 1)
         if finding.per == "input":
@@ -60,7 +63,7 @@ class OwnerSearch:
     def _warm_up(self, finding: Finding) -> int:
         """Let the caches settle. Returns how many steps fit in a short window."""
         began = time.monotonic()
-        steps = self._laps(WARM_LAPS)
+        steps = max(1, self._laps(WARM_LAPS))
         step_seconds = TRACING_SLOWS * (time.monotonic() - began) / steps + TRACING_SECONDS
         in_time = SHORT_WINDOW_TIME * self._seconds / step_seconds
         in_room = SHORT_WINDOW_ROOM * self._cap / finding.amount
@@ -70,6 +73,10 @@ class OwnerSearch:
         steps = min(self._main.count, FILLING_REPEATS)
         self._laps(max(WARM_LAPS, steps // len(self._lap)))
         self._new_inputs(min(steps, FILLING_INPUTS))
+
+    def _wait(self, seconds: int) -> int:
+        time.sleep(seconds)
+        return seconds
 
     def _laps(self, count: int) -> int:
         return self._run(self._lap, count)
@@ -110,7 +117,7 @@ class OwnerSearch:
     def _window(self, work: Callable[[int], int], count: int) -> tuple[Counter[Site], int]:
         """What the work kept, and how much of it was done."""
         done: list[int] = []
-        kept = self._subject.kept_during(lambda: done.append(work(count)))
+        kept = self._subject.kept_during(lambda: done.append(work(count)), self._resource)
         return kept, done[0]
 
 

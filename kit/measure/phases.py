@@ -3,14 +3,16 @@
     schedule     What does the user's traffic do?
     warm         None. Runtimes allocate on a shape's second sighting too, so that must be over first.
     replay       Does the same work, done again, keep adding?
-    one input    If so: even when the shape never changes?
+    idle         If so: even with no work at all?
+    one input    If not: even when the shape never changes?
     new inputs   Does new work keep adding?
-    recheck      If so: do the inputs that added most add again?
+    recheck      If so, however slightly: does that same work add again?
     teardown     What does a trim give back, and what outlives the model?
     reload       Does each load leave more behind?
 
-A lap is one pass over the inputs that are replayed. The room is the memory that is left below the cap. The control is
-a second process, with the runtime's caches off. Times are shares, so a larger budget looks further in every phase.
+This file gives each its turn, its time and its room, which is the memory that is left below the cap. stopping.py says
+when one may end early. A lap is one pass over the inputs that are replayed. The control is a second process, with the
+runtime's caches off.
 """
 
 from __future__ import annotations
@@ -21,42 +23,35 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..inputs.base import LAP
-from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, DESCRIPTORS, LEAST_PER_INPUT, LIVE
-from ..record.words import Ability, Ending, Mark, Per, Phase
+from ..record.entries import Note, Reading
+from ..record.gauges import ANONYMOUS, DESCRIPTORS, LIVE
+from ..record.words import Ability, Ending, Mark, Phase
 from ..request import Request
-from ..units import GiB, KiB
+from ..units import MiB
 from ..verdict import series
-from ..verdict.evidence import FEWEST_LOADS
-from ..verdict.leaks import PLENTY_OF_STEPS
-from ..verdict.series import INPUTS, Series, Trends
-from . import laps
-from .driver import Driver
+from ..verdict.caches import LEAST_PER_SHAPE
+from ..verdict.growth import Growth
+from ..verdict.series import INPUTS, SECONDS, STEPS, Drift, Series, Trends
+from . import ladder, laps
+from .driver import MOST_OF_THE_ROOM, Driver
+from .idle import idle
+from .inspection import Inspector
 from .pace import LARGEST_BATCH, Pace
-
-# --- When a question has its answer
-
-PLENTY_OF_GROWTH = GiB  # more than the ring buffers and pools that programs keep
-GROWTH_WAIT = 1 / 6  # of the budget, before growth is believed: caches that expire by the clock get time to show
-MANY_STEPS_A_MINUTE = 200_000  # of budget; by then even a noisy series has a fine limit
-MOST_REPEATS, MOST_NEW = (
-    5,
-    2,
-)  # times that many end a phase that is still unclear, or the recording would grow too large
-MOSTLY = 0.6  # a quiet series is flat for this share of its phase; a shorter rest may lie between two stairs
-COARSE_LIMIT = KiB  # a step; NVML moves by megabytes, so a quiet run goes on until it could have seen this much
-JUDGE_EVERY = 1 / 120  # of the budget, as working out the trends takes the parent some milliseconds
-JUDGE_AFTER = PLENTY_OF_GROWTH / 8  # or after this much growth, which a fast leak reaches sooner
-MOST_OF_THE_ROOM = 0.9  # what one batch may take; the rest lets the phase end in good order
-
-# --- The schedule
+from .peers import unmeasured_peers
+from .reloads import Reloads
+from .stopping import FINE_STEPS, Answer
 
 
 @dataclass(frozen=True)
 class Allowance:
-    time: float  # of the budget
-    room: float  # a fast leak must leave room to be replayed, or it could not be told from a cache
+    time: float  # a share of the budget
+    room: float  # a share of the room
 
+
+JUDGE_EVERY = 1 / 120  # of the budget, as working out the trends takes the parent some milliseconds
+JUDGE_AFTER = 128 * MiB  # or after this much growth, so that a fast leak is seen long before the cap
+
+# --- The schedule. A fast leak must leave room to be replayed, or it could not be told from a cache.
 
 FOR_SHAPES = Allowance(1 / 5, 1 / 4)  # the traffic is what fills a model's caches
 FOR_NUMBERS = Allowance(1 / 10, 1 / 8)  # here it is just the first lap, and the same again must fit several times
@@ -68,11 +63,11 @@ BATCH_FOR_EACH_CALLER, BATCH_OF_DONE = 8, 1 / 8  # a batch keeps every caller bu
 
 LAP_TIME = 1 / 60  # of the budget, so that the replay gets some dozens of laps
 LAP_ROOM = 1 / 16  # likewise, if every lap adds as much as the first
-FINE_REPEATS = 1000  # about what it takes to rule out the smallest leak
-SLOW = 1 / 8  # if those would take this share of the budget, the lap has mostly small shapes, so that more fit
+SLOW = 1 / 2  # if a fine limit would take this share of the budget, the lap has mostly small shapes, so that more fit
 
 # --- Warming up
 
+SIGHTINGS = 2  # of a shape, on which a runtime may allocate
 WARM_LAPS = 3  # the second sighting, one lap without any, and one to compare with it
 DOUBLED_LAP = 2  # makes each call twice, to time an immediate repeat; the first lap still allocates
 MOST_WARM_LAPS = 300  # if outputs are still new by then, they always will be
@@ -82,121 +77,156 @@ WARMING = Allowance(1 / 20, 1 / 32)  # for all of them: a leak needs no warming,
 
 # --- The replay. Shares are of the time that is left before the reloads.
 
-REPLAY_SHARE = 0.7  # it asks the main question
-SHARE_BEFORE_CONTROL = 1 / 2  # of the replay, the new inputs and the reloads, if a control may follow
+REPLAY_SHARE = 1 / 2  # the new inputs and their recheck need the other half
+REPLAY_BEFORE_CONTROL = 0.4  # a little less, if a control may follow
+RISING_REPLAY_SHARE = 0.75  # if something rises, nothing matters more than whether it stops
 FEWEST_LAPS = 4.2  # whatever the share: four laps can show growth, and a little is added for the readings
-QUIET_WAIT = 1 / 15  # of the budget, before a flat replay is believed: some leaks start late
 BATCH_OVERRUN = 1 / 100  # of the budget: a batch is begun if it should end no later than this after the phase
 LAP_OVERRUN = 1 / 20  # and is only cut this much later, since half a lap cannot be compared with whole ones
 RECENT_READINGS = 8  # over which the frequency of new outputs is taken
 NEW_OUTPUTS_IN_A_BATCH = 0.2  # on average; a batch that has one cannot be judged, so most must have none
-ONE_INPUT_TIME = 1 / 20  # of the budget, and a tenth of the usual patience: the leak's rate is known already
-ONE_INPUT_PATIENCE = 1 / 10
+IDLE_TIME = 1 / 7  # of the budget, at most; it ends much sooner unless a slow timer is at work
 
-# --- New inputs
+# --- After a leak. The verdict is settled, so the rest only adds detail.
 
-NEW_INPUTS_SHARE = 0.85  # of the time left; the rest is for the recheck
-NEW_INPUTS_ROOM = 0.85  # likewise
-AFTER_A_LEAK = 1 / 2  # of both: the verdict is settled, and the reloads need some too
-NEW_INPUTS_WAIT = 1 / 24  # of the budget, before flat new inputs are believed
-NEW_VALUES_WAIT = 1 / 120  # once the shapes have run out. Only a cache of values is left, and it would show at once
-NEW_VALUES_TIME = 1 / 4  # at most, for the same reason; ever rarer output shapes would never let it end
+ONE_INPUT_TIME = 1 / 20  # of the budget
+ONE_INPUT_PATIENCE = 1 / 10  # of the usual evidence, since the leak's rate is known already
+AFTER_A_LEAK = 1 / 2  # of the time and the room that are left, for new inputs; the reloads need some too
+AFTER_A_PROOF = 1 / 80  # of the budget, for each later question, if lost blocks gave an early answer
 
-# --- The recheck
+# --- New inputs, and their recheck
 
-RECHECK_BEFORE_CONTROL = 0.2  # of the time left; the control is the more likely to find something
-RECHECK_LAPS = 40  # its lap is short enough for this many
-WIDE_LAP = 4 * LAP  # the usual length of a schedule, for when no new input came back to its shapes
-SIGHTINGS = 2  # laps before it is judged, as in warming up
-SIGHTINGS_ROOM = 1 / 2  # which leaves as much for the laps that are judged
-RECHECK_PATIENCE = 1 / 4  # these inputs added much, so they would show a leak soon
+NEW_INPUTS_SHARE = 0.45  # of the time left: under half, so that the same inputs fit again
+NEW_INPUTS_BEFORE_CONTROL, RECHECK_BEFORE_CONTROL = 0.3, 0.4  # which leave the control about two fifths
+LEAST_TIME = 1 / 25  # of the budget, for each of the two, even if earlier phases overran: no verdict can do without
+FEWEST_NEW, FOR_THE_FEWEST = 16, 1 / 8  # slow steps get the time for so many new inputs, up to this share of the budget
+NEW_INPUTS_ROOM = 0.7  # the rest is for the recheck, if what they added comes again
+RECHECK_LAPS = 10  # must fit: a second sighting, four that can show growth, and as much again for the censuses
+LAPS_BEFORE_A_CENSUS = 4  # if the first rose and lost nothing; on a busy machine, censuses could take all their time
+RECHECK_PATIENCE = 1 / 4  # of the usual evidence: what started late has been waited for already
+QUICK_OUTPUTS = 5000  # steps that must fit, for a recheck of outputs that vary to get past their new shapes
 
-# --- Reloads
+# --- Reloads and the control
 
 RESERVED_LOADS, RESERVED_BESIDES = 5, 1 / 20  # the time of so many first loads, and this share of the budget,
 MOST_RESERVED = 0.35  # up to this share, is kept back, so that the last phase is not crowded out
 STEPS_IN_A_LOAD = 1 / 200  # of the budget, or as long as the load itself took if that is more
-NEEDED_OVERRUN = 1 / 8  # of the budget: without two reloads there is no verdict, which is worth going over for
-OTHER_OVERRUN = 1 / 50  # a further one may end just a little late
-SLOW_LOAD = 1 / 30  # of the budget; quicker loads can afford one more than the fewest
-QUIET_LOADS, QUIET_LOADS_WAIT = 32, 1 / 50  # flat loads are believed after so many, or this share of the budget
-JUDGE_LOADS_EVERY = 8  # from then on, since each look takes longer than a quick load
-# A pool of the latest few models grows just like a leak, until it is full. No pool holds this many.
-POOLED_LOADS = 64
-POOL_WAIT = 1 / 10  # of the budget, so that quick loads go well beyond that at no cost
-MOST_LOADS = 400  # more would show nothing new, and each adds readings to the recording
-
-# --- The control
-
+RELOADS_BEFORE_CONTROL = 1 / 2  # of the time left
 CONTROL_LAP = 8  # without caches every change of shape is slow and does a first sight's work, so a few are enough
 
 
 class Experiment:
-    def __init__(self, driver: Driver, request: Request) -> None:
-        self.driver, self.request = driver, request
-        self.inputs, self.pace, self.now = driver.inputs, Pace(driver), driver.budget.now
-        self.budget = request.seconds
-        self.many_steps = MANY_STEPS_A_MINUTE * max(1, self.budget / 60)
+    def __init__(self, driver: Driver, request: Request, trusts_census: bool = True) -> None:
+        """Unless it `trusts_census`, no phase ends early on the strength of lost blocks."""
+        self.driver, self.request, self.trusts_census = driver, request, trusts_census
+        self.inputs, self.now, self.budget = driver.inputs, driver.budget.now, request.seconds
+        self.pace, self.inspector = Pace(driver), Inspector(driver)
         self.lap: list[int] = []
-        self.leaks: Trends = {}
+        self.was_misled = False  # a phase ended early on losses that did not last, so the run must be made again
+        self._drifts: list[Drift] = []
+        self._leaks = False
+        self._ended_by_census: Phase | None = None
         self._trim = False  # trimming changes RSS, so it starts only when RSS itself is in question
         self._second_sighting_adds = self._outputs_vary = self._new_inputs_add = False
 
     def run(self, control_may_follow: bool) -> None:
-        self.load()
-        self.schedule(self._schedule_allowance())
+        self.load(from_the_smallest=self.inputs.are_guessed and not (self.request.schedule or self.request.steps))
+        self.schedule(self._schedule_allowance(), takes_census=self.inputs.has_shapes)
         loaded_until = self.budget - self._reserved_for_reloads()
         if self.driver.can(Ability.REPLAY):
-            self._ask_of_repeats(loaded_until, control_may_follow)
+            self.lap = self._choose_lap()
+            self._ask_of_repeats(loaded_until, REPLAY_BEFORE_CONTROL if control_may_follow else REPLAY_SHARE)
+            self._ask_of_one_input(loaded_until)
         if self.driver.can(Ability.NEW_INPUTS):
             self._ask_of_new_inputs(loaded_until, control_may_follow)
         self.teardown()
-        if not self.driver.can(Ability.RELOAD):
-            return
-        if control_may_follow and self._new_inputs_add:
-            self.reload(self._after(SHARE_BEFORE_CONTROL, self.budget))
-        else:
-            self.reload(self.budget)
+        if self.driver.can(Ability.RELOAD) and not self.was_misled:
+            self._ask_of_loads(control_may_follow and self._new_inputs_add)
 
     def schedule_only(self) -> None:
         """Just the user's traffic: enough for memory and latency, and not for a verdict."""
         self.load()
-        self.schedule(FOR_SCHEDULE_ONLY)
+        self.schedule(FOR_SCHEDULE_ONLY, takes_census=False)
         # The same input twice shows whether the model is random, and another that its outputs are not constant.
         self.driver.fingerprint([0, 0, min(1, self._scheduled - 1)])
 
     def control(self, lap: list[int]) -> None:
         """The questions that a cache can blur, asked again with the caches off."""
-        self.load()
+        self.load(first=lap[0])
         self.driver.finish(Ending.DONE)
         self.lap = lap[:: math.ceil(len(lap) / CONTROL_LAP)]
-        self.warm()
-        self.replay(Phase.REPLAY, self.lap, self._after(REPLAY_SHARE, self.budget))
-        if not self.leaks:
+        self._ask_of_repeats(self.budget, RISING_REPLAY_SHARE)
+        if not self._leaks:
             self.new_inputs(self.budget)
+        elif self.inspector.has_losses:
+            self.teardown()  # which tests them
 
-    def _ask_of_repeats(self, until: float, control_may_follow: bool) -> None:
-        self.lap = self._choose_lap()
+    # --- The order of the questions
+
+    def _ask_of_repeats(self, until: float, share: float) -> None:
         self.warm()
-        share = SHARE_BEFORE_CONTROL if control_may_follow else REPLAY_SHARE
-        after_fewest_laps = self.now() + FEWEST_LAPS * len(self.lap) * self.pace.step_seconds()
-        self.replay(Phase.REPLAY, self.lap, max(self._after(share, until), min(after_fewest_laps, until)))
-        if self.leaks:
-            self.one_input(min(self.now() + ONE_INPUT_TIME * self.budget, until))
+        after_fewest_laps = min(self.now() + FEWEST_LAPS * len(self.lap) * self.pace.step_seconds(), until)
+        usual, rising = (max(self._after(part, until), after_fewest_laps) for part in (share, RISING_REPLAY_SHARE))
+        self.replay(Phase.REPLAY, self.lap, usual, rising)
+        self._ask_of_the_clock()
+        growth = Growth(self.driver.process, provisional=True)
+        self._drifts = growth.drifts
+        self._leaks = bool(growth.leaks or growth.by_clock or self._ended_by_census)
+
+    def _ask_of_the_clock(self) -> None:
+        process = self.driver.process
+        readings = process.select(Phase.REPLAY, Mark.LAP)
+        suspects = {gauge for gauge, trend in Series(process, readings, STEPS).trends().items() if trend.rising}
+        suspects |= set(series.growing(Series(process, readings, SECONDS).trends()))
+        if self._ended_by_census:
+            suspects.add(LIVE)
+        if suspects and len(readings) > 1 and not self.driver.crowded():
+            idle(self.driver, list(suspects), self.now() + IDLE_TIME * self.budget, self._trim)
+
+    def _ask_of_one_input(self, until: float) -> None:
+        if len(self.lap) <= 1 or self.driver.crowded() or not Growth(self.driver.process, provisional=True).leaks:
+            return
+        share = AFTER_A_PROOF if self._ended_by_census else ONE_INPUT_TIME
+        until = min(self.now() + share * self.budget, until)
+        lap = laps.greediest(self.driver.process, Phase.REPLAY, 1) or self.lap[:1]
+        self.replay(Phase.ONE_INPUT, lap, until, until, ONE_INPUT_PATIENCE)
 
     def _ask_of_new_inputs(self, until: float, control_may_follow: bool) -> None:
-        if self.leaks:
+        if self._ended_by_census:
+            self.new_inputs(min(self.now() + AFTER_A_PROOF * self.budget, until))
+        elif self._leaks:
             self.new_inputs(self._after(AFTER_A_LEAK, until))
         elif control_may_follow:
-            self.new_inputs(self._after(SHARE_BEFORE_CONTROL, until))
-            self.recheck(self._after(RECHECK_BEFORE_CONTROL, until))
+            self._try_and_recheck(NEW_INPUTS_BEFORE_CONTROL, RECHECK_BEFORE_CONTROL, until)
         else:
-            self.new_inputs(self._after(NEW_INPUTS_SHARE, until))
-            self.recheck(until)
+            self._try_and_recheck(NEW_INPUTS_SHARE, 1, until)
+
+    def _try_and_recheck(self, new_share: float, recheck_share: float, until: float) -> None:
+        least = LEAST_TIME * self.budget
+        for_the_fewest = min(FEWEST_NEW * self.pace.step_seconds(), FOR_THE_FEWEST * self.budget)
+        usual = max(self._after(new_share, until), self.now() + max(least, for_the_fewest))
+        self.new_inputs(usual, until_if_losing=until)
+        until = max(until, self.now() + least)
+        # If it rises again, the reloads can go without: they are needed only to clear a run.
+        self.recheck(max(self._after(recheck_share, until), self.now() + least), max(until, self.budget))
+
+    def _ask_of_loads(self, before_control: bool) -> None:
+        if self._ended_by_census and self._load_seconds > AFTER_A_PROOF * self.budget:
+            text = "The model was not loaded again, as the leak was proved already. A leak on loading would not show."
+            return self.driver.record(Note(text))
+        fits = self.pace.steps_in(max(self._load_seconds, STEPS_IN_A_LOAD * self.budget))
+        lap = self.lap[: max(1, int(fits))]
+        if self._outputs_vary:
+            lap = []  # they would fill the process's caches a little further on each load
+        until = self._after(RELOADS_BEFORE_CONTROL, self.budget) if before_control else self.budget
+        Reloads(self.driver, self.inspector, self._drifts).run(self._first_input, lap, self._load_seconds, until)
 
     def _after(self, share: float, end: float) -> float:
         """The time at which this share of what is left until `end` has passed."""
         return self.now() + share * (end - self.now())
+
+    def _room_below(self, ceiling: float) -> float:
+        return (ceiling - self.driver.in_use()) / self.driver.room()
 
     def _reserved_for_reloads(self) -> float:
         if not self.driver.can(Ability.RELOAD):
@@ -209,44 +239,51 @@ class Experiment:
             return Allowance(FOR_GIVEN_STEPS, usual.room)
         return usual
 
-    def load(self) -> None:
+    # --- The phases
+
+    def load(self, first: int = 0, from_the_smallest: bool = False) -> None:
         """With the first step, since runtimes put off much of their loading until then."""
         driver, started = self.driver, self.now()
+        self._first_input = self.inputs.smallest() if from_the_smallest else first
         driver.phase = Phase.LOAD
         driver.load()
         driver.phase = Phase.SCHEDULE
-        driver.run([0], laps=1, until=self.budget, room=1)
+        driver.run([self._first_input], laps=1, until=self.budget, room=1)
         driver.read(Mark.FIRST_STEP)
         self._load_seconds = self.now() - started
         self._loaded_level = driver.in_use()
-        self._scheduled = 1
+        self._scheduled = 1  # positions of the schedule that have been run
+        if from_the_smallest:
+            self._scheduled = 0
+            ladder.climb(driver, self.budget)
 
-    def schedule(self, allowance: Allowance) -> None:
+    def schedule(self, allowance: Allowance, takes_census: bool) -> None:
         driver, length = self.driver, self.inputs.length
         ceiling = driver.in_use() + allowance.room * driver.room()
         until = min(self.budget, self.now() + allowance.time * self.budget)
+        if takes_census:
+            self.inspector.begin()
         cut = None
-        while self._scheduled < length:
-            cut = cut or driver.crowded()
-            if cut:
-                return driver.finish(cut)
+        while self._scheduled < length and not (cut := cut or driver.crowded()):
             wanted = BATCH_FOR_EACH_CALLER * self.request.callers + int(BATCH_OF_DONE * self._scheduled)
             positions = range(self._scheduled, length)[: min(wanted, LARGEST_BATCH)]
+            before = driver.last.step
             cut = driver.run([self.inputs.scheduled(k) for k in positions], 1, until, self._room_below(ceiling))
-            self._scheduled = driver.read(Mark.INPUTS).step
-        driver.finish(Ending.DONE)
-
-    def _room_below(self, ceiling: float) -> float:
-        return (ceiling - self.driver.in_use()) / self.driver.room()
+            self._scheduled += driver.read(Mark.INPUTS).step - before
+            if takes_census:
+                self.inspector.after_batch()
+        if takes_census and self.inspector.is_suspicious:
+            self.inspector.end()
+        driver.finish(cut if cut and self._scheduled < length else Ending.DONE)
 
     def _choose_lap(self) -> list[int]:
         if not self.inputs.has_shapes:
             return list(range(min(self._scheduled, LAP)))
         fits = self.pace.steps_in(LAP_TIME * self.budget)
-        added_by_a_step = (self.driver.in_use() - self._loaded_level) / self._scheduled
+        added_by_a_step = (self.driver.in_use() - self._loaded_level) / self.driver.last.step
         if added_by_a_step > 0:
             fits = min(fits, LAP_ROOM * (self.driver.budget.cap - self._loaded_level) / added_by_a_step)
-        is_slow = self.pace.steps_in(SLOW * self.budget) < FINE_REPEATS
+        is_slow = self.pace.steps_in(SLOW * self.budget) < FINE_STEPS
         return laps.spread_over_shapes(self.driver.process, self.inputs, fits, mostly_small=is_slow)
 
     def warm(self) -> None:
@@ -268,8 +305,9 @@ class Experiment:
         works = set(zip(driver.process.inputs, driver.process.outputs, strict=True))
         self._outputs_vary = len(works) > driver.last.inputs
         if self._outputs_vary and not is_settled:
-            # The outputs are new on most calls. Those of one input repeat soonest, and a small one's most of all.
-            self.lap = [self.inputs.smallest()]
+            # The outputs are new on most calls. Those of a few inputs repeat soonest, and small ones' most of all.
+            self.lap = self.inputs.smallest_pair()
+        self.inspector.census_unless_current()
         driver.finish(cut or Ending.DONE)
 
     def _warming_is_costly(self) -> Callable[[], bool]:
@@ -284,33 +322,31 @@ class Experiment:
             return False
         first = series.change(LIVE, readings[0], readings[1]) or 0
         settled = series.change(LIVE, readings[WARM_LAPS - 1], readings[WARM_LAPS]) or 0
-        return first - settled > LEAST_PER_INPUT * len(self.lap)
+        return first - settled > LEAST_PER_SHAPE * len(self.lap)
 
-    def replay(self, phase: Phase, lap: list[int], until: float, patience: float = 1) -> None:
-        """`patience` scales how much evidence an answer takes."""
-        driver, started = self.driver, self.now()
-        driver.phase = phase
-        first = driver.read(Mark.LAP, self._trim)
+    def replay(self, phase: Phase, lap: list[int], until: float, until_if_rising: float, patience: float = 1) -> None:
+        driver = self.driver
+        if driver.phase != phase:
+            driver.phase = phase
+            driver.read(Mark.LAP, self._trim)
+            self.inspector.begin(with_census=phase != Phase.ONE_INPUT)
+        first, answer = driver.last, Answer(driver, self.trusts_census, patience)
+        drifts = [] if phase == Phase.ONE_INPUT else self._drifts
+        is_open = False  # something moves, or nothing can be judged yet
 
-        def trends() -> Trends:
-            return series.on_repeats(driver.process, phase)
+        def batch() -> Ending | None:
+            may_go_on = is_open or self.inspector.is_suspicious
+            return self._replay_batch(lap, first, until_if_rising if may_go_on else until)
 
-        def is_answered(found: Trends) -> bool:
-            steps = driver.last.step - first.step
-            share_of_budget = (self.now() - started) / self.budget / patience
-            for trend in series.growing(found).values():
-                if trend.rise >= PLENTY_OF_GROWTH * patience:
-                    return True
-                if trend.span >= PLENTY_OF_STEPS * patience and share_of_budget >= GROWTH_WAIT:
-                    return True
-            if steps >= MOST_REPEATS * self.many_steps * patience:
-                return True
-            has_waited = share_of_budget >= QUIET_WAIT or steps >= self.many_steps * patience
-            return has_waited and self._is_quiet(found, steps, "step")
+        def is_answered() -> bool:
+            nonlocal is_open
+            trends = self._noticed(Series(driver.process, driver.process.select(phase, Mark.LAP), STEPS, drifts))
+            is_open = any(trend.rising or trend.falling or trend.creeping for trend in trends.values())
+            is_open |= self._outputs_vary and not any(trend.span for trend in trends.values())
+            return answer.of_repeats(trends, self.inspector.is_suspicious)
 
-        ended = self._until_answered(lambda: self._replay_batch(lap, first, until), trends, is_answered)
-        self.leaks = self.leaks or series.growing(trends())
-        driver.finish(ended, lap)
+        ended = self._until_answered(batch, is_answered)
+        self._end_phase(answer, ended, lap)
 
     def _replay_batch(self, lap: list[int], first: Reading, until: float) -> Ending | None:
         driver = self.driver
@@ -318,57 +354,53 @@ class Experiment:
         recent = driver.process.readings[-RECENT_READINGS:][0]
         new_outputs = driver.last.unsettled - recent.unsettled
         if self._outputs_vary and new_outputs:
-            steps = min(steps, NEW_OUTPUTS_IN_A_BATCH * (driver.last.step - recent.step) / new_outputs)
+            between_new_outputs = (driver.last.step - recent.step) / new_outputs
+            # Quick steps do better to get their new outputs over with.
+            steps = min(steps, max(NEW_OUTPUTS_IN_A_BATCH * between_new_outputs, self.pace.worth_a_reading()))
         count = max(1, int(steps / len(lap)))
         if count * len(lap) > self.pace.steps_in(until + BATCH_OVERRUN * self.budget - self.now()):
             return Ending.TIME
-        cut = driver.run(lap, count, until + LAP_OVERRUN * self.budget, MOST_OF_THE_ROOM)
+        cut = driver.run(self.pace.with_lead_in(lap), count, until + LAP_OVERRUN * self.budget, MOST_OF_THE_ROOM)
         driver.read(Mark.CUT if cut else Mark.LAP, self._trim)
         return cut
 
-    def _is_quiet(self, trends: Trends, length: float, per: Per) -> bool:
-        """Flat for most of the way, and finely enough that looking longer would show nothing smaller."""
-        for gauge, trend in trends.items():
-            if not trend.flat:
-                return False
-            if trend.span < MOSTLY * length and gauge is not ANONYMOUS:  # RSS creeps, so it is seldom flat for long
-                return False
-            if gauge.coarse and per == "step" and trend.limit > COARSE_LIMIT:
-                return False
-        if LIVE not in trends or length >= self.many_steps:
-            return True
-        return trends[LIVE].limit <= series.floor_of(self.driver.process, LIVE, per).rate
-
-    def _until_answered(
-        self, batch: Callable[[], Ending | None], trends: Callable[[], Trends], is_answered: Callable[[Trends], bool]
-    ) -> Ending:
+    def _until_answered(self, batch: Callable[[], Ending | None], is_answered: Callable[[], bool]) -> Ending:
         judged_at, judged_level = self.now(), self.driver.in_use()
-        while True:
-            ended = self.driver.crowded() or batch()
-            if ended:
-                return ended
-            is_due = self.now() - judged_at > JUDGE_EVERY * self.budget
-            if not is_due and self.driver.in_use() - judged_level <= JUDGE_AFTER:
-                continue
-            found = trends()
-            judged_at, judged_level = self.now(), self.driver.in_use()
-            if ANONYMOUS in found and found[ANONYMOUS].rising:
-                self._trim = True
-            if is_answered(found):
-                return Ending.ANSWERED
+        while not (ended := self.driver.crowded() or batch()):
+            is_due = self.inspector.after_batch() or self.now() - judged_at > JUDGE_EVERY * self.budget
+            if is_due or self.driver.in_use() - judged_level > JUDGE_AFTER:
+                if is_answered():
+                    return Ending.ANSWERED
+                judged_at, judged_level = self.now(), self.driver.in_use()
+        return ended
 
-    def one_input(self, until: float) -> None:
-        if len(self.lap) > 1 and not self.driver.crowded():
-            lap = laps.greediest(self.driver.process, Phase.REPLAY, 1) or self.lap[:1]
-            self.replay(Phase.ONE_INPUT, lap, until, ONE_INPUT_PATIENCE)
+    def _noticed(self, so_far: Series) -> Trends:
+        """Its trends, having started the closer look that a rise in them calls for."""
+        trends = so_far.trends()
+        if ANONYMOUS in trends and trends[ANONYMOUS].rising:
+            self._trim = True
+        heap = trends.get(LIVE)
+        if heap and heap.rising and not self._leaks:
+            self.inspector.heap_is_rising(heap)
+        return trends
 
-    def new_inputs(self, until: float) -> None:
-        driver, started = self.driver, self.now()
+    def _end_phase(self, answer: Answer, ended: Ending, lap: list[int]) -> None:
+        self.inspector.end()
+        if self._ended_by_census and ended == Ending.TIME:
+            ended = Ending.ANSWERED  # it was kept short by choice, and not by the budget
+        if answer.rests_on_census:
+            self._ended_by_census = self.driver.phase
+        self.driver.finish(ended, lap)
+
+    def new_inputs(self, until: float, until_if_losing: float = 0) -> None:
+        driver = self.driver
         driver.phase = Phase.NEW_INPUTS
         first = driver.read(Mark.INPUTS, self._trim)
-        source = self.inputs.new(self._scheduled)
+        self.inspector.begin(with_census=not self._leaks)
+        answer = Answer(driver, self.trusts_census)
+        source = self.inputs.new(set(driver.process.inputs.astype(int).tolist()))
         times = SIGHTINGS if self._second_sighting_adds else 1
-        share_of_room = AFTER_A_LEAK if self.leaks else NEW_INPUTS_ROOM
+        share_of_room = AFTER_A_LEAK if self._leaks else NEW_INPUTS_ROOM
         ceiling = driver.in_use() + share_of_room * driver.room()
 
         def batch() -> Ending | None:
@@ -376,16 +408,20 @@ class Experiment:
             taken = list(itertools.islice(source, count))
             if not taken:
                 return Ending.EXHAUSTED
-            return self._run_new(taken, times, until, self._room_below(ceiling))
+            end = max(until, until_if_losing) if self.inspector.wants_more_intervals else until
+            return self._run_new(taken, times, end, self._room_below(ceiling))
 
-        def trends() -> Trends:
-            return Series(driver.process, series.new_input_readings(driver.process), INPUTS, self.leaks).trends()
+        def so_far() -> Series:
+            return Series(driver.process, series.new_input_readings(driver.process), INPUTS, self._drifts)
+
+        def is_answered() -> bool:
+            return answer.of_new_inputs(self._noticed(so_far()), self.inspector.is_suspicious, self._leaks)
 
         ended = Ending.TIME
         if self.now() < until:
-            ended = self._until_answered(batch, trends, lambda found: self._new_inputs_are_answered(found, started))
-        driver.finish(ended)
-        self._new_inputs_add = any(trend.rising for trend in trends().values())
+            ended = self._until_answered(batch, is_answered)
+        self._end_phase(answer, ended, [])
+        self._new_inputs_add = any(trend.rising for trend in so_far().trends().values())
 
     def _run_new(self, taken: list[int | None], times: int, until: float, room: float) -> Ending | None:
         inputs = [i for i in taken if i is not None]
@@ -398,98 +434,63 @@ class Experiment:
             return cut or Ending.MEMORY
         return cut
 
-    def _new_inputs_are_answered(self, found: Trends, started: float) -> bool:
-        readings = series.new_input_readings(self.driver.process)
-        inputs = readings[-1].inputs - readings[0].inputs
-        share_of_budget = (self.now() - started) / self.budget
-        if any(trend.span >= PLENTY_OF_STEPS for trend in series.growing(found).values()):
-            return share_of_budget >= GROWTH_WAIT or inputs >= self.many_steps
-
-        wait = NEW_INPUTS_WAIT
-        if self.driver.process.first(Mark.LAST_SHAPE):
-            if share_of_budget >= NEW_VALUES_TIME:
-                return True
-            wait = NEW_VALUES_WAIT
-        has_waited = share_of_budget >= wait or inputs >= PLENTY_OF_STEPS
-        if self.leaks:
-            return has_waited and all(trend.flat for trend in found.values())
-        if inputs >= MOST_NEW * self.many_steps:
-            return True
-        return has_waited and self._is_quiet(found, inputs, "input")
-
-    def recheck(self, until: float) -> None:
-        """A leak that only some inputs set off looks like a growing cache, if the lap has none of them."""
-        driver, process = self.driver, self.driver.process
-        if self._outputs_vary or driver.crowded() or not driver.can(Ability.REPLAY):
+    def recheck(self, until: float, until_if_rising: float) -> None:
+        """A cache adds nothing the second time. A leak that the lap did not set off adds as much again."""
+        driver = self.driver
+        if driver.crowded() or not driver.can(Ability.REPLAY):
             return
-        fits = max(1, int(self.pace.steps_in(until - self.now()) / RECHECK_LAPS))
-        if self._new_inputs_add:
-            lap = laps.greediest(process, Phase.NEW_INPUTS, min(fits, LAP))
-        elif process.phases[Phase.NEW_INPUTS].ended == Ending.EXHAUSTED and driver.last.shapes > len(self.lap):
-            lap = laps.greediest(process, Phase.SCHEDULE, min(fits, WIDE_LAP))
-        else:
+        lap = self._lap_to_recheck(until)
+        if not lap:
             return
         driver.phase = Phase.RECHECK
-        if lap and not driver.run(lap, SIGHTINGS, until, SIGHTINGS_ROOM):
-            self.replay(Phase.RECHECK, lap, until, RECHECK_PATIENCE)
+        before = driver.read(Mark.INPUTS, self._trim)
+        self.inspector.begin()
+        cut = self._one_lap(lap, until_if_rising)
+        rose = series.risen(driver.process, before, driver.last, self._drifts)
+        self.inspector.after_batch()
+        if rose and not self.inspector.is_suspicious:
+            self.inspector.count_containers(series.change(LIVE, before, driver.last) or 0)
+            for _ in range(LAPS_BEFORE_A_CENSUS):
+                cut = cut or driver.crowded() or self._one_lap(lap, until_if_rising)
+        is_quiet = not rose and not self.inspector.is_suspicious
+        if cut or (is_quiet and len(lap) >= FINE_STEPS):
+            self.inspector.end()
+            return driver.finish(cut or Ending.ANSWERED, lap)
+        self.replay(Phase.RECHECK, lap, until, until_if_rising, RECHECK_PATIENCE)
+
+    def _one_lap(self, lap: list[int], until: float) -> Ending | None:
+        cut = self.driver.run(self.pace.with_lead_in(lap), 1, until, MOST_OF_THE_ROOM)
+        self.driver.read(Mark.CUT if cut else Mark.LAP, self._trim)
+        return cut
+
+    def _lap_to_recheck(self, until: float) -> list[int]:
+        process = self.driver.process
+        stretch = laps.stretch_that_rose(process, self.lap, self._drifts)
+        steps = self.pace.steps_in(until - self.now())
+        if self._outputs_vary:
+            return laps.greediest(process, Phase.NEW_INPUTS, laps.SHORTEST_LAP) if steps >= QUICK_OUTPUTS else []
+        new = process.select(Phase.NEW_INPUTS)
+        added = (series.change(LIVE, new[0], new[-1]) or 0) / max(1, new[-1].inputs - new[0].inputs)
+        if added > 0:
+            steps = min(steps, self.driver.room() / added)
+        return laps.widest(process, stretch, int(steps / RECHECK_LAPS))
 
     def teardown(self) -> None:
-        self.driver.phase = Phase.TEARDOWN
-        self.driver.read(Mark.LOADED, trim=True)
-        if self.driver.can(Ability.RELOAD):
-            self.driver.teardown()
-
-    def reload(self, until: float) -> None:
-        driver, started = self.driver, self.now()
-        driver.phase = Phase.RELOAD
-        fits = self.pace.steps_in(max(self._load_seconds, STEPS_IN_A_LOAD * self.budget))
-        lap = self.lap[: max(1, int(fits))]
-        if self._outputs_vary:
-            lap = []  # they would fill the process's caches a little further on each load
-        seconds = self._load_seconds  # of the latest load
-
-        for loads in itertools.count(2):  # the first was before this phase
-            if ended := self._why_not_load(loads, seconds, until):
-                return driver.finish(ended)
-            began = self.now()
-            driver.load()
-            if driver.last.loads == 1:  # the first reload, whose level is compared with the first load's
-                driver.run([0], 1, self.budget, MOST_OF_THE_ROOM)
-                driver.read(Mark.FIRST_STEP)
-            if lap and driver.run(lap, 1, (1 + NEEDED_OVERRUN) * self.budget, MOST_OF_THE_ROOM):
-                return driver.finish(Ending.CUT)
+        driver = self.driver
+        driver.phase = Phase.TEARDOWN
+        if note := unmeasured_peers(driver.subject):
+            driver.record(Note(note))
+        driver.read(Mark.LOADED, trim=True)
+        if self.inspector.has_losses:
+            self.inspector.census()  # the second look that the latest losses need
+        if driver.can(Ability.RELOAD):
             driver.teardown()
-            seconds = self.now() - began
-            if self._loads_are_answered(loads, seconds, self.now() - started):
-                return driver.finish(Ending.ANSWERED)
-
-    def _why_not_load(self, loads: int, seconds: float, until: float) -> Ending | None:
-        deadline = until + OTHER_OVERRUN * self.budget
-        if loads <= FEWEST_LOADS:
-            deadline = (1 + NEEDED_OVERRUN) * self.budget
-        if self.now() + seconds > deadline:
-            return Ending.TIME
-        if crowded := self.driver.crowded():
-            return crowded
-        first, imported = self.driver.process.first(Mark.FIRST_STEP), self.driver.process.first(Mark.IMPORT)
-        assert first and imported
-        if first.rss - imported.rss > self.driver.room():
-            return Ending.MEMORY
-        return None
-
-    def _loads_are_answered(self, loads: int, seconds: float, waited: float) -> bool:
-        is_slow = seconds > SLOW_LOAD * self.budget
-        if loads < FEWEST_LOADS or (loads == FEWEST_LOADS and not is_slow):
-            return False
-        reloads = loads - 1
-        if reloads > QUIET_LOADS and reloads % JUDGE_LOADS_EVERY:
-            return False
-        trends = series.over_loads(self.driver.process, self.leaks).values()
-        if all(trend.flat and trend.span >= series.MOST * reloads for trend in trends):
-            return reloads >= QUIET_LOADS or waited >= QUIET_LOADS_WAIT * self.budget
-        if any(trend.growing and trend.rise >= PLENTY_OF_GROWTH for trend in trends):
-            return True
-        return reloads >= MOST_LOADS or (reloads >= POOLED_LOADS and waited >= POOL_WAIT * self.budget)
+            if self.inspector.has_losses:
+                self.inspector.census()  # what teardown freed was never lost
+        if self._ended_by_census:
+            growth = Growth(driver.process)
+            families = (growth.lost, growth.lost_in_children)
+            self.was_misled = not any(family.piling(STEPS, self._ended_by_census) for family in families)
 
 
 def _each(inputs: list[int], times: int) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import psutil
 from ..record import gauges
 from ..record.gauges import Figures, Gauge
 from ..units import KiB
+from . import tmpfs
 from .environments import portable
 from .tree import Tree
 
@@ -31,8 +33,12 @@ def resident(tree: Tree, known: Figures) -> Figures:
 
 
 def handles(tree: Tree, known: Figures) -> Figures:
-    count_descriptors = getattr(tree.root, "num_handles", None) or tree.root.num_fds
-    return {gauges.THREADS: tree.root.num_threads(), gauges.DESCRIPTORS: count_descriptors()}
+    return {
+        gauges.THREADS: tree.root.num_threads(),
+        gauges.DESCRIPTORS: _descriptors(tree.root),
+        gauges.CHILD_THREADS: _over_children(tree, psutil.Process.num_threads),
+        gauges.CHILD_DESCRIPTORS: _over_children(tree, _descriptors),
+    }
 
 
 def mappings(tree: Tree, known: Figures) -> Figures:
@@ -50,7 +56,20 @@ def children(tree: Tree, known: Figures) -> Figures:
     return {gauges.CHILDREN: held_by_children(tree), gauges.CHILDREN_OWN: owned_by_children(tree)}
 
 
-OUTSIDE: tuple[Probe, ...] = (resident, handles, mappings, children)
+def shared(tree: Tree, known: Figures) -> Figures:
+    """Files that live in memory. They count against a container, and are not in RSS."""
+    if portable():
+        return {}
+    held = tmpfs.open_files([tree.root.pid, *(child.pid for child in tree.children)])
+    accounted = held | tmpfs.open_files([os.getpid()])  # the recording may be on a tmpfs
+    return {gauges.SHARED: sum(held.values()), gauges.TMPFS: tmpfs.used_by_other_files(accounted)}
+
+
+OUTSIDE: tuple[Probe, ...] = (resident, handles, mappings, children, shared)
+
+
+def _descriptors(process: psutil.Process) -> int:
+    return int((getattr(process, "num_handles", None) or process.num_fds)())
 
 
 def held_by_children(tree: Tree) -> float:

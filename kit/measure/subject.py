@@ -9,7 +9,8 @@ from typing import NamedTuple, Self
 
 from ..record.entries import Entry, Fingerprint, ProcessStart
 from ..record.gauges import Figures
-from ..record.words import Ability, Ending, Phase, Role
+from ..record.words import Ability, Ending, Phase, Resource, Role
+from ..worker.replies import Container
 from ..worker.steps import Limits
 from . import probes
 from .budget import Ended
@@ -29,6 +30,7 @@ class Subject(ABC):
 
     abilities: tuple[Ability, ...]
     tree: Tree
+    ledger: int | None = None  # the address of its slots in the process, if it has the ledger
     probes: Sequence[probes.Probe] = probes.OUTSIDE  # in the order in which they read
 
     def describe(self, role: Role) -> ProcessStart:
@@ -57,12 +59,23 @@ class Subject(ABC):
         """With Ability.RELOAD."""
         raise NotImplementedError
 
+    def count_containers(self) -> dict[int, int]:
+        """The length of each of its Python containers, by its id, if it can be asked."""
+        return {}
+
+    def grown_containers(self, lengths: dict[int, int]) -> list[Container]:
+        return []
+
+    def peers(self) -> set[str]:
+        """The ports and socket paths that its steps connected to, even if they have been closed again."""
+        return set()
+
     def fingerprint(self, inputs: list[int]) -> Fingerprint | None:
         """A sample of the outputs, if it has any that may be kept."""
         return None
 
-    def kept_during(self, work: Callable[[], object]) -> Counter[Site]:
-        """In a traced subject: the bytes that the work allocated and did not free."""
+    def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
+        """In a traced subject: the bytes, on the heap or in mappings, that the work allocated and did not free."""
         raise NotImplementedError
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:

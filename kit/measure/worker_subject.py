@@ -24,7 +24,7 @@ from ..record.entries import (
 )
 from ..record.format import by_gauge
 from ..record.gauges import Figures, Gauge
-from ..record.words import Ending, HeapSampler, Outcome, Phase, Role
+from ..record.words import Ending, HeapSampler, Outcome, Phase, Resource, Role
 from ..runners.base import Backend
 from ..worker import replies
 from ..worker.steps import Limits
@@ -64,7 +64,7 @@ class WorkerSubject(Subject):
     ) -> None:
         self._job, self._inputs, self._callers, self._trim_each_step = job, inputs, callers, trim_each_step
         self._worker = Worker(environment, budget)
-        self.tree = self._worker.tree
+        self.tree, self.ledger = self._worker.tree, self._worker.started.ledger
         self.probes = (self._read_inside, *probes.OUTSIDE)
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
@@ -144,6 +144,17 @@ class WorkerSubject(Subject):
         self._stage = Stage.TEARDOWN
         self._worker.ask("teardown", replies.Done)
 
+    def count_containers(self) -> dict[int, int]:
+        counted = self._worker.ask("count_containers", replies.Counted)
+        return dict(zip(counted.ids, counted.lengths, strict=True))
+
+    def grown_containers(self, lengths: dict[int, int]) -> list[replies.Container]:
+        before = {"ids": list(lengths), "lengths": list(lengths.values())}
+        return self._worker.ask("grown_containers", replies.Grown, **before).containers
+
+    def peers(self) -> set[str]:
+        return set(self._worker.ask("peers", replies.Connected).addresses)
+
     def fingerprint(self, inputs: list[int]) -> Fingerprint | None:
         if not self._job.outputs_may_be_kept:
             return None
@@ -151,12 +162,13 @@ class WorkerSubject(Subject):
         outputs = [[OutputSample(sample.shape, sample.values) for sample in call] for call in sampled.outputs]
         return Fingerprint(outputs, inputs)
 
-    def kept_during(self, work: Callable[[], object]) -> Counter[Site]:
+    def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
         with tempfile.TemporaryDirectory() as scratch:
             self._worker.ask("track", replies.Done, path=str(Path(scratch, "capture")))
             work()
             kept = self._worker.ask("kept", replies.Kept)
-        return Counter({Site(a.function, a.library, a.python): a.bytes for a in kept.allocations})
+        wanted = [allocation for allocation in kept.allocations if allocation.is_mapping == (resource == "mappings")]
+        return Counter({Site(a.function, a.library, a.python): a.bytes for a in wanted})
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
         """A model that never ran, or a file that cannot be imported, is wrong input. Later, the run broke."""

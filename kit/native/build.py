@@ -13,12 +13,18 @@ from .. import cache
 from ..errors import InputError, last_lines
 
 HERE = Path(__file__).parent
+CENSUS_FILES = ["census.h", "census.c", "memory.c", "heap.c", "reach.c"]
 COMPILERS = ("cc", "gcc", "clang")
 
 
 def ledger() -> Path:
     """Raises InputError with a clause that says why it cannot be had."""
     return _built("ledger", "ledger.so", ["ledger.c"], ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"])
+
+
+def census() -> Path:
+    """Likewise."""
+    return _built("census", "census", CENSUS_FILES, [])
 
 
 def _built(name: str, product: str, files: list[str], flags: list[str]) -> Path:

@@ -100,3 +100,12 @@ void leak_or_cache_read(uint64_t *totals) {
     for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
         for (int k = 0; k < COUNTERS; k++) totals[k] += __atomic_load_n(slot->count + k, __ATOMIC_RELAXED);
 }
+
+/* So that a census can read the counts from outside, at the very moment of its copy. */
+void *leak_or_cache_slots(void) { return slots; }
+
+/* Takes blocks that the kit itself allocated and freed again off both counts, which leaves their difference as it is. */
+void leak_or_cache_discount(uint64_t bytes, uint64_t blocks) {
+    for (int k = 0; k < COUNTERS; k++)
+        __atomic_fetch_sub(slots->count + k, k < ALLOCATIONS ? bytes : blocks, __ATOMIC_RELAXED);
+}

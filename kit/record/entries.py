@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
+from ..worker.replies import Container
 from .gauges import RSS, Figures, Gauge
 from .words import Ability, Ending, HeapSampler, Mark, Outcome, Phase, Role
 
@@ -79,6 +80,44 @@ class PhaseEnd:
     lap: list[int] = field(default_factory=list)  # the inputs, if the phase replayed some
 
 
+class Cohort(NamedTuple):
+    """Lost blocks that were allocated between one census and the one before it."""
+
+    census: int  # its place among the process's censuses, from 0
+    bytes: int
+    blocks: int
+
+
+@dataclass(frozen=True)
+class Losses:
+    young: int = 0  # blocks that look lost, of all that were allocated since the first census
+    # Blocks that look lost now and did at the census before. Those of this census's own cohort have had no second look.
+    cohorts: list[Cohort] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Census:
+    """A walk of the heap, at the reading before it. A block is lost if nothing points to it."""
+
+    phase: Phase
+    live: int
+    lost: int
+    free_resident: int
+    pause: float  # seconds
+    own: Losses
+    children: Losses
+
+
+@dataclass(frozen=True)
+class Containers:
+    """The Python containers that grew over the last steps of a phase, up to the reading before."""
+
+    phase: Phase
+    steps: int
+    live_added: float  # in those steps
+    grown: list[Container]
+
+
 class Item(NamedTuple):
     """All that it takes to make one of a model's inputs."""
 
@@ -124,11 +163,13 @@ class Stack(TypedDict):
 
 @dataclass(frozen=True)
 class Owner:
-    """The stacks for the finding of this `kind` and `per`."""
+    """The stacks for the finding of this `kind`, `per` and `resource`."""
 
     kind: str
     per: str | None
     stacks: list[Stack]
+    resource: str | None = None  # the first release searched the heap and the mappings as one
+    failure: str = ""  # why the search broke off
 
 
 @dataclass(frozen=True)
@@ -144,4 +185,17 @@ class End:
     complete: bool = False  # the experiment was, whatever befell the search for the owner
 
 
-Entry = ProcessStart | Steps | Reading | PhaseEnd | Items | GpuStatus | Fingerprint | Owner | Note | End
+Entry = (
+    ProcessStart
+    | Steps
+    | Reading
+    | PhaseEnd
+    | Census
+    | Containers
+    | Items
+    | GpuStatus
+    | Fingerprint
+    | Owner
+    | Note
+    | End
+)

@@ -13,7 +13,21 @@ from typing import Any
 import msgspec
 
 from ..request import Request
-from .entries import End, Entry, Fingerprint, GpuStatus, Items, Note, Owner, PhaseEnd, ProcessStart, Reading, Steps
+from .entries import (
+    Census,
+    Containers,
+    End,
+    Entry,
+    Fingerprint,
+    GpuStatus,
+    Items,
+    Note,
+    Owner,
+    PhaseEnd,
+    ProcessStart,
+    Reading,
+    Steps,
+)
 from .gauges import BY_KEY, RSS, Figures, Gauge
 from .header import Header, Machine, ModelFacts, PlanFacts
 from .words import Mark, Outcome, Phase
@@ -27,6 +41,8 @@ TYPES: dict[str, type[Entry]] = {
     "steps": Steps,
     "reading": Reading,
     "phase": PhaseEnd,
+    "census": Census,
+    "containers": Containers,
     "items": Items,
     "gpu": GpuStatus,
     "fingerprint": Fingerprint,

@@ -22,8 +22,6 @@ class Floor:
 
 Floors = Mapping[Per, Floor]
 
-# A table that remembers each input's number is not worth a finding, and an entry of one stays below this.
-LEAST_PER_INPUT = 128
 # A smaller level than these changes nobody's memory limit. Resident memory wanders, so it needs the larger one.
 LEAST_COUNTED, LEAST_RESIDENT = MiB, 8 * MiB
 
@@ -32,7 +30,7 @@ def _bytes(rate: float, total: float, per_load: float) -> Floors:
     return {
         "step": Floor(rate, total),
         "second": Floor(rate, total),
-        "input": Floor(max(LEAST_PER_INPUT, rate), total),
+        "input": Floor(rate, total),
         "load": Floor(per_load, max(total, 2 * per_load)),
     }
 
@@ -41,6 +39,10 @@ def _bytes(rate: float, total: float, per_load: float) -> Floors:
 EXACT = _bytes(16, 16 * KiB, 16 * KiB)
 # The allocator's own figure also counts the freed blocks that it keeps ready for each thread.
 WITHOUT_LEDGER = _bytes(32, 64 * KiB, 32 * KiB)
+# These move by whole pages, and mappings wander as malloc and thread stacks come and go.
+PAGES = _bytes(16, 256 * KiB, 32 * KiB)
+# After a trim, malloc's free pages no longer blur resident memory, and this total takes the place of its usual one.
+TRIMMED_TOTAL = 256 * KiB
 # NVML's figures are taken to move in steps of 2 MiB, and four steps make a trend.
 NVML = _bytes(16, 8 * MiB, 256 * KiB)
 # Any steady loss counts, but a program may open a few things lazily.
@@ -66,8 +68,10 @@ class Judged(Gauge):
     floors: Floors
     least_cache: int | None = None  # the smallest level that is a bounded cache; None if it is never one
     least_one_time: int | None = None  # likewise, for what the first load leaves
-    coarse: bool = False  # it moves in large steps, so it takes a long run to see little
+    coarse: bool = False  # a finer gauge of the same memory goes before it
     others_move_it: bool = False  # it cannot alone prove a leak
+    is_everyones: bool = False  # it counts only if it rises with the steps, and stops when they stop
+    of_children: bool = False
 
     @property
     def is_count(self) -> bool:
@@ -86,6 +90,8 @@ FREES = Gauge("frees", "blocks freed")
 MALLOC = Gauge("malloc", "malloc's address space")
 REGIONS = Gauge("regions", "number of mappings")
 CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
+GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed
+PYTHON_THREADS = Gauge("python_threads", "the workload's own Python threads")
 RUNTIME = Gauge("runtime", "runtime's own")
 GPU_ALLOCATED = Gauge("gpu_allocated", "allocated on the GPU")
 GPU_FREED = Gauge("gpu_freed", "freed on the GPU")
@@ -104,13 +110,44 @@ DESCRIPTORS = Judged(
     "descriptors", "descriptors", resource="descriptors", subject="the number of open descriptors", floors=HANDLES
 )
 THREADS = Judged("threads", "threads", resource="threads", subject="the number of threads", floors=HANDLES)
-# The next three move by whole pages, and wander as malloc and thread stacks come and go.
+CHILD_DESCRIPTORS = Judged(
+    "children_descriptors",
+    "children's descriptors",
+    resource="descriptors",
+    subject="the number of descriptors open in child processes",
+    floors=HANDLES,
+    of_children=True,
+)
+CHILD_THREADS = Judged(
+    "children_threads",
+    "children's threads",
+    resource="threads",
+    subject="the number of threads in child processes",
+    floors=HANDLES,
+    of_children=True,
+)
+SHARED = Judged(
+    "shared",
+    "memfd and tmpfs",
+    resource="shared",
+    subject="the memory in open memfd and tmpfs files",
+    floors=PAGES,
+    least_cache=LEAST_COUNTED,
+)
+TMPFS = Judged(
+    "tmpfs",
+    "closed tmpfs files",
+    resource="shared",
+    subject="the memory in tmpfs files that are no longer open",
+    floors=PAGES,
+    is_everyones=True,
+)
 MAPPED = Judged(
     "mapped",
     "mapped",
     resource="mappings",
     subject="memory mapped outside malloc",
-    floors=_bytes(16, 256 * KiB, 32 * KiB),
+    floors=PAGES,
     least_cache=LEAST_COUNTED,
 )
 ANONYMOUS = Judged(
@@ -119,7 +156,7 @@ ANONYMOUS = Judged(
     stand_in=RSS,
     resource="resident",
     subject="resident memory outside malloc's live blocks",
-    floors=_bytes(64, MiB, 256 * KiB),
+    floors=_bytes(64, MiB, 256 * KiB),  # RSS creeps by some pages for many harmless reasons
     least_cache=LEAST_RESIDENT,
     least_one_time=LEAST_RESIDENT,
 )
@@ -128,7 +165,8 @@ CHILDREN = Judged(
     "children",
     resource="resident",
     subject="the resident memory of child processes",
-    floors=_bytes(256, 4 * MiB, MiB),
+    floors=_bytes(256, 4 * MiB, MiB),  # coarser, because no trim reaches them
+    of_children=True,
     least_cache=LEAST_RESIDENT,
 )
 GPU_LIVE = Judged(

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from ..request import Request
 from ..runners.base import Recipe, Settings
 
+CHOSEN = " was chosen, as no sizes were given for it."  # ends a guess; recordings are read by it, so it must stay
+
 
 class Sizes(NamedTuple):
     """Those that one dimension takes."""
@@ -28,6 +30,12 @@ class ModelFacts:
     outputs: list[str]
     guesses: list[str]
     trace_sha256: str | None = None
+
+    @property
+    def guessed_shapes(self) -> list[str]:
+        """The ranges of sizes that the kit chose, such as `batch_size=1..4`."""
+        terms = [guess.removesuffix(CHOSEN) for guess in self.guesses if guess.endswith(CHOSEN)]
+        return [term for term in terms if ".." in term or "," in term.rpartition("=")[2]]
 
 
 @dataclass(frozen=True)

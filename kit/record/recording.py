@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .entries import (
+    Census,
+    Containers,
     End,
     Entry,
     Fingerprint,
@@ -54,6 +56,13 @@ class Column:
             self._values = np.concatenate([self._values, more])
 
 
+class Taken(NamedTuple):
+    """A census, and the reading at which it was taken."""
+
+    census: Census
+    reading: Reading
+
+
 class Process:
     """What was measured of one process."""
 
@@ -61,6 +70,8 @@ class Process:
         self.start = start
         self.readings: list[Reading] = []
         self.phases: dict[Phase, PhaseEnd] = {}  # those that finished
+        self.censuses: list[Taken] = []
+        self.containers: dict[Phase, Containers] = {}
         self.items: dict[int, Item] = {}  # a model's early inputs
         self.gpu: GpuStatus | None = None
         self.count = 0  # of steps
@@ -189,7 +200,7 @@ class Recording:
 
     @property
     def main(self) -> Process:
-        return self._in_role(Role.MAIN) or Process(ProcessStart())
+        return self._in_role(Role.RETRY) or self._in_role(Role.MAIN) or Process(ProcessStart())
 
     @property
     def control(self) -> Process | None:
@@ -208,6 +219,10 @@ class Recording:
                 self.processes[-1].add_reading(entry)
             case PhaseEnd():
                 self.processes[-1].phases[entry.phase] = entry
+            case Census():
+                self.processes[-1].censuses.append(Taken(entry, self.processes[-1].readings[-1]))
+            case Containers():
+                self.processes[-1].containers[entry.phase] = entry
             case Items():
                 self.processes[-1].items.update({item.i: item for item in entry.items})
             case GpuStatus():

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 # Users see these three in findings, so they stay plain strings.
 Kind = Literal["leak", "inconclusive", "growing-cache", "bounded-cache", "allocator-retention", "one-time", "steady"]
-Resource = Literal["heap", "mappings", "resident", "gpu", "descriptors", "threads"]
+Resource = Literal["heap", "mappings", "resident", "shared", "gpu", "descriptors", "threads"]
 Per = Literal["step", "input", "load", "second"]
 
 
@@ -31,6 +31,7 @@ class Phase(Word):
     SCHEDULE = "schedule"
     WARM = "warm"
     REPLAY = "replay"
+    IDLE = "idle"
     ONE_INPUT = "one input"
     NEW_INPUTS = "new inputs"
     RECHECK = "recheck"
@@ -48,6 +49,7 @@ class Mark(Word):
     INPUTS = "inputs"  # a batch that is not a whole number of laps
     LAP = "lap"
     CUT = "cut"  # a lap that a limit broke off
+    WAIT = "wait"  # a while without steps
     LAST_SHAPE = "last shape"  # the batch in which the new shapes ran out
     LOADED = "loaded"  # the last step of the first load
     TEARDOWN = "teardown"
@@ -57,6 +59,7 @@ class Role(Word):
     """Why a process was run."""
 
     MAIN = "main"
+    RETRY = "retry"  # takes the place of the main one, which stopped early on losses that teardown then freed
     CONTROL = "control"  # the same work with the runtime's caches off
 
 

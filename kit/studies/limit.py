@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import InputError
 from ..measure.progress import Progress
 from ..record.entries import Reading
-from ..record.gauges import CHILDREN_OWN, PEAK
+from ..record.gauges import CHILDREN_OWN, PEAK, SHARED
 from ..record.recording import Process, peak
 from ..record.words import Ending, Mark, Per, Phase, Resource
 from ..request import Request
@@ -32,8 +32,8 @@ MOST_STEPS = 5000  # so that a huge pool of shapes does not hold the study up
 # A model that got through fewer steps is too slow for the whole ramp, and gets a shorter one.
 STEPS_FOR_A_WHOLE_RAMP = 128
 
-# These overlap, so only one of them is counted, and address space last.
-RESOURCES_IN_RSS: tuple[Resource, ...] = ("heap", "resident", "mappings")
+# These overlap, so only the first of them is counted. Mappings are address space, which a limit does not count.
+MEMORY: tuple[Resource, ...] = ("heap", "resident", "shared")
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,7 +85,7 @@ def memory_limit(
     if run.verdict.kind == "inconclusive":
         doubt = run.verdict.findings[0]
         return _no_limit(run, callers, f"No limit can be given. {doubt.evidence} {doubt.meaning}")
-    if run.verdict.kind in ("leak", "growing-cache"):
+    if any(f.kind in ("leak", "growing-cache") and not f.ran_out_of_guesses for f in run.verdict.findings):
         return _without_a_plateau(run, callers, room)
 
     peaks = [_service_peak(run)]
@@ -112,10 +112,10 @@ def _first_load(process: Process) -> list[Reading]:
 
 
 def _service_peak(run: Run) -> int:
-    """With the children's memory."""
+    """With the children's memory, and that in memfd and tmpfs files."""
     readings = _first_load(run.recording.main)
-    children = max((reading.figures.get(CHILDREN_OWN, 0) for reading in readings), default=0)
-    return peak(readings) + int(children)
+    elsewhere = max((r.figures.get(CHILDREN_OWN, 0) + r.figures.get(SHARED, 0) for r in readings), default=0)
+    return peak(readings) + int(elsewhere)
 
 
 def _other_traffic(run: Run, request: Request) -> list[Request]:
@@ -154,21 +154,33 @@ def _flaw(trial: Run, request: Request) -> str | None:
 
 def _from_peaks(run: Run, callers: int, peaks: list[int], room: int | None) -> Limit:
     highest = max(peaks)
-    limit = math.ceil(MARGIN * highest / ROUNDED_TO) * ROUNDED_TO
+    still_to_fill = sum(finding.still_to_fill for finding in run.verdict.findings)
+    limit = math.ceil(MARGIN * (highest + still_to_fill) / ROUNDED_TO) * ROUNDED_TO
     peak_text = size(highest)
     if PEAK not in run.recording.main.readings[-1]:
         peak_text += " (sampled between calls, so perhaps too low)"
+    if still_to_fill:
+        peak_text += f", {size(still_to_fill)} for a buffer that was still filling"
     text = (
         f"Set the limit to {limit // MiB} MiB for {counted(callers, 'caller')} at once. That is the highest "
         f"peak of RSS in {len(peaks)} runs, {peak_text}, and {MARGIN - 1:.0%} more. It covers Python, the "
         "runtime and the model on these shapes; add what the rest of your service needs."
     )
+    model = run.recording.plan.model
+    guessed = model.guessed_shapes if model else []
+    if guessed:
+        text += (
+            f" The kit guessed these shapes, and the limit is for them alone: {' '.join(guessed)}. "
+            "One larger request can take far more, so give the shapes that you serve."
+        )
     if room is not None:
-        text += f" A limit of {size(room)} {_how_it_fares(room, limit, highest)}."
+        text += f" A limit of {size(room)} {_how_it_fares(room, limit, highest + still_to_fill, bool(guessed))}."
     return Limit(limit, highest, callers, None, text, run)
 
 
-def _how_it_fares(room: int, limit: int, highest: int) -> str:
+def _how_it_fares(room: int, limit: int, highest: float, is_guessed: bool) -> str:
+    if room >= limit and is_guessed:
+        return "holds for the guessed shapes, which says nothing of yours"
     if room >= limit:
         return "is enough"
     if room >= highest:
@@ -179,7 +191,9 @@ def _how_it_fares(room: int, limit: int, highest: int) -> str:
 def _without_a_plateau(run: Run, callers: int, room: int | None) -> Limit:
     lead = run.verdict.findings[0]
     text = f"No limit is safe, because memory has no plateau: a {lead.kind} of {lead.amount_text}."
-    growth = _growth_of_rss(run.verdict)
+    growth = _growth_of_memory(run.verdict)
+    if growth is None and lead.resource == "mappings":
+        text += " That is address space, so it does not tell when a limit on memory is reached."
     if growth is None:
         return _no_limit(run, callers, text)
     if room is None:
@@ -199,8 +213,8 @@ def _without_a_plateau(run: Run, callers: int, room: int | None) -> Limit:
     return _no_limit(run, callers, text, after)
 
 
-def _growth_of_rss(verdict: Verdict) -> Finding | None:
-    for resource in RESOURCES_IN_RSS:
+def _growth_of_memory(verdict: Verdict) -> Finding | None:
+    for resource in MEMORY:
         for finding in verdict.findings:
             if finding.kind == verdict.kind and finding.resource == resource:
                 return finding
@@ -209,6 +223,8 @@ def _growth_of_rss(verdict: Verdict) -> Finding | None:
 
 def _count_at(reading: Reading, per: Per | None, process: Process) -> tuple[float, str]:
     """How many of what the growth goes by there had been at a reading of the first load, and their name."""
+    if per == "second":
+        return reading.time, "seconds"
     if per == "step":
         return reading.step, "calls"
     if per == "input" and process.has_shapes:

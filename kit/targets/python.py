@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
 
+from ..errors import InputError
 from ..measure.budget import Budget
-from ..measure.environments import Environment, environment
+from ..measure.environments import Environment, can_import, environment
 from ..measure.worker_subject import Job, WorkerSubject
 from .base import Target
 
@@ -28,6 +30,9 @@ class PythonTarget(Target):
         return environment(self.request, self.packages())
 
     def prepare(self) -> list[str]:
+        if self.request.owner and sys.platform != "win32" and not can_import(self.environment, "memray"):
+            python = self.environment.python
+            raise InputError(f"Finding the owner needs memray. Run `{python} -m pip install memray`, or drop --owner.")
         return self.environment.notes
 
     def open(self, budget: Budget) -> WorkerSubject:
@@ -36,4 +41,4 @@ class PythonTarget(Target):
 
     def open_traced(self, budget: Budget) -> WorkerSubject:
         unledgered = replace(self.environment, ledger=None)  # memray must be the one that wraps malloc
-        return WorkerSubject(unledgered, budget, self.job(), self.inputs, callers=1, trim_each_step=False)
+        return WorkerSubject(unledgered, budget, self.job(), self.inputs, self.request.callers, trim_each_step=False)

@@ -5,12 +5,13 @@ from __future__ import annotations
 from ..record.gauges import ANONYMOUS, LIVE, MAPPED, RSS
 from ..record.recording import Recording
 from .evidence import Evidence
+from .lost import Lost
 from .series import change
 
 PARTS = {
     "loaded model": "Live after loading and one step",
     "cache": "Live, added by later steps, and not a leak",
-    "leak": "Live, and added by repeated work",
+    "leak": "Live, and added by a leak",
     "freed but resident": "Given back by a trim",
     "outside malloc": "Resident in mappings of their own: generated code, stacks, private allocators",
     "file-backed": "Code and mapped files, which the kernel can drop",
@@ -41,4 +42,25 @@ def account(recording: Recording) -> dict[str, float | None]:
 
     growth = end.rss - start.trimmed.get(RSS, start.rss)
     parts["unexplained"] = growth - sum(amount or 0 for amount in parts.values())
+    return parts
+
+
+def census_account(recording: Recording) -> dict[str, float] | None:
+    """What the last census of the first load found, in bytes. None if none was made.
+
+    `lost` leaves out the few blocks that looked lost from the first census on, as every healthy process has those.
+    """
+    so_far = Lost(recording.main).so_far()
+    if not so_far:
+        return None
+    taken, lost = so_far[-1]
+    return {"lost": lost, "reachable": taken.census.live - lost, "free_resident": taken.census.free_resident}
+
+
+def lost_by_part(recording: Recording) -> dict[str, float | None]:
+    """How much of each part nothing points to. None where that does not apply, or no census was made."""
+    parts: dict[str, float | None] = dict.fromkeys(PARTS)
+    census, amounts = census_account(recording), account(recording)
+    if census and amounts["leak"] is not None:
+        parts["leak"] = min(census["lost"], amounts["leak"])
     return parts

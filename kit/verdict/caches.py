@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, LEAST_PER_INPUT, LIVE, MALLOC, MAPPED, Judged
-from ..record.words import Mark, Phase, Resource
+from ..record.gauges import ANONYMOUS, GARBAGE, LEAST_COUNTED, LIVE, MALLOC, MAPPED, Judged
+from ..record.words import Ending, Mark, Phase, Resource
 from ..units import counted, size
-from . import series
+from . import holders, series
 from .evidence import Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
 from .series import INPUTS, MOST, SHAPES, Series, change
-from .trend import FEWEST_TO_GROW, Trend
+from .trend import FEWEST_TO_GROW, State, Trend
 
+# What a runtime keeps for a shape is at least this large. Less is the odd object that a step leaves.
+LEAST_PER_SHAPE = 128
 # Growth that is not steady is given with a range of this factor on each side.
 ROUGHLY = 2
 # New output shapes are still coming if one came in this last share of the work.
@@ -27,6 +30,8 @@ FEW_OF_THE_SHAPES = 1 / 4
 LATE = 1 / 8
 # The ledger sizes a leak to within this share, which over a long run can pass for a cache.
 LEAK_PRECISION = 1 / 50
+# A level whose last stretch rose by more than this share of it has not been seen to level off.
+STILL_CLIMBING = 1 / 10
 # From this share on, a sentence says "it" and gives no percentage.
 NEARLY_ALL = 0.9
 
@@ -36,7 +41,40 @@ def cache_findings(e: Evidence) -> list[Finding]:
     # While one cache on the host still grows, the others there cannot be said to have levelled off. So on the GPU.
     sides = {finding.resource == "gpu" for finding in growing}
     bounded = [finding for finding in _bounded_caches(e) if (finding.resource == "gpu") not in sides]
-    return growing + bounded
+    if declared := _declared_bound(e):  # whose level so far is no cache of its own
+        bounded = [declared, *(f for f in bounded if f.gauge is not LIVE or f.amount > declared.amount + LEAST_COUNTED)]
+    return growing + bounded + _garbage(e)
+
+
+def _declared_bound(e: Evidence) -> Finding | None:
+    """A container that was still filling at the end, and says where it will stop."""
+    for phase in (Phase.REPLAY, Phase.RECHECK, Phase.NEW_INPUTS):
+        filling = e.growth.filling(phase)
+        if filling is None or filling.steps_to_full <= 0 or not (filling.explains_all or filling.beside_unbounded):
+            continue
+        buffer = filling.largest
+        evidence = (
+            f"{buffer.name} was still filling at the end, with {buffer.entries:,} entries. It declares a bound of "
+            f"{buffer.bound:,}, and at the size of its entries so far, that is {size(filling.full_size)}."
+        )
+        error = holders.ESTIMATE_ERROR * filling.full_size
+        estimate = Estimate(filling.full_size, filling.full_size - error, filling.full_size + error)
+        meaning = "Allow for it in the memory limit: the run did not see it full."
+        facts = {"holder": buffer.name, "phase": phase.value, "still_to_fill": filling.rate * filling.steps_to_full}
+        return Finding.about(LIVE, "bounded-cache", None, estimate, evidence, meaning, **facts)
+    return None
+
+
+def _garbage(e: Evidence) -> list[Finding]:
+    most = max((reading.figures.get(GARBAGE, 0) for reading in e.while_loaded), default=0)
+    if most < LEAST_COUNTED:
+        return []
+    evidence = f"Up to {size(most)} at a time was garbage in reference cycles, which the kit's own collection freed."
+    meaning = (
+        "A service holds it until Python's collector next runs, which may be much later. "
+        "Break the cycle, or call gc.collect() now and then."
+    )
+    return [Finding.about(LIVE, "bounded-cache", None, Estimate.exactly(most), evidence, meaning)]
 
 
 def _growing_caches(e: Evidence) -> list[Finding]:
@@ -46,14 +84,56 @@ def _growing_caches(e: Evidence) -> list[Finding]:
     for gauge, trend in e.new_inputs.items():
         if not _still_adds(e, gauge, trend) or _repeats_explain(e, gauge, trend):
             continue
+        if gauge is LIVE:
+            rest = _reachable_and_unbounded(e, trend)
+            if rest is None:
+                continue
+            trend = rest
         other = found.get(gauge.resource)
         if other is None or (gauge is LIVE and trend.rate > other.amount):
             evidence = (
-                f"Over the last {counted(trend.span, 'new input')}, {gauge.subject} rose by "
+                f"Over the last {_new_work(e, trend.span)}, {gauge.subject} rose by "
                 f"{quantity(trend.rise, gauge.resource)}, with no limit in sight."
             )
             found[gauge.resource] = _growing(e, gauge, trend, evidence, "input")
+    if "heap" not in found and (by_guesses := _cache_of_guessed_shapes(e)):
+        found["heap"] = by_guesses
     return list(found.values())
+
+
+def _new_work(e: Evidence, count: float) -> str:
+    if not e.schedule_stands_in:
+        return counted(count, "new input")
+    return f"{counted(count, 'distinct shape' if e.main.has_shapes else 'distinct input')} of the schedule"
+
+
+def _reachable_and_unbounded(e: Evidence, trend: Trend) -> Trend | None:
+    """The heap's growth on new inputs, less what is lost and what will stop by itself. None if that is all of it."""
+    filling = e.growth.filling(Phase.NEW_INPUTS)
+    if filling and filling.explains_all:
+        return None
+    if e.lost_on_new_inputs is None:
+        return trend
+    lost = e.lost_on_new_inputs.rate
+    if trend.rate - lost < MOST * lost:  # the census undercounts
+        return None
+    return replace(trend, rate=trend.rate - lost, low=max(0, trend.low - lost), high=max(0, trend.high - lost))
+
+
+def _cache_of_guessed_shapes(e: Evidence) -> Finding | None:
+    """The kit's own guess bounds nothing: real traffic may have any number of shapes."""
+    model = e.recording.plan.model
+    if model is None or not model.guessed_shapes or not e.out_of_shapes or not e.while_loaded:
+        return None
+    cost = _cost_of_a_shape(e)
+    if cost is None or cost < LEAST_PER_SHAPE or _share_that_cost(e, e.while_loaded[-1].step) < MOST:
+        return None
+    evidence = (
+        f"Live heap memory still rose with each new shape when the {counted(e.input_shapes, 'shape')} that the kit "
+        f"chose ran out ({' '.join(model.guessed_shapes)}). Give the shapes that you serve, to see where it stops."
+    )
+    finding = _growing(e, LIVE, Trend(State.UNCLEAR, e.input_shapes, rate=cost), evidence, "shape")
+    return replace(finding, ran_out_of_guesses=True)
 
 
 def _still_adds(e: Evidence, gauge: Judged, trend: Trend) -> bool:
@@ -80,14 +160,16 @@ def _repeats_explain(e: Evidence, gauge: Judged, trend: Trend) -> bool:
 
 
 def _cache_of_output_shapes(e: Evidence) -> Finding | None:
-    trend = Series(e.main, [reading for reading in e.while_loaded if LIVE in reading], SHAPES, e.leaks).trend(LIVE)
-    if trend.flat or trend.rate < LEAST_PER_INPUT or not _output_shapes_still_add(e):
+    trend = Series(e.main, [reading for reading in e.while_loaded if LIVE in reading], SHAPES, e.growth.drifts).trend(
+        LIVE
+    )
+    if trend.flat or trend.rate < LEAST_PER_SHAPE or not _output_shapes_still_add(e):
         return None
     evidence = (
         f"The size of the outputs depends on the data. {e.while_loaded[-1].shapes:,} different shapes came, "
         "new ones were still coming at the end, and live heap memory rose with each."
     )
-    return _growing(e, LIVE, trend, evidence, "shape")
+    return replace(_growing(e, LIVE, trend, evidence, "shape"), per_output_shape=True)
 
 
 def _output_shapes_still_add(e: Evidence) -> bool:
@@ -97,13 +179,17 @@ def _output_shapes_still_add(e: Evidence) -> bool:
         readings = e.main.select(Phase.REPLAY)
     if not readings or not 0 < e.input_shapes < readings[-1].shapes:
         return False
-    firsts = np.flatnonzero(e.main.sightings[: readings[-1].step] == 0)
-    later = firsts[len(firsts) // 2 :]
-    live = e.main.column(LIVE)
-    cost_nothing = live[later] - live[later - 1] < LEAST_PER_INPUT
-    if 1 - np.mean(cost_nothing) < FEW_OF_THE_SHAPES:
+    if _share_that_cost(e, readings[-1].step) < FEW_OF_THE_SHAPES:
         return False
     return any(reading.shapes < readings[-1].shapes for reading in _last(readings, LAST_OF_THE_WORK))
+
+
+def _share_that_cost(e: Evidence, steps: int) -> float:
+    """Of the later half of the shapes that first came in so many steps. Without the ledger, all may have."""
+    firsts = np.flatnonzero(e.main.sightings[:steps] == 0)
+    later = firsts[len(firsts) // 2 :]
+    live = e.main.column(LIVE)
+    return 1 - float(np.mean(live[later] - live[later - 1] < LEAST_PER_SHAPE))
 
 
 def _last(readings: Sequence[Reading], share: float) -> list[Reading]:
@@ -122,12 +208,16 @@ def _growing(e: Evidence, gauge: Judged, trend: Trend, evidence: str, unit: str)
         evidence += " Repeated work added nothing."
     evidence += _what_the_control_found(e, gauge, trend)
     level, count = milestone(trend.rate, gauge.resource)
-    meaning = f"If it has no limit, that is {level} after {count} more distinct {unit}s, so it can still end a service."
+    meaning = f"If it has no limit, that is {level} after {count} more distinct {unit}s"
     if gauge is MAPPED:
-        touched = size(e.outside_malloc(e.first_step, e.loaded))
-        meaning += f" This is address space, of which {touched} had become resident."
+        meaning += f". Only {size(e.outside_malloc(e.first_step, e.loaded))} of it had become resident."
+    else:
+        meaning += ", so it can still end a service."
+    holder = holders.holder(e.main.containers.get(Phase.NEW_INPUTS)) if gauge is LIVE else None
+    if holder:
+        evidence += f" {holder.name} grew to {holder.entries:,} entries."
     held_by, words = _held_by(e, gauge)
-    facts = {"held_by": held_by, "phase": Phase.NEW_INPUTS.value}
+    facts = {"held_by": held_by, "holder": holder and holder.name, "phase": Phase.NEW_INPUTS.value}
     return Finding.about(gauge, "growing-cache", "input", estimate, evidence, meaning + words, **facts)
 
 
@@ -152,7 +242,7 @@ def _bounded_caches(e: Evidence) -> list[Finding]:
         if gauge.least_cache is None or gauge.resource in found or not _levelled_off(e, gauge):
             continue
         on_host = found.keys() - {"gpu"}
-        if gauge is ANONYMOUS and (on_host or e.leaks):
+        if gauge is ANONYMOUS and (on_host or e.growth.drifts):
             continue  # those are resident too
         estimate = _size_of_cache(e, gauge)
         if estimate.amount >= gauge.least_cache + _error_of_leak(e, gauge):
@@ -166,10 +256,14 @@ def _levelled_off(e: Evidence, gauge: Judged) -> bool:
 
 
 def _error_of_leak(e: Evidence, gauge: Judged) -> float:
-    leak = e.leaks.get(gauge)
-    if leak is None or not e.while_loaded:
+    if not e.while_loaded:
         return 0
-    return max(leak.high - leak.low, LEAK_PRECISION * leak.rate) * e.while_loaded[-1].step
+    error = 0.0
+    for drift in e.growth.drifts:
+        if drift.gauge is gauge:
+            leak = drift.trend
+            error += max(leak.high - leak.low, LEAK_PRECISION * leak.rate) * drift.progress(e.while_loaded[-1])
+    return error
 
 
 def _size_of_cache(e: Evidence, gauge: Judged) -> Estimate:
@@ -197,14 +291,32 @@ def _late_level(e: Evidence, gauge: Judged) -> Estimate:
 
 
 def _bounded(e: Evidence, gauge: Judged, estimate: Estimate) -> Finding:
-    evidence = f"After the first step, {gauge.subject} rose by {size(estimate.amount)}, and then levelled off."
+    evidence = f"After the first step, {gauge.subject} rose by {size(estimate.amount)}"
     meaning = "Allow for it in the memory limit."
-    if e.out_of_shapes:
+    if _has_flat_tail(e, gauge, estimate.amount):
+        evidence += ", and then levelled off."
+    else:
+        evidence += ". Repeated work added nothing, but the run did not see it stop rising on new inputs."
+        meaning = "Allow for at least this much in the memory limit. More --seconds would show where it stops."
+    model = e.recording.plan.model
+    if model and model.guessed_shapes:
+        evidence += f" That holds only for the shapes that the kit chose: {' '.join(model.guessed_shapes)}."
+    elif e.out_of_shapes:
         evidence += f" It is bounded only by the {counted(e.input_shapes, 'input shape')} that you asked for."
         if gauge is LIVE and (cost := _cost_of_a_shape(e)) is not None:
             meaning += f" Each further shape would cost about {size(cost)}."
     held_by, words = _held_by(e, gauge)
     return Finding.about(gauge, "bounded-cache", None, estimate, evidence, meaning + words, held_by=held_by)
+
+
+def _has_flat_tail(e: Evidence, gauge: Judged, amount: float) -> bool:
+    if e.ending(Phase.NEW_INPUTS) in (None, Ending.EXHAUSTED) or e.out_of_shapes:
+        return True  # no work was left that could have raised it
+    tail = _last(e.main.select(Phase.NEW_INPUTS), LATE)
+    if len(tail) <= 1:
+        return False
+    rise = (change(gauge, tail[0], tail[-1]) or 0) - (e.leaked(gauge, tail[-1]) - e.leaked(gauge, tail[0]))
+    return rise <= STILL_CLIMBING * amount + _error_of_leak(e, gauge)
 
 
 def _cost_of_a_shape(e: Evidence) -> float | None:

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import math
+
 from ..record.gauges import ANONYMOUS, GPU, GPU_DEVICE, LIVE, Judged
-from ..record.words import Ability, Ending, Per, Phase
-from ..units import counted
+from ..record.words import Ability, Ending, Mark, Per, Phase
+from ..units import counted, size
+from . import lost, series
 from .evidence import FEWEST_LOADS, Evidence, Source
 from .findings import Estimate, Finding, quantity, rate
 from .leaks import OCCASIONS
-from .trend import Trend
+from .series import INPUTS, MOST, STEPS
+from .trend import FEWEST_POINTS, Trend
+
+# About how long a run that would settle it takes. None of these is ever less than LONGER times this run.
+LONGER = 3
+STEPS_FOR_A_VERDICT = 200  # a short lap, warmed up and replayed, and a few new inputs
+LOADS_FOR_A_VERDICT = 16  # as the reloads get about a third of a budget
+ONE_IN = 3  # a phase gets at least about this part of a budget
+SUSPICIOUS_BLOCKS = 16  # in one interval; things that start lazily lose fewer
 
 SHARED_DEVICE = "Other processes move that figure too, so it cannot alone prove a leak."
 OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container with --pid=host."
@@ -16,7 +27,8 @@ OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container
 
 def doubt(e: Evidence) -> Finding | None:
     """The first reason for doubt, in the order of the experiment."""
-    for check in (_broken_off, _too_few_repeats, _unclear_repeats, _unread_gpu, _too_few_loads, _unclear_loads):
+    checks = (_broken_off, _too_few_repeats, _unclear_repeats, _unfinished_recheck, _unproved_losses, _no_new_inputs)
+    for check in (*checks, _unread_gpu, _too_few_loads, _unclear_loads):
         if finding := check(e):
             return finding
     return None
@@ -38,29 +50,88 @@ def _too_few_repeats(e: Evidence) -> Finding | None:
     if not e.main.can(Ability.REPLAY):
         return _unjudged(e, "The same work could not be done again.", "Give a target that can repeat its inputs.")
     finest = e.replay.get(LIVE) or e.replay.get(ANONYMOUS)
-    if finest and (finest.flat or finest.rising or e.cleared_by_control(LIVE)):
+    if finest and (finest.flat or finest.rising or finest.falling or e.cleared_by_control(LIVE)):
         return None
     assert e.recording.end
     why = f"Too few steps repeated earlier work, with the same output shapes, to judge. {e.recording.end.detail}"
-    return _unjudged(e, why.strip(), f"{_more_room(e, Phase.REPLAY)}, or with smaller shapes.")
+    return _unjudged(e, why.strip(), f"{_more_room(e, Phase.REPLAY, _seconds_for_laps(e))}, or with smaller shapes.")
 
 
 def _unclear_repeats(e: Evidence) -> Finding | None:
     for source in (Source.REPLAY, Source.RECHECK):
         for gauge, trend in e.repeats[source].items():
-            if not (trend.unclear and trend.rising) or e.cleared_by_control(gauge):
-                continue
-            rose = (
-                f"{OCCASIONS[source]}, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)} over the last "
-                f"{counted(trend.span, 'step')}"
-            )
-            if gauge.others_move_it:
-                return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", OWN_FIGURE)
-            why = f"{rose}: neither steadily enough for a leak, nor levelling off."
-            if trend.too_short:
-                why = f"{rose}: evenly, but too little in all to call it a leak."
-            return _unclear(gauge, "step", trend, why, f"{_more_room(e, Phase.REPLAY)}, to see whether it stops.")
+            if trend.falling:
+                return _masked(e, source, gauge, trend)
+            if trend.unclear and trend.rising and not e.cleared_by_control(gauge):
+                return _still_rising(e, source, gauge, trend)
     return None
+
+
+def _masked(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
+    why = (
+        f"{OCCASIONS[source]}, {gauge.subject} was still falling, by {rate(-trend.rate, gauge.resource, 'step')}. "
+        "What is being given back could hide a leak."
+    )
+    left = series.change(gauge, e.imported, e.main.select(source.phase)[-1]) or 0
+    seconds = ONE_IN * _step_seconds(e) * (e.main.count + left / -trend.rate)
+    return _unjudged(e, why, f"{_more_room(e, source.phase, seconds)}, to see what is left when it stops.", gauge)
+
+
+def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
+    rose = (
+        f"{OCCASIONS[source]}, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)} over the last "
+        f"{counted(trend.span, 'step')}"
+    )
+    if gauge.others_move_it:
+        return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", OWN_FIGURE)
+    filling = e.growth.filling(source.phase) if gauge is LIVE else None
+    steps = 0.0
+    if filling:
+        buffer = filling.largest
+        why = f"{rose}. {buffer.name} is still filling, up to {buffer.bound:,} entries, and may hold all of that."
+        steps = e.main.count + filling.steps_to_full
+    elif trend.too_short:
+        why = f"{rose}: evenly, but too little in all to call it a leak."
+        steps = series.floor_of(e.main, gauge, "step").total / trend.rate
+    else:
+        why = f"{rose}: neither steadily enough for a leak, nor levelling off."
+    remedy = _more_room(e, source.phase, ONE_IN * steps * _step_seconds(e))
+    return _unclear(gauge, "step", trend, why, f"{remedy}, to see whether it stops.")
+
+
+def _unfinished_recheck(e: Evidence) -> Finding | None:
+    """It added about as much again, and there was no room to see whether it always does."""
+    readings = e.main.select(Phase.RECHECK)
+    if len(e.main.select(Phase.RECHECK, Mark.LAP)) >= FEWEST_POINTS or len(readings) <= 1:
+        return None
+    start, end = readings[-2:]
+    for gauge, rise in series.risen(e.main, start, end, e.growth.drifts).items():
+        first_time = e.new_inputs.get(gauge)
+        if first_time and first_time.rising and rise >= MOST * first_time.rate * (end.step - start.step):
+            why = f"When the new inputs were run again, {gauge.subject} rose by {quantity(rise, gauge.resource)} again."
+            return _unjudged(e, why, f"{_more_room(e, Phase.RECHECK, 0)}, to see whether it always does.", gauge)
+    return None
+
+
+def _unproved_losses(e: Evidence) -> Finding | None:
+    for family in (e.growth.lost, e.growth.lost_in_children):
+        for phase, axis in ((Phase.REPLAY, STEPS), (Phase.RECHECK, STEPS), (Phase.NEW_INPUTS, INPUTS)):
+            running = family.running(axis, phase)
+            if not running or running[-1].blocks < SUSPICIOUS_BLOCKS or len(running) >= lost.INTERVALS:
+                continue
+            why = (
+                f"At the end of the {phase} phase, a census found {size(lost.total(running))} in new blocks that "
+                "nothing points to. There was no time to see whether they keep piling up."
+            )
+            return _unjudged(e, why, f"{_more_room(e, phase, 0)}.")
+    return None
+
+
+def _no_new_inputs(e: Evidence) -> Finding | None:
+    if not e.no_room_for_new_inputs or e.out_of_shapes or any(trend.rising for trend in e.new_inputs.values()):
+        return None
+    why = "Repeated work does not leak, but there was no room to try new inputs and see whether they do."
+    return _unjudged(e, why, f"{_more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))}.")
 
 
 def _unread_gpu(e: Evidence) -> Finding | None:
@@ -78,7 +149,7 @@ def _too_few_loads(e: Evidence) -> Finding | None:
     if len(e.teardowns) >= FEWEST_LOADS or not e.main.can(Ability.RELOAD):
         return None
     why = "The steps do not leak, but there was no room to load the model twice more and see whether loads do."
-    return _unjudged(e, why, f"{_more_room(e, Phase.RELOAD)}.")
+    return _unjudged(e, why, f"{_more_room(e, Phase.RELOAD, _seconds_for_loads(e))}.")
 
 
 def _unclear_loads(e: Evidence) -> Finding | None:
@@ -92,14 +163,40 @@ def _unclear_loads(e: Evidence) -> Finding | None:
         )
         if gauge.others_move_it:
             return _unclear(gauge, "load", trend, why, f"{SHARED_DEVICE} {OWN_FIGURE}")
-        return _unclear(gauge, "load", trend, why, f"{_more_room(e, Phase.RELOAD)}, to fit more loads.")
+        return _unclear(
+            gauge, "load", trend, why, f"{_more_room(e, Phase.RELOAD, _seconds_for_loads(e))}, to fit more loads."
+        )
     return None
 
 
-def _more_room(e: Evidence, phase: Phase) -> str:
-    if e.ending(phase) == Ending.MEMORY:
-        return "Run it again with a larger --max-memory"
-    return "Run it again with more --seconds"
+def _step_seconds(e: Evidence) -> float:
+    if not e.main.count:
+        return 0
+    return float(e.main.nanoseconds.mean()) / 1e9
+
+
+def _load_seconds(e: Evidence) -> float:
+    if e.first_step is None:
+        return 0
+    return e.first_step.time
+
+
+def _seconds_for_laps(e: Evidence) -> float:
+    return STEPS_FOR_A_VERDICT * _step_seconds(e) + ONE_IN * _load_seconds(e)
+
+
+def _seconds_for_loads(e: Evidence) -> float:
+    return LOADS_FOR_A_VERDICT * _load_seconds(e)
+
+
+def _more_room(e: Evidence, phase: Phase, seconds: float) -> str:
+    """`seconds` is an estimate of the budget that would settle it."""
+    if e.ending(phase) != Ending.MEMORY:
+        enough = math.ceil(float(f"{max(seconds, LONGER * e.recording.request.seconds):.2g}"))
+        return f"About {enough} seconds should settle it. Run it again with --seconds {enough}"
+    if e.in_private_pool:
+        return "Run it again with the library's own allocator switched off, or else with a larger --max-memory"
+    return "Run it again with a larger --max-memory"
 
 
 def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, remedy: str) -> Finding:

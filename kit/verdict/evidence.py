@@ -5,16 +5,25 @@ from __future__ import annotations
 from enum import StrEnum
 from functools import cached_property
 
-from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, LIVE, MAPPED, Judged
-from ..record.recording import Recording
+import numpy as np
+
+from ..record.entries import ProcessStart, Reading
+from ..record.gauges import ALLOCATED, ANONYMOUS, LIVE, MAPPED, Judged
+from ..record.recording import Process, Recording
 from ..record.words import Ending, Mark, Phase, Role
+from ..units import KiB, MiB
 from . import series
-from .series import INPUTS, Series, Trends, change
-from .trend import FEWEST_TO_GROW
+from .growth import Growth
+from .lost import Piling
+from .series import INPUTS, MOST, SHAPES, Series, Trends, change
+from .trend import FEWEST_TO_GROW, Trend
 
 # Loads are judged from the teardown of the first and two more.
 FEWEST_LOADS = 3
+# An input's steps are uneven if their middle half spans this share of the larger, and more than a few small objects do.
+UNEVEN_BETWEEN, UNEVEN_SHARE, UNEVEN_BYTES = (25, 75), 1 / 4, KiB
+UNEVEN_SAMPLE = 2048  # steps, which give each input of a lap 64
+LARGE_POOL = 64 * MiB  # generated code and thread stacks seldom take more
 
 
 class Source(StrEnum):
@@ -23,6 +32,10 @@ class Source(StrEnum):
     REPLAY = Phase.REPLAY.value
     RECHECK = Phase.RECHECK.value
     CONTROL = Role.CONTROL.value  # the control's replay
+
+    @property
+    def phase(self) -> Phase:
+        return Phase.RECHECK if self is Source.RECHECK else Phase.REPLAY
 
 
 class Evidence:
@@ -33,39 +46,90 @@ class Evidence:
         self.loaded = self.main.first(Mark.LOADED)
         self.torn_down = self.main.first(Mark.TEARDOWN)
         self.teardowns = self.main.select(after=Mark.TEARDOWN)
+        self.growth = Growth(self.main)
+        self._control = Growth(recording.control or Process(ProcessStart()))
+
+    def growth_in(self, source: Source) -> Growth:
+        if source is Source.CONTROL:
+            return self._control
+        return self.growth
 
     @cached_property
     def repeats(self) -> dict[Source, Trends]:
         """Trends on repeated work. They are empty where none was done."""
-        found = {
-            Source.REPLAY: series.on_repeats(self.main, Phase.REPLAY),
-            Source.RECHECK: series.on_repeats(self.main, Phase.RECHECK),
-            Source.CONTROL: {},
-        }
-        if control := self.recording.control:
-            found[Source.CONTROL] = series.on_repeats(control, Phase.REPLAY)
-        return found
+        return {source: self.growth_in(source).on_repeats(source.phase) for source in Source}
 
     @property
     def replay(self) -> Trends:
         return self.repeats[Source.REPLAY]
 
-    @cached_property
+    @property
     def leaks(self) -> Trends:
-        """What the main process loses on each step of the replay."""
-        return series.growing(self.replay)
+        return self.growth.leaks
+
+    @cached_property
+    def schedule_stands_in(self) -> bool:
+        """There was no room for more new work than the schedule's own."""
+        return len(series.new_input_readings(self.main)) < FEWEST_TO_GROW and not self.out_of_shapes
 
     @cached_property
     def new_inputs(self) -> Trends:
-        readings = series.new_input_readings(self.main)
-        if len(readings) < FEWEST_TO_GROW and not self.out_of_shapes:
-            # There was no room for more, but the schedule's inputs were new too.
-            readings = [r for r in self.main.select(Phase.SCHEDULE) if r.shapes > 1 or r.inputs == 1]
-        return Series(self.main, readings, INPUTS, self.leaks).trends()
+        if not self.schedule_stands_in:
+            return Series(self.main, series.new_input_readings(self.main), INPUTS, self.growth.drifts).trends()
+        # Only its steps on a new shape count as new, and only what stopped growing once they had all come.
+        trends = Series(self.main, self.main.select(Phase.SCHEDULE), SHAPES, self.growth.drifts).trends()
+        return {gauge: trend for gauge, trend in trends.items() if not self._went_on_while_warming(gauge, trend)}
+
+    def _went_on_while_warming(self, gauge: Judged, trend: Trend) -> bool:
+        warm = self.main.select(Phase.WARM)
+        if self.main.has_shapes or len(warm) <= 1 or not trend.rising:
+            return False
+        return (change(gauge, warm[-2], warm[-1]) or 0) > MOST * trend.rate * (warm[-1].step - warm[-2].step)
+
+    @property
+    def no_room_for_new_inputs(self) -> bool:
+        readings = self.main.select(Phase.NEW_INPUTS)
+        was_cut = self.ending(Phase.NEW_INPUTS) not in (None, Ending.EXHAUSTED)
+        return was_cut and bool(readings) and readings[0].inputs == readings[-1].inputs
+
+    @cached_property
+    def lost_on_new_inputs(self) -> Piling | None:
+        if Phase.NEW_INPUTS not in self.main.phases:
+            return None
+        lost = self.growth.lost
+        on_inputs = lost.piling(INPUTS, Phase.NEW_INPUTS)
+        if on_inputs or not self.main.has_shapes:
+            return on_inputs
+        return lost.piling(SHAPES, Phase.SCHEDULE, Phase.NEW_INPUTS) or lost.piling(SHAPES, Phase.SCHEDULE)
 
     @cached_property
     def loads(self) -> Trends:
-        return series.over_loads(self.main, self.leaks)
+        return series.over_loads(self.main, self.growth.drifts)
+
+    @cached_property
+    def work_is_uneven(self) -> bool:
+        """Whether one input allocated very different amounts from lap to lap. Only a workload's can."""
+        steps = np.flatnonzero(self.main.during(Phase.REPLAY))[-UNEVEN_SAMPLE:]
+        if self.main.has_shapes or self.recording.request.callers > 1 or not len(steps):
+            return False
+        allocated = self.main.column(ALLOCATED)
+        amounts, inputs = allocated[steps] - allocated[steps - 1], self.main.inputs[steps]
+        uneven = []
+        for i in np.unique(inputs):
+            low, high = np.percentile(amounts[inputs == i], UNEVEN_BETWEEN)
+            uneven.append(high - low > max(UNEVEN_BYTES, UNEVEN_SHARE * high))
+        return bool(np.mean(uneven) > MOST) and len(steps) >= FEWEST_TO_GROW * len(uneven)
+
+    @cached_property
+    def in_private_pool(self) -> float:
+        """Resident growth outside malloc, if it is much and is most of the growth; otherwise 0."""
+        if not self.while_loaded or LIVE not in self.while_loaded[0]:
+            return 0
+        most = max(self.while_loaded, key=lambda reading: reading.rss)
+        outside = self.outside_malloc(self.imported, most)
+        if outside >= max(LARGE_POOL, MOST * (change(ANONYMOUS, self.imported, most) or 0)):
+            return outside
+        return 0
 
     @cached_property
     def out_of_shapes(self) -> bool:
@@ -93,28 +157,35 @@ class Evidence:
         return self.main.phases[phase].ended
 
     def finished(self, source: Source) -> bool:
-        if source is not Source.CONTROL:
-            return Phase(source.value) in self.main.phases
-        control = self.recording.control
-        return control is not None and Phase.REPLAY in control.phases
+        return source.phase in self.growth_in(source).process.phases
 
     def leaked(self, gauge: Judged, reading: Reading | None) -> float:
-        """How much of the growth up to a reading is the leak's."""
-        if reading is None:
+        """How much of the growth up to a reading is a leak's."""
+        if reading is None or self.first_step is None:
             return 0
-        leak = self.leaks.get(gauge)
-        if leak is None:
+        per_step, per_second = self.leaks.get(gauge), self.growth.by_clock.get(gauge)
+        if per_step is None and per_second is None:
             return self._leaked_on_later_inputs(gauge, reading)
         grown = max(0, change(gauge, self.first_step, reading) or 0)
-        if leak.stairs:
+        expected = 0.0
+        if per_step and per_step.stairs:
             return grown
-        return min(grown, leak.rate * reading.step)
+        if per_step:
+            expected += per_step.rate * reading.step
+        if per_second:
+            expected += per_second.rate * (reading.time - self.first_step.time)
+        return min(grown, expected)
 
     def _leaked_on_later_inputs(self, gauge: Judged, reading: Reading) -> float:
         new = self.main.select(Phase.NEW_INPUTS)
-        if gauge not in series.growing(self.repeats[Source.RECHECK]) or not new or reading.step <= new[0].step:
+        if not new or reading.step <= new[0].step:
             return 0
-        return max(0, change(gauge, new[0], reading) or 0)
+        grown = max(0, change(gauge, new[0], reading) or 0)
+        if leak := series.growing(self.repeats[Source.RECHECK]).get(gauge):
+            return min(grown, leak.rate * (reading.step - new[0].step))
+        if gauge is LIVE and self.lost_on_new_inputs:
+            return min(grown, self.lost_on_new_inputs.rate * (reading.inputs - new[0].inputs))
+        return 0
 
     def outside_malloc(self, start: Reading | None, end: Reading | None) -> float:
         """Growth in anonymous resident memory, after a trim, that live blocks do not explain and new mappings do."""

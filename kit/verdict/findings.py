@@ -22,10 +22,15 @@ KINDS: dict[Kind, str] = {
     "one-time": "The first load leaves something behind, and later loads add nothing.",
     "steady": "Nothing grows.",
 }
+OTHER_LEAKS: dict[Per | None, str] = {
+    "input": "New work keeps adding blocks that nothing points to.",
+    "second": "It keeps adding by the clock, with or without work.",
+}
 WHERE: dict[Resource, str] = {
     "heap": "on the heap",
     "mappings": "in mappings",
     "resident": "resident",
+    "shared": "in shared memory",
     "gpu": "on the GPU",
 }
 MANY_HANDLES = 1000  # about where the usual limit on descriptors lies
@@ -65,6 +70,8 @@ def milestone(amount: float, resource: Resource) -> tuple[str, str]:
     """A level that hurts, and how many times `amount` it takes to get there."""
     if resource in COUNTED:
         return f"{MANY_HANDLES:,} {resource}", roughly(max(1, MANY_HANDLES / amount))
+    if resource == "mappings":
+        return "1 GiB of address space", roughly(max(1, GiB / amount))
     return "1 GiB", roughly(max(1, GiB / amount))
 
 
@@ -107,9 +114,15 @@ class Finding:
     needs_shape_change: bool | None = None
     held_by: str | None = None  # "model" or "process"
     phase: str | None = None  # where the evidence comes from
+    lost: bool | None = None  # for a heap leak: whether nothing points to it; None if no census was made
+    holder: str | None = None  # the Python container that grew
 
-    # For the kit's own views, and not in the JSON.
+    # For the kit's own use, and not in the JSON.
     gauge: Judged | None = field(default=None, repr=False, compare=False)
+    still_to_fill: float = field(default=0, repr=False)  # of a declared bound
+    in_children: bool = field(default=False, repr=False)
+    per_output_shape: bool = field(default=False, repr=False)  # then that is what `per` counts
+    ran_out_of_guesses: bool = field(default=False, repr=False)  # it grew until the kit's own shapes ran out
 
     @classmethod
     def about(
@@ -119,6 +132,8 @@ class Finding:
 
     @property
     def amount_text(self) -> str:
+        if self.per_output_shape:
+            return f"{quantity(self.amount, self.resource)} a new output shape"
         return rate(self.amount, self.resource, self.per)
 
     @property
@@ -168,6 +183,13 @@ class Verdict:
         return self.findings[0].headline
 
     @property
+    def gist(self) -> str:
+        """What the verdict means, in a sentence."""
+        if self.kind == "leak" and self.findings[0].per in OTHER_LEAKS:
+            return OTHER_LEAKS[self.findings[0].per]
+        return KINDS[self.kind]
+
+    @property
     def reach(self) -> str:
         """How far the run looked, and how closely."""
         h = self.horizon
@@ -175,15 +197,23 @@ class Verdict:
             f"The run covered {counted(h['steps'], 'step')} ({h['repeats']:,.0f} of them judged as repeats), "
             f"{counted(h['inputs'], 'input')} and {counted(h['loads'], 'load')} in {h['seconds']:.0f} s."
         )
-        if "heap" in self.limits:
-            seen = f"{size(self.limits['heap'])} a step"
-        elif "resident" in self.limits:
-            seen = f"{size(self.limits['resident'])} a step in resident memory"
-        else:
+        on_host = {
+            resource: limit for resource, limit in self.limits.items() if resource in WHERE and resource != "gpu"
+        }
+        if not on_host.keys() & {"heap", "resident"}:
             return f"{text} That is too little to rule out a leak of any size."
+        weakest = max(on_host, key=lambda resource: on_host[resource])
+        seen = [f"{size(on_host[weakest])} a step"]
+        if on_host.get("heap", on_host[weakest]) < on_host[weakest]:
+            seen[0] += f" ({size(on_host['heap'])} on the heap)"
         if "gpu" in self.limits:
-            seen += f", or {size(self.limits['gpu'])} a step on the GPU"
-        return f"{text} The smallest leak that it could have seen is {seen}. It says nothing of what starts later."
+            seen.append(f"{size(self.limits['gpu'])} a step on the GPU")
+        if "descriptors" in self.limits:
+            seen.append(rate(self.limits["descriptors"], "descriptors", "step"))
+        return (
+            f"{text} The smallest leak that it could have seen is {', or '.join(seen)}. "
+            "It says nothing of other inputs, or of what starts later."
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -204,7 +234,7 @@ class Verdict:
         return hash(self.kind)
 
     def __str__(self) -> str:
-        parts = [f"Verdict: {self.kind}. {KINDS[self.kind]}"]
+        parts = [f"Verdict: {self.kind}. {self.gist}"]
         for finding in self.findings:
             owners = [f"Owner: {line}" for line in finding.owner_lines]
             details = _wrapped([finding.evidence, finding.meaning, *owners], "  ")

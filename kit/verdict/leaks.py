@@ -1,24 +1,29 @@
-"""Findings of a leak: growth on repeated work, or from one load to the next."""
+"""Findings of a leak: growth on repeated work, by the clock or from load to load, and blocks that nothing points to."""
 
 from __future__ import annotations
 
-from ..record.gauges import COUNTED, Judged
-from ..record.words import Phase
-from ..units import MiB, counted
-from . import series
+from dataclasses import replace
+
+from ..record.gauges import ANONYMOUS, COUNTED, LIVE, MAPPED, Judged
+from ..record.words import Per, Phase
+from ..units import MiB, counted, size
+from . import holders, lost, series
 from .evidence import Evidence, Source
-from .findings import Estimate, Finding, milestone, quantity, rate
-from .series import MOST, change
+from .findings import Estimate, Finding, milestone, quantity
+from .growth import FOUND_SHARE, Growth, at_least
+from .lost import Piling
+from .series import INPUTS, MOST, STEPS, change
 from .trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 
 # A phase that was broken off may have been a buffer on its way to full, unless it had shown more than buffers hold.
 PLENTY_OF_STEPS, PLENTY_OF_HANDLES, PLENTY_OF_BYTES = 50_000, 200, 512 * MiB
 # What later loads leave is taken for all of their steps' leak, or for none, if it is within this share of that.
 NEARLY = 1 / 4
+SECONDS_IN_A_DAY = 86_400
 
 OCCASIONS = {
     Source.REPLAY: "While the same inputs were replayed",
-    Source.RECHECK: "While the inputs that had added most were replayed",
+    Source.RECHECK: "While the new inputs were run again",
     Source.CONTROL: "With the runtime's caches off, which hid it, and the same inputs replayed",
 }
 ON_CHANGE = {
@@ -31,6 +36,7 @@ FREED_BY_TEARDOWN = {
     False: "Teardown does not free it.",
     None: "The run could not tell whether teardown frees it.",
 }
+UNTESTED = "No teardown could test them, so this assumes that the program does not keep its pointers in disguise."
 
 
 def leak_findings(e: Evidence) -> list[Finding]:
@@ -39,12 +45,15 @@ def leak_findings(e: Evidence) -> list[Finding]:
         for gauge, trend in series.growing(trends).items():
             if gauge not in per_step and (e.finished(source) or _is_plenty(gauge, trend)):
                 per_step[gauge] = _per_step(e, source, gauge, trend)
-    return sorted([*per_step.values(), *_per_load(e)], key=_importance)
+    found = [*per_step.values(), *(_by_clock(e, gauge, trend) for gauge, trend in e.growth.by_clock.items())]
+    found += _lost_besides(e, found)
+    found += _lost_in_children(e)
+    return sorted(found + _per_load(e), key=_importance)
 
 
-def _importance(finding: Finding) -> tuple[bool, bool, float]:
+def _importance(finding: Finding) -> tuple[bool, bool, bool, float]:
     # A lost thread or descriptor takes some heap with it, and is the cause.
-    return finding.per != "step", finding.resource not in COUNTED, -finding.amount
+    return finding.per == "load", finding.resource not in COUNTED, finding.per == "input", -finding.amount
 
 
 def _is_plenty(gauge: Judged, trend: Trend) -> bool:
@@ -52,42 +61,131 @@ def _is_plenty(gauge: Judged, trend: Trend) -> bool:
     return trend.span >= PLENTY_OF_STEPS or trend.rise >= plenty
 
 
+def _estimate(trend: Trend) -> Estimate:
+    return Estimate(trend.rate, min(trend.low, trend.rate), max(trend.high, trend.rate))
+
+
 def _per_step(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
+    growth = e.growth_in(source)
+    if trend.at_least and (piling := growth.piling(source.phase)):
+        return _by_census(piling, "step", OCCASIONS[source], source.value)
     manner = ", in stairs," if trend.stairs else ""
     evidence = (
         f"{OCCASIONS[source]}, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)} over "
-        f"{counted(trend.span, 'step')}{manner} and had not stopped at the end. "
-        "A cache would have stopped, as nothing was new."
+        f"{counted(trend.span, 'step')}{manner} and had not stopped at the end."
     )
-    estimate = Estimate(trend.rate, trend.low, trend.high)
+    is_lost = growth.is_lost(source.phase, trend) if gauge is LIVE else None
+    if not is_lost and not e.work_is_uneven:
+        evidence += " A cache would have stopped, as nothing was new."
+    estimate = _estimate(trend)
     freed = on_change = None
     if source is Source.REPLAY:
         freed = _freed_by_teardown(e, gauge, trend)
         on_change = _needs_change(e, gauge, trend)
         evidence += ON_CHANGE[on_change]
-    elif source is Source.RECHECK and (average := _over_all_inputs(e, gauge, trend)):
-        evidence += f" Only some inputs set it off, and those lose {rate(trend.rate, gauge.resource, 'step')}."
-        estimate = average
+    elif source is Source.RECHECK:
+        evidence += " The inputs of the first lap do not set it off."
+        estimate = _over_all_inputs(e, gauge, trend) or estimate
+    if is_lost:
+        freed = False
     meaning = f"{_projection(estimate.amount, gauge, 'call')} {FREED_BY_TEARDOWN[freed]}"
-    return Finding.about(
-        gauge,
-        "leak",
-        "step",
-        estimate,
-        evidence,
-        meaning,
-        freed_by_teardown=freed,
-        needs_shape_change=on_change,
-        phase=source.value,
+    facts = {"freed_by_teardown": freed, "needs_shape_change": on_change, "phase": source.value}
+    finding = Finding.about(gauge, "leak", "step", estimate, evidence, meaning, **facts)
+    if gauge is LIVE:
+        return _with_reach(finding, growth, source.phase, is_lost, trend.span)
+    return finding
+
+
+def _with_reach(finding: Finding, growth: Growth, phase: Phase, is_lost: bool | None, steps: float) -> Finding:
+    """Say whether anything points to a heap leak, and what."""
+    if is_lost:
+        evidence = f"{finding.evidence} A census of the heap found that nothing points to these blocks."
+        return replace(finding, evidence=evidence, lost=True)
+    evidence = finding.evidence
+    holder = holders.holder(growth.process.containers.get(phase))
+    if holder:
+        evidence += f" It is still reachable: {holder.name} grew to {holder.entries:,} entries."
+    elif is_lost is False:
+        evidence += " A census of the heap found that it is still reachable."
+    entries = holder.entries if holder else steps
+    meaning = f"It is a leak, or a buffer of more than {entries:,.0f} entries. {finding.meaning}"
+    return replace(finding, evidence=evidence, meaning=meaning, lost=is_lost, holder=holder.name if holder else None)
+
+
+def _by_clock(e: Evidence, gauge: Judged, trend: Trend) -> Finding:
+    waits = e.main.select(Phase.IDLE)
+    evidence = f"In {trend.span:.1f} s, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)}"
+    if series.pace(gauge, waits[0], waits[-1]) > 0:
+        evidence += ". It went on with no steps at all, so a timer or a background thread is at work."
+    else:
+        evidence += ", at a pace that followed the clock and not the steps."
+    meaning = f"That is {quantity(trend.rate * SECONDS_IN_A_DAY, gauge.resource)} a day, whatever the traffic."
+    if gauge is MAPPED:
+        meaning += " It is address space, which takes memory only where it is touched."
+    finding = Finding.about(gauge, "leak", "second", _estimate(trend), evidence, meaning, phase=Phase.IDLE.value)
+    if gauge is not LIVE:
+        return finding
+    intervals = e.growth.lost.intervals(Phase.REPLAY)
+    if not intervals:
+        return finding
+    seconds = intervals[-1].end.time - intervals[0].start.time
+    is_lost = lost.total(intervals) >= FOUND_SHARE * trend.rate * seconds
+    if is_lost or holders.holder(e.main.containers.get(Phase.REPLAY)):
+        return _with_reach(finding, e.growth, Phase.REPLAY, is_lost, 0)
+    return replace(finding, lost=False)
+
+
+def _by_census(piling: Piling, per: Per, occasion: str, phase: str) -> Finding:
+    unit = "new input" if per == "input" else "step"
+    evidence = (
+        f"{occasion}, censuses of the heap kept finding more blocks that nothing points to: "
+        f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, over {counted(piling.span, unit)}."
     )
+    teardown = FREED_BY_TEARDOWN[False] if piling.outlived_teardown else UNTESTED
+    meaning = (
+        f"It loses at least this much, since stale pointers hide some blocks. "
+        f"{_projection(piling.rate, LIVE, 'call' if per == 'step' else unit)} {teardown}"
+    )
+    freed = False if piling.outlived_teardown else None
+    facts = {"lost": True, "freed_by_teardown": freed, "phase": phase}
+    return Finding.about(LIVE, "leak", per, _estimate(at_least(piling)), evidence, meaning, **facts)
+
+
+def _lost_besides(e: Evidence, found: list[Finding]) -> list[Finding]:
+    """Losses that the curves did not show: beneath larger growth that is reachable, or only on new inputs."""
+    if any(finding.lost and finding.phase != Source.CONTROL for finding in found):
+        return []
+    for source in (Source.REPLAY, Source.RECHECK):
+        if e.finished(source) and (piling := e.growth.piling(source.phase)):
+            return [_by_census(piling, "step", OCCASIONS[source], source.value)]
+    # A replay too short for a proof of its own, whose losses went on after it.
+    throughout = e.growth.lost.piling(STEPS, Phase.REPLAY, Phase.NEW_INPUTS, Phase.RECHECK)
+    if throughout and e.growth.lost.running(STEPS, Phase.REPLAY):
+        return [_by_census(throughout, "step", "On repeated and new inputs alike", Source.REPLAY.value)]
+    if piling := e.lost_on_new_inputs:
+        return [_by_census(piling, "input", "As new inputs came", Phase.NEW_INPUTS.value)]
+    return []
+
+
+def _lost_in_children(e: Evidence) -> list[Finding]:
+    family = e.growth.lost_in_children
+    occasions: list[tuple[Phase, Per, Piling | None]] = [
+        (Phase.REPLAY, "step", family.piling(STEPS, Phase.REPLAY)),
+        (Phase.RECHECK, "step", family.piling(STEPS, Phase.RECHECK)),
+        (Phase.NEW_INPUTS, "input", family.piling(INPUTS, Phase.NEW_INPUTS)),
+    ]
+    for phase, per, piling in occasions:
+        if piling and phase in e.main.phases:
+            return [replace(_by_census(piling, per, "In child processes", phase.value), in_children=True)]
+    return []
 
 
 def _over_all_inputs(e: Evidence, gauge: Judged, rechecked: Trend) -> Estimate | None:
-    """The recheck picks the worst inputs, so the new inputs give the rate that traffic would have, if it is lower."""
+    """The recheck favours the worst inputs, so the new inputs give the rate that traffic would have, if it is lower."""
     average, readings = e.new_inputs.get(gauge), e.main.select(Phase.NEW_INPUTS)
     if average is None or not 0 < average.rate < rechecked.low or len(readings) < FEWEST_TO_GROW:
         return None
-    inputs_a_step = (readings[-1].inputs - readings[0].inputs) / (readings[-1].step - readings[0].step)
+    inputs_a_step = (readings[-1].inputs - readings[0].inputs) / max(1, readings[-1].step - readings[0].step)
     return Estimate(average.rate * inputs_a_step, average.low * inputs_a_step, max(average.high, average.rate))
 
 
@@ -96,18 +194,27 @@ def _per_load(e: Evidence) -> list[Finding]:
         return []
     found = []
     for gauge, trend in series.growing(e.loads).items():
-        replayed = e.replay.get(gauge)
-        if replayed and replayed.unclear and replayed.rising:
-            continue  # growth that the steps may be causing is no fault of the loads
+        if _steps_may_cause(e, gauge):
+            continue  # that is no fault of the loads, and the replay's own doubt is reported
         evidence = (
             f"After each teardown, {gauge.subject} was higher than after the one before: "
             f"{quantity(trend.rise, gauge.resource)} over the last {counted(trend.span, 'load')}."
         )
+        is_lost = None
+        if gauge is LIVE and (lost_bytes := lost.lost_in_reloads(e.main)) is not None:
+            is_lost = lost_bytes >= FOUND_SHARE * trend.rise
+            evidence += " Nothing points to it." if is_lost else " It is still reachable."
         meaning = f"{_projection(trend.rate, gauge, 'load')} A process that loads once never notices."
-        estimate = Estimate(trend.rate, trend.low, trend.high)
-        facts = {"freed_by_teardown": False, "phase": Phase.RELOAD.value}
-        found.append(Finding.about(gauge, "leak", "load", estimate, evidence, meaning, **facts))
+        facts = {"freed_by_teardown": False, "lost": is_lost, "phase": Phase.RELOAD.value}
+        found.append(Finding.about(gauge, "leak", "load", _estimate(trend), evidence, meaning, **facts))
     return found
+
+
+def _steps_may_cause(e: Evidence, gauge: Judged) -> bool:
+    """Whether the replay left a rise open. A library's own pool shows in the mappings first, and as resident later."""
+    gauges = (gauge, MAPPED) if gauge is ANONYMOUS else (gauge,)
+    trends = [e.replay[each] for each in gauges if each in e.replay]
+    return any(trend.unclear and trend.rising for trend in trends)
 
 
 def _projection(amount: float, gauge: Judged, unit: str) -> str:
@@ -142,7 +249,7 @@ def _freed_by_teardown(e: Evidence, gauge: Judged, trend: Trend) -> bool | None:
 def _needs_change(e: Evidence, gauge: Judged, trend: Trend) -> bool | None:
     if len(e.main.lap(Phase.REPLAY)) == 1:
         return False
-    alone = series.on_repeats(e.main, Phase.ONE_INPUT).get(gauge)
+    alone = e.growth.on_repeats(Phase.ONE_INPUT).get(gauge)
     if alone is None:
         return None
     if alone.growing or (alone.rise > 0 and alone.rise >= MOST * trend.rate * alone.span):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, GPU, LEAST_RESIDENT, LIVE, MALLOC, Judged
+from ..record.gauges import ANONYMOUS, GARBAGE, GPU, LEAST_RESIDENT, LIVE, MALLOC, Judged
 from ..record.words import Mark, Phase
 from ..units import counted, size
 from .caches import kept_by_process
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Estimate, Finding
-from .series import change
+from .series import MOST, change
 
 
 def leftover_findings(e: Evidence) -> list[Finding]:
@@ -25,9 +25,13 @@ def _given_back(reading: Reading) -> float:
 def _retention(e: Evidence) -> Finding | None:
     readings = [reading for reading in e.main.readings if reading.phase != Phase.IMPORT]
     most = max(readings, key=_given_back, default=None)
-    if most is None or _given_back(most) < LEAST_RESIDENT:
+    if most is None:
         return None
-    amount = _given_back(most)
+    # What the kit's own collection freed would still be live in a service.
+    garbage = max(reading.figures.get(GARBAGE, 0) for reading in readings if reading.time <= most.time)
+    amount = _given_back(most) - garbage
+    if amount < max(LEAST_RESIDENT, MOST * garbage):
+        return None
     when = "after teardown" if most.after == Mark.TEARDOWN else "while the model was loaded"
     evidence = f"A trim {when} lowered RSS by {size(amount)}. That memory had been freed already."
     meaning = "The allocator reuses it, so it does not pile up. It counts against a memory limit until a trim."

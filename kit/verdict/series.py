@@ -5,18 +5,30 @@ The experiment steers by these same trends, so it stops for the reasons that the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ALLOCATED, ANONYMOUS, GPU_LIVE, LIVE, MALLOC, MAPPED, THREADS, Floor, Gauge, Judged
+from ..record.gauges import ALLOCATED, ANONYMOUS, GPU_LIVE, LIVE, MALLOC, MAPPED, SHARED, THREADS, Floor, Gauge, Judged
 from ..record.recording import Process
 from ..record.words import HeapSampler, Mark, Per, Phase
 from ..units import KiB, MiB
-from .trend import FEWEST_POINTS, TIGHT_SPREAD, State, Trend, classify, classify_from_cold, finer, noise_of
+from .trend import (
+    FEWEST_POINTS,
+    FEWEST_TO_GROW,
+    NOTICEABLE,
+    TIGHT_SPREAD,
+    State,
+    Trend,
+    classify,
+    classify_from_cold,
+    finer,
+    noise_of,
+)
 
 Trends = dict[Judged, Trend]
 
@@ -24,6 +36,8 @@ Trends = dict[Judged, Trend]
 NEARLY_ALL = 0.9
 # One thing accounts for the growth of another if it makes up this share of it.
 MOST = 1 / 2
+# With no steps, a gauge stands still if it keeps less than this share of its pace. A queue may still be emptying.
+STILL = 1 / 4
 # A leak's rate is taken to be off by this share at least, when it is subtracted from another series.
 LEAK_ERROR = 1 / 4
 # Between readings, CPython's uncollected garbage and type cache can add this much to a step's live bytes.
@@ -53,6 +67,27 @@ LOADS = Axis("load", lambda reading: reading.loads)
 SECONDS = Axis("second", lambda reading: reading.time)
 
 
+@dataclass(frozen=True)
+class Drift:
+    """Growth that is known already, and goes on beneath whatever else is tried."""
+
+    gauge: Judged
+    trend: Trend
+    axis: Axis
+    until: float = math.inf  # where on the axis it stops
+
+    def progress(self, reading: Reading) -> float:
+        return min(self.axis.position(reading), self.until)
+
+    def between(self, start: Reading, end: Reading) -> float:
+        return self.trend.rate * (self.progress(end) - self.progress(start))
+
+    def error(self, start: Reading, end: Reading) -> float:
+        """Its size is only an estimate."""
+        rate_error = max(self.trend.high - self.trend.low, LEAK_ERROR * self.trend.rate)
+        return rate_error * (self.progress(end) - self.progress(start))
+
+
 def floor_of(process: Process, gauge: Judged, per: Per) -> Floor:
     if gauge is LIVE and process.start.heap != HeapSampler.LEDGER:
         return gauges.WITHOUT_LEDGER[per]
@@ -69,21 +104,45 @@ def change(gauge: Gauge, start: Reading | None, end: Reading | None) -> float | 
     return after - before
 
 
+def pace(gauge: Gauge, start: Reading, end: Reading) -> float:
+    """Its change a second."""
+    if end.time <= start.time:
+        return 0
+    return (change(gauge, start, end) or 0) / (end.time - start.time)
+
+
+def risen(
+    process: Process, start: Reading, end: Reading, drifts: Sequence[Drift], share: float = NOTICEABLE
+) -> dict[Judged, float]:
+    """The gauges that rose from one reading to another by a share of their floor's total, less the drifts."""
+    found = {}
+    for gauge in gauges.JUDGED:
+        rise = change(gauge, start, end) or 0
+        rise -= sum(drift.between(start, end) + drift.error(start, end) for drift in drifts if drift.gauge is gauge)
+        if rise >= share * floor_of(process, gauge, "step").total and not gauge.is_everyones:
+            found[gauge] = rise
+    return found
+
+
 def growing(trends: Trends) -> Trends:
     return {gauge: trend for gauge, trend in trends.items() if trend.growing}
 
 
 class Series:
-    """Readings along an axis, less the leaks a step that are known already."""
+    """Readings along an axis, less the drifts that are known already."""
 
-    def __init__(self, process: Process, readings: Sequence[Reading], axis: Axis, leaks: Trends | None = None) -> None:
-        self.process, self.axis, self.leaks = process, axis, leaks or {}
+    def __init__(self, process: Process, readings: Sequence[Reading], axis: Axis, drifts: Sequence[Drift] = ()) -> None:
+        self.process, self.axis, self.drifts = process, axis, drifts
         # Of the readings at one position, the last counts.
         self.readings = list({axis.position(reading): reading for reading in readings}.values())
 
     def trends(self) -> Trends:
         """For each gauge that was measured. Growth in one shows in others too, and is kept only where it starts."""
         trends = {gauge: self.trend(gauge) for gauge in gauges.JUDGED if self._measures(gauge)}
+        in_replay = bool(self.readings) and self.readings[0].phase == Phase.REPLAY
+        for gauge, trend in list(trends.items()):
+            if gauge.is_everyones and not (in_replay and trend.growing and trend.spread < TIGHT_SPREAD):
+                del trends[gauge]
         self._attribute_gpu(trends)
         self._attribute_resident(trends)
         return trends
@@ -93,17 +152,32 @@ class Series:
         x = np.array([self.axis.position(reading) for reading in readings], float)
         trimmed = all(reading.trimmed for reading in readings)
         y = np.array([reading.level(gauge, trimmed) for reading in readings], float)
-        floor = floor_of(self.process, gauge, self.axis.per)
-        if gauge in self.leaks and len(x) > 1:
-            leak = self.leaks[gauge]
-            steps = np.array([reading.step for reading in readings], float)
-            y -= leak.rate * steps
-            floor = _clear_of(leak, floor, steps[-1] - steps[0], x[-1] - x[0])
+        floor = self._floor(gauge, readings)
+        if len(readings) <= 1:
+            return classify(x, y, floor)
+        for drift in self._drifts_of(gauge):
+            y -= [drift.between(readings[0], reading) for reading in readings]
+            floor = _clear_of(drift, floor, drift.error(readings[0], readings[-1]), x[-1] - x[0])
         if self.axis is SHAPES:
             return classify_from_cold(x, y, floor)
-        if self.axis is STEPS and readings:
+        if self.axis is STEPS:
             return self._on_repeats(gauge, readings, x, y, floor)
         return classify(x, y, floor)
+
+    def _floor(self, gauge: Judged, readings: list[Reading]) -> Floor:
+        floor = floor_of(self.process, gauge, self.axis.per)
+        is_unblurred = all(reading.trimmed and LIVE in reading for reading in readings)
+        if gauge is ANONYMOUS and is_unblurred and self.axis is not LOADS:
+            return Floor(floor.rate, gauges.TRIMMED_TOTAL)
+        return floor
+
+    def _is_exact(self, gauge: Judged, floor: Floor) -> bool:
+        """Whether even a slow change in it means something."""
+        wanders = gauge.resource == "resident" and floor.total > gauges.TRIMMED_TOTAL
+        return not (wanders or gauge.coarse or self._drifts_of(gauge))
+
+    def _drifts_of(self, gauge: Judged) -> list[Drift]:
+        return [drift for drift in self.drifts if drift.gauge is gauge]
 
     def _having(self, gauge: Gauge) -> list[Reading]:
         return [reading for reading in self.readings if reading.level(gauge) is not None]
@@ -112,22 +186,35 @@ class Series:
         return len(self._having(gauge)) >= max(1, NEARLY_ALL * len(self.readings))
 
     def _on_repeats(self, gauge: Judged, readings: list[Reading], x: np.ndarray, y: np.ndarray, floor: Floor) -> Trend:
-        in_replay = readings[0].phase == Phase.REPLAY
+        is_exact = self._is_exact(gauge, floor)
+        if is_exact and gauge is not ANONYMOUS and (bottom := _end_of_fall(x, y, floor)):
+            if len(x) - bottom < FEWEST_TO_GROW:
+                span, fall = float(x[bottom] - x[0]), float(y[bottom] - y[0])
+                return Trend(State.UNCLEAR, span, fall, fall / span)
+            readings, x, y = readings[bottom:], x[bottom:], y[bottom:]
         noise = 0.0
-        if not in_replay:  # other phases are short enough to fit inside one tooth of a sawtooth
-            noise = self._noise_in_replay(gauge)
+        if readings[0].phase != Phase.REPLAY:  # other phases are short enough to fit inside one tooth of a sawtooth
+            noise = self._noise_in_replay(gauge, floor)
         whole = classify(x, y, floor, noise)
         is_pure = np.diff([reading.unsettled for reading in readings]) == 0
         if not is_pure.all():
             return _without_new_outputs(whole, x, y, is_pure, floor, noise)
-        if in_replay and gauge is LIVE and ALLOCATED in readings[0]:
-            return _with_troughs(whole, self.process.column(LIVE), [reading.step for reading in readings])
+        if self._has_troughs(gauge, readings[0]):
+            whole = _with_troughs(whole, self.process.column(LIVE), [reading.step for reading in readings])
+        if whole.flat and is_exact:
+            return _looking_closer(whole, x, y, floor, noise)
         return whole
 
-    def _noise_in_replay(self, gauge: Gauge) -> float:
+    def _has_troughs(self, gauge: Judged, first: Reading) -> bool:
+        """Whether each step's own figure can be judged too."""
+        return gauge is LIVE and first.phase == Phase.REPLAY and ALLOCATED in first and not self._drifts_of(gauge)
+
+    def _noise_in_replay(self, gauge: Gauge, floor: Floor) -> float:
         laps = [reading for reading in self.process.select(Phase.REPLAY, Mark.LAP) if reading.level(gauge) is not None]
         steps = np.array([reading.step for reading in laps], float)
-        return noise_of(steps, np.array([reading.level(gauge) for reading in laps], float))
+        levels = np.array([reading.level(gauge) for reading in laps], float)
+        bottom = _end_of_fall(steps, levels, floor) if laps else 0
+        return noise_of(steps[bottom:], levels[bottom:])
 
     def _attribute_gpu(self, trends: Trends) -> None:
         counted = trends.get(GPU_LIVE)
@@ -145,22 +232,24 @@ class Series:
             return
         if resident is None:
             return
-        for gauge in (LIVE, MAPPED):
-            source = trends.get(gauge)
-            if gauge in self.leaks:
-                return
-            if source and not source.flat and (source.stairs or source.rate >= MOST * resident.rate):
-                return
-        trends[ANONYMOUS] = self._outside_malloc(resident)
+        if not any(self._explains(gauge, trends.get(gauge), resident) for gauge in (LIVE, MAPPED, SHARED)):
+            trends[ANONYMOUS] = self._outside_malloc(resident)
+
+    def _explains(self, gauge: Judged, source: Trend | None, resident: Trend) -> bool:
+        if self._drifts_of(gauge):
+            return True
+        if source is None or source.flat or (resident.flat and not source.growing):
+            return False
+        return source.stairs or source.rate >= MOST * resident.rate
 
     def _outside_malloc(self, trend: Trend) -> Trend:
         """Resident memory that rises while the heap does not: a private allocator, or just malloc's free pages."""
         imported, last = self.process.first(Mark.IMPORT), self.readings[-1]
-        if trend.flat or imported is None or not imported.trimmed or LIVE not in last:
+        if imported is None or not imported.trimmed or LIVE not in last:
             return trend
         trimmed = [reading for reading in self.readings if reading.trimmed]
         if len(trimmed) >= FEWEST_TRIMMED:
-            trend = Series(self.process, trimmed, self.axis, self.leaks).trend(ANONYMOUS)
+            trend = Series(self.process, trimmed, self.axis, self.drifts).trend(ANONYMOUS)
         elif trend.growing:
             return trend.doubted()  # which makes the experiment trim before each reading
         if trend.flat:
@@ -184,13 +273,31 @@ def _taken_for_flat(creep: Trend) -> Trend:
     return Trend(State.FLAT, creep.span, creep.rise, limit=creep.rate / MOST)  # a leak would have to outweigh it
 
 
-def _clear_of(leak: Trend, floor: Floor, steps: float, span: float) -> Floor:
-    """A leak's size is only an estimate, so what is left without it must stand clear of the error in that."""
-    error = max(leak.high - leak.low, LEAK_ERROR * leak.rate) * steps
+def _clear_of(drift: Drift, floor: Floor, error: float, span: float) -> Floor:
+    """What is left without a drift must stand clear of the error in that."""
     total = floor.total + error
-    if leak.stairs:
-        total += leak.rise  # its next stair may be as high as all before it
+    if drift.trend.stairs:
+        total += drift.trend.rise  # its next stair may be as high as all before it
     return Floor(floor.rate + error / span, total)
+
+
+def _looking_closer(flat: Trend, x: np.ndarray, y: np.ndarray, floor: Floor, noise: float) -> Trend:
+    """A series that is flat by the floor may still be rising more slowly than that."""
+    late_rise = y[-1] - y[len(y) // 2]
+    if late_rise < NOTICEABLE * floor.total:
+        return flat
+    slow = classify(x, y, Floor(0, floor.total), noise)
+    if slow.growing:
+        return replace(slow, limit=flat.limit)
+    return replace(flat, creeping=bool(slow.rising or noise_of(x, y) < NOTICEABLE * late_rise))
+
+
+def _end_of_fall(x: np.ndarray, y: np.ndarray, floor: Floor) -> int:
+    """Where a steady fall from the start ends, or 0 if there is none. Such a fall is no noise, and hides any leak."""
+    lowest = int(np.argmin(y))
+    if y[0] - y[lowest] < floor.total or not classify(x[: lowest + 1], -y[: lowest + 1], floor).growing:
+        return 0
+    return lowest
 
 
 def _without_new_outputs(
@@ -227,11 +334,6 @@ def _with_troughs(settled: Trend, live: np.ndarray, edges: list[int]) -> Trend:
     return finer(settled, troughs)
 
 
-def on_repeats(process: Process, phase: Phase) -> Trends:
-    """Against steps that did nothing new."""
-    return Series(process, process.select(phase, Mark.LAP), STEPS).trends()
-
-
 def new_input_readings(process: Process) -> list[Reading]:
     """Once the shapes have run out, only what new values add from then on is in question."""
     readings = process.select(Phase.NEW_INPUTS)
@@ -241,15 +343,15 @@ def new_input_readings(process: Process) -> list[Reading]:
     return [reading for reading in readings if reading.step >= last_shape.step]
 
 
-def over_loads(process: Process, leaks: Trends) -> Trends:
-    """Against loads, at the moment after each teardown, less what the steps of each load leak."""
+def over_loads(process: Process, drifts: Sequence[Drift]) -> Trends:
+    """Against loads, at the moment after each teardown, less the drifts that outlive one."""
     readings = process.select(after=Mark.TEARDOWN)
     imported = process.first(Mark.IMPORT)
     if not readings or imported is None:
         return {}
-    lasting = {}
-    for gauge, leak in leaks.items():
-        before = imported.level(gauge, trimmed=True) or 0  # a GPU has no figure until it is used
-        if (readings[0].level(gauge, trimmed=True) or 0) - before > MOST * leak.rise:
-            lasting[gauge] = leak
+    lasting = []
+    for drift in drifts:
+        before = imported.level(drift.gauge, trimmed=True) or 0  # a GPU has no figure until it is used
+        if (readings[0].level(drift.gauge, trimmed=True) or 0) - before > MOST * drift.trend.rise:
+            lasting.append(drift)
     return Series(process, readings, LOADS, lasting).trends()

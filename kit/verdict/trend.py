@@ -114,6 +114,8 @@ class Trend:
     limit: float = math.inf  # the smallest steady rate that would have shown
     stairs: bool = False
     too_short: bool = False  # unclear only because its even rise has not yet reached the floor's total
+    creeping: bool = False  # flat by the floor's rate, but it may be rising more slowly than that
+    at_least: bool = False  # the rate is a census's, which undercounts
 
     @property
     def growing(self) -> bool:
@@ -133,6 +135,10 @@ class Trend:
         return not self.flat and self.rise > 0
 
     @property
+    def falling(self) -> bool:
+        return self.unclear and self.rate < 0
+
+    @property
     def spread(self) -> float:
         return (self.high - self.low) / self.rate
 
@@ -146,6 +152,9 @@ def classify(x: np.ndarray, y: np.ndarray, floor: Floor, known_noise: float = 0)
         return Trend(State.UNCLEAR, 0)
     if len(x) < FEWEST_POINTS:
         return Trend(State.UNCLEAR, float(x[-1] - x[0]))
+    if np.ptp(y) == 0:  # as most gauges are, and the experiment asks many times a second
+        span = float(x[-1] - x[0])
+        return Trend(State.FLAT, span, limit=max(floor.rate, floor.total / span))
     own_noise = noise_of(x, y)
     noise = max(known_noise, own_noise)
     trend = _classify(x, y, floor, noise, FEWEST_TO_GROW)

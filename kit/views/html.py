@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from html import escape
 
-from ..verdict.findings import KINDS, Verdict
+from ..verdict.findings import Verdict
 
 CALM, NEUTRAL = "#009E73", "#888888"
 ACCENTS = {"leak": "#D55E00", "inconclusive": NEUTRAL, "growing-cache": "#E69F00"}
@@ -37,7 +37,7 @@ def error_html(message: str) -> str:
 
 
 def verdict_html(verdict: Verdict) -> str:
-    headline = f"<b>Verdict: {escape(verdict.kind)}.</b> {escape(KINDS[verdict.kind])}"
+    headline = f"<b>Verdict: {escape(verdict.kind)}.</b> {escape(verdict.gist)}"
     parts = [f'<div style="font-size:1.25em">{headline}</div>']
     for finding in verdict.findings:
         parts += [

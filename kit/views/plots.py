@@ -54,8 +54,13 @@ def draw(recording: Recording, verdict: Verdict, names: Sequence[str]) -> Pictur
 
 
 def _usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
-    growth = "loads" if _is_about_loads(verdict) else "shapes"
-    panels = ["cumulative", "gap", "per-step", "rss", "replay", growth, "time", "account"]
+    if recording.main.censuses:
+        growth = ["census", "shapes", "loads"]
+    elif _is_about_loads(verdict):
+        growth = ["loads"]
+    else:
+        growth = ["shapes"]
+    panels = ["cumulative", "gap", "per-step", "rss", "replay", *growth, "time", "account"]
     first_step = recording.main.first(Mark.FIRST_STEP)
     if first_step and any(gauge in first_step for gauge in timeline.gpu_gauges()):
         panels.append("gpu")

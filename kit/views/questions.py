@@ -11,10 +11,11 @@ from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, CHILDREN, LIVE, Judged
 from ..record.recording import Process, Recording
 from ..record.words import Mark, Per, Phase
-from ..units import KiB, counted, size
-from ..verdict.account import account
+from ..units import GiB, KiB, MiB, counted, size
+from ..verdict.account import account, lost_by_part
 from ..verdict.evidence import Source
 from ..verdict.findings import Finding, Verdict
+from ..verdict.lost import Lost
 from .drawing import (
     BLUE,
     GREEN,
@@ -37,6 +38,8 @@ TOO_FEW_STEPS = "Too few steps."
 # An axis reaches at least this high, or it would magnify a few bytes into a trend.
 LEAST_OVER_STEPS, LEAST_OVER_LOADS, LEAST_COUNT = 16 * KiB, 64 * KiB, 4
 BELOW_ZERO = 1 / 4  # of that height, so that a flat line does not lie on the axis
+CENSUS_TICKS = (0, KiB, 32 * KiB, MiB, 32 * MiB, GiB, 32 * GiB)
+ROOM_FOR_LEGEND = 16  # times the highest point, on a logarithmic axis
 SIGHT_COLOURS = dict(zip(SIGHTS, (RED, BLUE, SKY), strict=True))
 PART_COLOURS = (SKY, GREEN, RED, PURPLE, ORANGE, BLUE, "#BBBBBB")
 
@@ -44,6 +47,9 @@ PART_COLOURS = (SKY, GREEN, RED, PURPLE, ORANGE, BLUE, "#BBBBBB")
 def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     question = "Does the same work add more?"
     finding = _leak_or_doubt(verdict, "step")
+    if finding is None and (by_clock := _leak_or_doubt(verdict, "second")):
+        _idle(axes, recording.main, by_clock)
+        return
     laps = _deciding_laps(recording, finding)
     if len(laps) < 2:
         absent(axes, question, "The run ended before the replay.")
@@ -55,11 +61,65 @@ def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
 
     if finding:
         answer = _answer(finding)
-    elif gauge.resource in verdict.limits:
+    elif any(other.still_to_fill and other.phase == Phase.REPLAY for other in verdict.findings):
+        answer = "Only until a buffer is full"
+    elif gauge.resource in verdict.limits and verdict.kind != "inconclusive":
         answer = f"No, down to {size(verdict.limits[gauge.resource])} a step"
     else:
         answer = "Unclear"
     style(axes, f"{question} {answer}", y_label, "steps of the replay", HALF_TITLE)
+
+
+def _idle(axes: Axes, process: Process, finding: Finding) -> None:
+    waits = process.select(Phase.IDLE)
+    readings = process.select(Phase.REPLAY, Mark.LAP) + waits
+    start = readings[0].time
+    gauge = _gauge_to_show(process, finding, readings)
+    y_label = _draw_rise(axes, [reading.time - start for reading in readings], readings, gauge, LEAST_OVER_STEPS)
+    axes.axvspan(waits[0].time - start, waits[-1].time - start, color=ORANGE, alpha=0.3, label="no steps")
+    legend(axes, loc="upper left")
+    style(axes, f"Does it add with no work at all? {_answer(finding)}", y_label, "seconds of the replay", HALF_TITLE)
+
+
+def census(axes: Axes, recording: Recording, verdict: Verdict) -> None:
+    question = "Is anything lost?"
+    so_far = Lost(recording.main).so_far()
+    if len(so_far) < 2:
+        absent(axes, question, "No two censuses were made.")
+        return
+    steps = [taken.reading.step for taken, _ in so_far]
+    lost = np.array([amount for _, amount in so_far], float)
+    reachable = np.array([taken.census.live for taken, _ in so_far]) - lost
+    reachable -= reachable[0]
+    axes.plot(steps, np.maximum(reachable, 0), "s--", color=GREEN, markersize=4, label="still reachable")
+    axes.plot(steps, lost, "o-", color=RED, markersize=4, label="lost: nothing points to it")
+    # A few lost kilobytes must show beside a cache of hundreds of megabytes.
+    axes.set_yscale("symlog", linthresh=KiB, linscale=0.5)
+    highest = max(LEAST_OVER_STEPS, lost.max(), reachable.max())
+    ticks = [tick for tick in CENSUS_TICKS if tick <= ROOM_FOR_LEGEND * highest]
+    axes.set_yticks(ticks, [size(tick).replace(".00", "").replace(".0", "") for tick in ticks])
+    axes.set_ylim(-KiB / 4, ROOM_FOR_LEGEND * highest)
+    axes.minorticks_off()
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.locator_params(axis="x", nbins=6, integer=True)
+    legend(axes, loc="upper left", ncols=2)
+
+    answer = _what_is_lost(verdict, lost[-1], max(0, reachable[-1]))
+    style(axes, f"{question} {answer}", "since the first census", "step (each dot is a census)", HALF_TITLE)
+
+
+def _what_is_lost(verdict: Verdict, lost: float, reachable: float) -> str:
+    for leak in verdict.findings:
+        if not leak.lost or leak.per == "load":
+            continue
+        if leak.in_children:
+            return "Not here, but in a child process"
+        if leak.phase == Source.CONTROL:
+            return "With the runtime's caches off, yes"
+        return f"Yes, at least {size(lost)}"
+    if verdict.kind == "inconclusive" and lost:
+        return "Unclear"
+    return f"Nothing piles up; {size(reachable)} more is reachable"
 
 
 def loads(axes: Axes, recording: Recording, verdict: Verdict) -> None:
@@ -124,16 +184,20 @@ def where_rss_went(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     unit = unit_for(np.array(list(known.values())))
     colours = dict(zip(parts, PART_COLOURS, strict=True))
     # Gains stack to the right of zero, and losses to the left.
-    gained = lost = 0.0
+    lost_parts = lost_by_part(recording)
+    gained = fallen = 0.0
     for name, amount in known.items():
         width = amount / unit.bytes
         if amount > 0:
             start = gained
             gained += width
         else:
-            start = lost
-            lost += width
+            start = fallen
+            fallen += width
         axes.barh(0, width, left=start, color=colours[name], label=f"{name}: {size(amount)}")
+        if part_lost := lost_parts[name]:
+            label = f"of which lost: {size(part_lost)}"
+            axes.barh(0, part_lost / unit.bytes, left=start, color=RED, hatch="////", edgecolor="white", label=label)
 
     largest = max(known, key=lambda name: known[name])
     style(axes, f"RSS grew by {size(sum(known.values()))}; the largest part is “{largest}”", "", unit.name, HALF_TITLE)
@@ -148,6 +212,7 @@ PANELS: dict[str, Callable[[Axes, Recording, Verdict], None]] = {
     "time": time,
     "account": where_rss_went,
     "loads": loads,
+    "census": census,
 }
 
 

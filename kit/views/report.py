@@ -22,7 +22,8 @@ CELLS = [
     (None, "run.verdict"),
     (
         "## The evidence\n\nThe model ran the schedule, replayed the same inputs, met new ones, and was torn down and "
-        "loaded again. A leak grows in the replay. A cache grows only on new inputs.",
+        "loaded again. A leak grows in the replay, or leaves blocks that nothing points to. A cache grows only on "
+        "new inputs, and stays reachable.",
         "run.plot()",
     ),
     ("## Where RSS went", "report.account_table(run)"),
@@ -122,7 +123,8 @@ def heading(run: Run) -> Fragment:
 
 def account_table(run: Run) -> Fragment:
     parts = account(run.recording)
-    return Fragment(html.table((name, terminal.part_text(amount), PARTS[name]) for name, amount in parts.items()))
+    table = html.table((name, terminal.part_text(amount), PARTS[name]) for name, amount in parts.items())
+    return Fragment(table + "".join(map(html.text, terminal.census_lines(run.recording))))
 
 
 def environment_table(run: Run) -> Fragment:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import pprint
 import textwrap
 from collections.abc import Iterable
@@ -16,7 +17,7 @@ from ..run import Run
 from ..runners.base import Backend, Recipe, Settings
 from ..verdict.evidence import Source
 from ..verdict.findings import Verdict
-from ..worker import arrays
+from ..worker import arrays, calling
 from .terminal import backend_of
 
 LONGEST_LAP = 32  # steps that stand in for the lap of a replay that never finished
@@ -34,9 +35,13 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import inspect
 import os
+import queue
 import sys
 import threading
+import time
+from collections import abc
 from typing import Any
 
 if len(sys.argv) < 2:
@@ -51,6 +56,8 @@ import numpy as np
 import psutil
 
 
+{calling}
+
 {workload}
 
 
@@ -59,8 +66,8 @@ def trim():
 
 
 def report(label):
-    gc.collect()
-    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    collect_garbage()
+    clear_type_cache()
     process, heap = psutil.Process(), psutil.heap_info()
     print(
         f"{{label:>16}}  live {{heap.heap_used + heap.mmap_used:>14,}} B  RSS {{process.memory_info().rss:>14,}} B  "
@@ -68,23 +75,44 @@ def report(label):
     )
 
 
-def work(state, inputs):
+def serve(state, inputs):
     for item in inputs:
         step(state, item){after_step}
+
+
+{work}
 
 
 ROUNDS = int(sys.argv[2]) if len(sys.argv) > 2 else {rounds}
 LAP = {lap}
 {loop}'''
+ONE_CALLER = """\
+load, unload, work = setup, teardown, serve"""
+SEVERAL_CALLERS = """\
+def load():
+    first = setup()
+    return Callers({callers}), [first, *(for_caller(first) for _ in range({callers} - 1))]
+
+
+def unload(loaded):
+    loaded[0].close()
+    for state in {{id(state): state for state in reversed(loaded[1])}}.values():
+        teardown(state)
+
+
+def work(loaded, inputs):
+    waiting = iter(inputs)
+    loaded[0].run([lambda state=state: serve(state, waiting) for state in loaded[1]])"""
 OCCASIONS: dict[Per, str] = {
     "step": "the same inputs repeat",
     "load": "a model is loaded again and again",
     "input": "new inputs come",
+    "second": "no work is done",
 }
 LOOPS: dict[Per, str] = {
     "step": """\
 LAPS = {laps} if len(sys.argv) == 2 else 1
-state = setup()
+state = load()
 work(state, LAP * 3)
 report("warm")
 for number in range(1, ROUNDS + 1):
@@ -93,15 +121,15 @@ for number in range(1, ROUNDS + 1):
 """,
     "load": """\
 for number in range(1, ROUNDS + 1):
-    state = setup()
+    state = load()
     work(state, LAP)
-    teardown(state)
+    unload(state)
     del state
     report(f"{{number}} loads")
 """,
     "input": """\
 NEW = {new}
-state = setup()
+state = load()
 work(state, LAP * 3)
 report("warm")
 for part in np.array_split(np.arange(len(NEW)), ROUNDS):
@@ -110,13 +138,38 @@ for part in np.array_split(np.arange(len(NEW)), ROUNDS):
 work(state, LAP * 3)
 report("repeats")
 """,
+    "second": """\
+state = load()
+work(state, LAP * 3)
+report("warm")
+for number in range(1, ROUNDS + 1):
+    time.sleep(1)
+    report(f"{{number}} s idle")
+""",
 }
 FILE_WORKLOAD = """\
 import runpy
 
 sys.path.insert(0, os.path.dirname(os.path.abspath(sys.argv[1])))
 workload = runpy.run_path(sys.argv[1])
-setup, step, teardown = workload["setup"], workload["step"], workload.get("teardown", id)"""
+finish = Finisher().finish
+
+
+def setup():
+    state = workload["setup"]()
+    return finish(state) if inspect.iscoroutine(state) else state
+
+
+def for_caller(state):
+    return state
+
+
+def step(state, i):
+    finish(workload["step"](state, i))
+
+
+def teardown(state):
+    finish(workload.get("teardown", id)(state))"""
 MODEL_WORKLOAD = """\
 {sources}
 
@@ -129,6 +182,10 @@ for recipe in MODEL["inputs"]:
 
 def setup():
     return {runner}(MODEL, SETTINGS)
+
+
+def for_caller(runner):
+    return getattr(runner, "for_caller", setup)()
 
 
 def step(runner, item):
@@ -153,9 +210,16 @@ def reproducer(run: Run) -> str:
     if backend and backend.caches_off and _comes_from(Source.CONTROL, run.verdict):
         settings.update(backend.caches_off.settings)
         env.update(backend.caches_off.env)
+    helpers: list[Any] = [calling.collect_garbage, calling.clear_type_cache]
     workload = FILE_WORKLOAD
     if backend and recording.plan.model:
         workload = _model_workload(backend, recording.plan.model, settings, recording.request.seed)
+    else:
+        helpers.append(calling.Finisher)
+    work = ONE_CALLER
+    if recording.request.callers > 1:
+        helpers.append(calling.Callers)
+        work = SEVERAL_CALLERS.format(callers=int(recording.request.callers))
     after_step = ""
     if settings.get("trim"):
         after_step = "\n        trim()"
@@ -167,7 +231,9 @@ def reproducer(run: Run) -> str:
         what=OCCASIONS[per],
         argument=argument_name(recording),
         env=_literal(env),
+        calling="\n\n".join(map(inspect.getsource, helpers)),
         workload=workload,
+        work=work,
         after_step=after_step,
         rounds=ROUNDS,
         lap=_inputs_literal(recording, lap),
@@ -220,9 +286,18 @@ def _distinct(inputs: Iterable[float]) -> list[int]:
 def _inputs_literal(recording: Recording, inputs: list[int]) -> str:
     """As the script's `step` takes them."""
     if backend_of(recording) is None:
-        return _literal(inputs)
+        return _numbers(inputs)
     items = recording.main.items
     return _literal([[items[i].shapes, items[i].number] for i in inputs if i in items])
+
+
+def _numbers(inputs: list[int]) -> str:
+    """A recheck may have thousands, most of them in a row."""
+    parts = []
+    for _, run in itertools.groupby(enumerate(inputs), lambda pair: pair[1] - pair[0]):
+        numbers = [i for _, i in run]
+        parts.append(str(numbers[0]) if len(numbers) == 1 else f"*range({numbers[0]}, {numbers[-1] + 1})")
+    return f"[{', '.join(parts)}]"
 
 
 def _model_workload(backend: Backend, model: ModelFacts, settings: Settings, seed: int) -> str:

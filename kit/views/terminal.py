@@ -16,7 +16,7 @@ from ..run import Run
 from ..runners import BACKENDS
 from ..runners.base import Backend
 from ..units import printable, size
-from ..verdict.account import account
+from ..verdict.account import account, census_account
 
 LOG_EVERY = 10  # seconds between lines of progress, where a line cannot be rewritten
 CLEAR_LINE = "\r\x1b[K"
@@ -113,7 +113,14 @@ def _account_lines(recording: Recording) -> list[str]:
     if not known:
         return []
     rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items()]
-    return [f"RSS grew by {size(sum(known))} after the imports:", *rows]
+    return [f"RSS grew by {size(sum(known))} after the imports:", *rows, *census_lines(recording)]
+
+
+def census_lines(recording: Recording) -> list[str]:
+    census = census_account(recording)
+    if census is None:
+        return []
+    return [f"Of the live heap, a census found {size(census['lost'])} lost and {size(census['reachable'])} reachable."]
 
 
 def summary(run: Run) -> str:
@@ -127,7 +134,8 @@ def summary(run: Run) -> str:
 
 
 def as_json(run: Run) -> dict[str, Any]:
-    return {**run.verdict.to_dict(), "account": account(run.recording), "recording": str(run.path), **run.info}
+    accounts = {"account": account(run.recording), "census": census_account(run.recording)}
+    return {**run.verdict.to_dict(), **accounts, "recording": str(run.path), **run.info}
 
 
 class ProgressLine:

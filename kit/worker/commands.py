@@ -8,10 +8,12 @@ import os
 import platform
 import re
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
-from . import replies
+from . import containers, replies
+from .calling import Callers, collect_garbage
 from .samplers import Samplers
 from .steps import Limits, Loop
 from .workloads import WORKLOADS, Workload
@@ -24,6 +26,7 @@ class Commands:
         self._channel = channel
         self._states: list[Any] = []
         self._workload: Workload | None = None
+        self._callers: Callers | None = None
 
     def start(self, portable: bool, preload: str | None, ledger_descriptor: int | None) -> replies.Started:
         # Children must not inherit the ledger.
@@ -32,8 +35,10 @@ class Commands:
             os.environ["LD_PRELOAD"] = preload
         if ledger_descriptor is not None:
             os.close(ledger_descriptor)
-        self._samplers = Samplers(portable)
-        return replies.Started(os.getpid(), platform.python_version(), self._samplers.heap, self._samplers.columns)
+        self._samplers = samplers = Samplers(portable)
+        return replies.Started(
+            os.getpid(), platform.python_version(), samplers.heap, samplers.columns, samplers.ledger()
+        )
 
     def inspect(self, backend: str, question: str | None, arguments: list[Any]) -> replies.Inspected:
         """Call one function of a back end, or else give its version. The parent ends this process afterwards."""
@@ -53,7 +58,7 @@ class Commands:
             warnings.append("C++ allocations bypass malloc here, and show only in RSS.")
         reply = replies.Imported(_versions(), warnings)
         # With the imported objects out of the collector's sight, a collection takes microseconds.
-        gc.collect()
+        collect_garbage()
         gc.freeze()
         return reply
 
@@ -61,18 +66,40 @@ class Commands:
         assert self._workload
         self._states = [self._workload.setup()]
         self._states += [self._workload.for_caller(self._states[0]) for _ in range(callers - 1)]
+        if callers > 1:
+            self._callers = Callers(callers)
         return replies.Loaded(list(self._workload.figures(self._states[0])))
 
     def run(self, items: list[Any], laps: int, limits: list[float]) -> replies.Ran:
-        return replies.Ran(self._loop.run(self._states, items, laps, Limits(*limits)))
+        return replies.Ran(self._loop.run(self._states, self._callers, items, laps, Limits(*limits)))
 
     def teardown(self) -> replies.Done:
         assert self._workload
+        if self._callers:
+            self._callers.close()
+            self._callers = None
         distinct = {id(state): state for state in reversed(self._states)}
         for state in distinct.values():
             self._workload.teardown(state)
         self._states = []
         return replies.Done()
+
+    def count_containers(self) -> replies.Counted:
+        lengths = {}
+        # Any object may be met, and a fault in looking at one must not end the run.
+        with self._samplers.uncounted(), contextlib.suppress(Exception):
+            lengths = containers.count(self._states)
+        return replies.Counted(list(lengths), list(lengths.values()))
+
+    def grown_containers(self, ids: list[int], lengths: list[int]) -> replies.Grown:
+        grown = []
+        with self._samplers.uncounted(), contextlib.suppress(Exception):
+            grown = containers.grown(self._states, dict(zip(ids, lengths)))
+        return replies.Grown(grown)
+
+    def peers(self) -> replies.Connected:
+        assert self._workload
+        return replies.Connected(self._workload.peers())
 
     def track(self, path: str) -> replies.Done:
         from .stacks import Window
@@ -94,6 +121,9 @@ class Commands:
         figures = self._samplers.reading()
         if self._workload is None:
             return replies.Read(figures)
+        figures["python_threads"] = threading.active_count() - 1  # less this one
+        if self._callers:
+            figures["python_threads"] -= len(self._states)
         figures.update({key: value for key, value in self._workload.gpu_figures().items() if value is not None})
         return replies.Read(figures, self._workload.gpu_status())
 

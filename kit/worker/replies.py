@@ -28,6 +28,7 @@ class Started:
     python: str
     heap: str | None  # what measures live bytes
     columns: list[str]  # the gauges of each step's row
+    ledger: int | None  # the address of its slots
 
 
 @dataclass
@@ -85,8 +86,34 @@ class Allocation:
     library: str | None
     python: str | None
     bytes: int
+    is_mapping: bool
 
 
 @dataclass
 class Kept:
     allocations: list[Allocation]
+
+
+@dataclass
+class Counted:
+    ids: list[int]  # of containers
+    lengths: list[int]
+
+
+@dataclass
+class Container:
+    name: str
+    entries: int
+    added: int  # since they were counted
+    entry_bytes: float  # an estimate
+    bound: int | None  # the most entries that it says it will hold
+
+
+@dataclass
+class Grown:
+    containers: list[Container]
+
+
+@dataclass
+class Connected:
+    addresses: list[str]

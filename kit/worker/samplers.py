@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import gc
 import mmap
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import psutil
+
+from .calling import clear_type_cache, collect_garbage
 
 LEDGER_COLUMNS = ("allocated", "freed", "allocations", "frees")
 PROBE = 40 << 20  # above the largest block that moves glibc's mmap threshold, so a probe leaves malloc as it was
@@ -21,14 +23,6 @@ class MallInfo(ctypes.Structure):
         (name, ctypes.c_size_t)
         for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
     ]
-
-
-def settle() -> None:
-    """Empty CPython's own slowly filling caches, which would pass for a small leak."""
-    # A workload that turns the collector off really does keep its cycles.
-    if gc.isenabled():
-        gc.collect()
-    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
 
 
 class Samplers:
@@ -72,6 +66,22 @@ class Samplers:
         self._read_ledger(self._totals)
         return (*self._totals[:], rss, anonymous)
 
+    def ledger(self) -> int | None:
+        if self._read_ledger is None:
+            return None
+        self._libc.leak_or_cache_slots.restype = ctypes.c_void_p
+        return int(self._libc.leak_or_cache_slots())
+
+    @contextlib.contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For the kit's own heavier work, whose churn would be charged to the next step."""
+        before = self.step()
+        yield
+        if self._read_ledger:
+            allocated, freed, allocations, frees = (now - then for now, then in zip(self.step()[:4], before))
+            churn = (min(allocated, freed), min(allocations, frees))
+            self._libc.leak_or_cache_discount(*map(ctypes.c_uint64, churn))
+
     def in_use(self, sample: tuple[int, ...]) -> int:
         """The larger of live and resident bytes, in a sample from `step`."""
         if self._read_ledger is None:
@@ -81,9 +91,13 @@ class Samplers:
 
     def reading(self) -> dict[str, int]:
         """The slower figures, taken once a lap at most."""
-        settle()
         figures = {}
         if self.heap:
+            figures["garbage"] = self._live()
+        collect_garbage()
+        if self.heap:
+            figures["garbage"] = max(0, figures["garbage"] - self._live())
+            clear_type_cache()
             figures["live"] = self._live()
         if self._read_ledger:
             figures.update(zip(LEDGER_COLUMNS, self._totals[:]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import mmap
 import os
 import re
@@ -14,8 +15,8 @@ from typing import Any
 import psutil
 
 from ..errors import InputError
+from .calling import clear_type_cache, collect_garbage
 from .replies import Allocation
-from .samplers import settle
 
 KIT = os.path.dirname(os.path.dirname(__file__))
 # Frames that only pass a request on to the allocator, and so own nothing.
@@ -40,21 +41,28 @@ class Window:
         destination = memray.FileDestination(path, overwrite=True)
         aggregated = memray.FileFormat.AGGREGATED_ALLOCATIONS
         self._tracker = memray.Tracker(destination=destination, native_traces=True, file_format=aggregated)
-        settle()
+        collect_garbage()
+        clear_type_cache()
         self._tracker.__enter__()
 
     def close(self) -> list[Allocation]:
-        settle()
+        collect_garbage()
+        clear_type_cache()
         self._tracker.__exit__(None, None, None)
-        kept: Counter[tuple[str | None, str | None]] = Counter()
+        kept: Counter[tuple[str | None, str | None, bool]] = Counter()
         with self._memray.FileReader(self._path) as reader:
             for record in reader.get_leaked_allocation_records(merge_threads=True):
-                kept[_function(record.native_stack_trace()), _line(record)] += record.size
+                function, frames = _function(record.native_stack_trace()), _python_frames(record)
+                line = _line(frames)
+                is_the_kits = frames and not line and not function
+                if not is_the_kits:
+                    kept[function, line, record.allocator == self._memray.AllocatorType.MMAP] += record.size
         files = [region.path for region in psutil.Process().memory_maps() if re.search(r"\.(so|dylib)\b", region.path)]
         ranked = kept.most_common()
-        libraries = {name: _library(name, files) for name in {name for (name, _), _ in ranked[:SEARCHED] if name}}
+        libraries = {name: _library(name, files) for name in {name for (name, _, _), _ in ranked[:SEARCHED] if name}}
         return [
-            Allocation(function, libraries.get(function or ""), line, amount) for (function, line), amount in ranked
+            Allocation(function, libraries.get(function or ""), line, amount, is_mapping)
+            for (function, line, is_mapping), amount in ranked
         ]
 
 
@@ -69,15 +77,19 @@ def _function(frames: list[tuple[str, str, int]]) -> str | None:
     return None
 
 
-def _line(record: Any) -> str | None:
-    """The innermost line of the user's own code; failing that, of any Python code."""
+def _python_frames(record: Any) -> list[tuple[str, str, int]]:
     try:
-        frames = record.stack_trace()
+        return list(record.stack_trace())
     except NotImplementedError:
-        return None
-    installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), KIT, "<")
-    own = [frame for frame in frames if not frame[1].startswith(installed)]
-    return next((f"{name} ({os.path.basename(path)}:{line})" for name, path, line in own or frames), None)
+        return []
+
+
+def _line(frames: list[tuple[str, str, int]]) -> str | None:
+    """The innermost line of the user's own code; failing that, of a library that the kit called."""
+    called = list(itertools.takewhile(lambda frame: not frame[1].startswith(KIT + os.sep), frames))
+    installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    own = [frame for frame in called if not frame[1].startswith(installed)]
+    return next((f"{name} ({os.path.basename(path)}:{line})" for name, path, line in own or called), None)
 
 
 def _library(function: str, files: list[str]) -> str | None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Iterator
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
+from .calling import Callers
 from .samplers import Samplers
-from .workloads import Workload, shapes_of
+from .workloads import Workload
 
 
 class Limits(NamedTuple):
@@ -28,36 +30,28 @@ class Loop:
         self._lock = threading.Lock()
         self._pid = os.getpid()
 
-    def run(self, states: list[Any], items: list[Any], laps: int, limits: Limits) -> str | None:
-        """Run the items `laps` times, on one thread for each state. Returns the limit that cut it short, if any."""
+    def run(
+        self, states: list[Any], callers: Callers | None, items: list[Any], laps: int, limits: Limits
+    ) -> str | None:
+        """Run the items `laps` times, on one caller for each state. Returns the limit that cut it short, if any."""
         self._deadline = perf_counter_ns() + limits.seconds * 1e9
         self._limits = limits
         self._used = self._samplers.in_use(self._samplers.step())
         self._cut: str | None = None
-        if len(states) == 1:
+        if callers:
+            queue = iter(items * laps)
+            callers.run([functools.partial(self._serve_beside_others, state, queue) for state in states])
+        else:
             for _ in range(laps):
                 self._serve(states[0], iter(items))
-        else:
-            self._serve_together(states, iter(items * laps))
         return self._cut
 
-    def _serve_together(self, states: list[Any], queue: Iterator[Any]) -> None:
-        errors: list[BaseException] = []
-
-        def serve(state: Any) -> None:
-            try:
-                self._serve(state, queue)
-            except BaseException as error:
-                errors.append(error)
-                self._cut = "error"
-
-        threads = [threading.Thread(target=serve, args=(state,)) for state in states]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-        if errors:
-            raise errors[0]
+    def _serve_beside_others(self, state: Any, queue: Iterator[Any]) -> None:
+        try:
+            self._serve(state, queue)
+        except BaseException:
+            self._cut = "error"  # so that the others stop too
+            raise
 
     def _serve(self, state: Any, queue: Iterator[Any]) -> None:
         make, step = self._workload.make, self._workload.step
@@ -67,7 +61,7 @@ class Loop:
             argument = make(item)
             start = perf_counter_ns()
             outputs = step(state, argument)
-            shapes = shapes_of(outputs)
+            shapes = self._workload.finish(outputs)
             # One live output can pin a whole arena.
             outputs = argument = None
             if self._trim_each_step:

@@ -12,7 +12,9 @@ from typing import Any
 
 from ..errors import InputError
 from ..runners.base import Model
+from .calling import Finisher
 from .nvml import Nvml, has_nvml
+from .peers import Peers
 from .replies import Gpu
 
 MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new
@@ -39,8 +41,15 @@ class Workload:
     def step(self, state: Any, argument: Any) -> Any:
         raise NotImplementedError
 
+    def finish(self, outputs: Any) -> str:
+        """Do what is left of a step, and give the shapes of its outputs."""
+        return shapes_of(outputs)
+
     def teardown(self, state: Any) -> None:
         raise NotImplementedError
+
+    def peers(self) -> list[str]:
+        return []
 
     def figures(self, state: Any) -> dict[str, int | None]:
         """Read after every step."""
@@ -65,6 +74,7 @@ class FileWorkload(Workload):
             self._nvml = Nvml() or None
         if self._nvml:
             self._nvml.choose(None)
+        self._finisher, self._peers = Finisher(), Peers()
         sys.path.insert(0, os.path.dirname(path))
         sys.argv = [path]
         # Under its own name, so that child processes can import and unpickle what it defines.
@@ -81,14 +91,33 @@ class FileWorkload(Workload):
             self._teardown = _function(module, "teardown", "state")
 
     def setup(self) -> Any:
-        return self._setup()
+        state = self._setup()
+        if inspect.iscoroutine(state):
+            state = self._finisher.finish(state)
+        self._peers.addresses.clear()  # what loading fetched is not what the steps talk to
+        return state
 
     def step(self, state: Any, i: int) -> Any:
         return self._step(state, i)
 
     def teardown(self, state: Any) -> None:
         if self._teardown:
-            self._teardown(state)
+            self._finisher.finish(self._teardown(state))
+
+    def finish(self, outputs: Any) -> str:
+        if outputs is None:
+            return ""
+        parts: list[str] = []
+
+        def note(part: Any) -> None:
+            if len(parts) < MOST_OUTPUTS:
+                parts.append(shapes_of(part))
+
+        note(self._finisher.finish(outputs, note))
+        return " ".join(filter(None, parts))
+
+    def peers(self) -> list[str]:
+        return sorted(self._peers.addresses)
 
 
 def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
@@ -99,13 +128,10 @@ def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
         raise InputError(f"The workload file must define a function {name}({', '.join(parameters)}).") from None
     except ValueError:
         pass  # a built-in with no signature to check
-    if any(is_lazy(function) for is_lazy in LAZY):
-        # Calling one does no work, so the run would look perfectly steady.
-        raise InputError(f"{name}() must be a plain function, without `async` or `yield`. Call asyncio.run inside it.")
+    is_generator = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    if is_generator and name != "step":
+        raise InputError(f"{name}() must not `yield`. Return the state from setup(), and clean up in teardown(state).")
     return function
-
-
-LAZY = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
 class ModelWorkload(Workload):

@@ -1,0 +1,34 @@
+"""Whether a subject talks to a process that the kit does not measure."""
+
+from __future__ import annotations
+
+import contextlib
+
+import psutil
+
+from ..worker.peers import address_key
+from .subject import Subject
+
+NOTE = (
+    "The workload talks to another process{where}. That process went unmeasured, so this verdict says nothing of it. "
+    "To measure a server, start it in setup(), or call its code directly."
+)
+
+
+def unmeasured_peers(subject: Subject) -> str | None:
+    """A note that says so, if it does."""
+    peers = subject.peers()
+    own = set()
+    for process in (subject.tree.root, *subject.tree.children):
+        with contextlib.suppress(psutil.Error, OSError):
+            for connection in process.net_connections("all"):
+                own.add(address_key(connection.laddr))
+                if connection.status == psutil.CONN_ESTABLISHED:
+                    peers.add(address_key(connection.raddr))
+    strangers = peers - own - {""}
+    if not strangers:
+        return None
+    ports = sorted(int(peer) for peer in strangers if peer.isdecimal())
+    if not ports:
+        return NOTE.format(where="")
+    return NOTE.format(where=f", on port {ports[0]}")

@@ -1,0 +1,112 @@
+"""When a phase has its answer. Times are shares of the budget, so a larger budget looks further."""
+
+from __future__ import annotations
+
+from ..record.gauges import ANONYMOUS, LIVE, PYTHON_THREADS
+from ..record.words import Mark, Per, Phase
+from ..units import GiB
+from ..verdict import series
+from ..verdict.growth import Growth
+from ..verdict.leaks import PLENTY_OF_STEPS
+from ..verdict.series import STEPS, Trends
+from .driver import Driver
+
+# --- Growth
+
+# Lost blocks are proof in themselves. The wait is for a ring of disguised pointers, which look lost as it fills.
+LOST_WAIT, LONGEST_LOST_WAIT = 1 / 6, 1.5  # a share of the budget, but no more than these seconds
+# Reachable growth on the heap may be a buffer, so it gets all of its phase, unless it takes this much memory first.
+PLENTY_OF_GROWTH, PLENTY_OF_THE_CAP = GiB, 1 / 2
+GROWTH_WAIT = 1 / 6  # other growth is believed after this long, in which caches that expire by the clock would show
+
+# --- Quiet
+
+QUIET_WAIT = 1 / 15  # before a flat replay is believed: some leaks start late
+TIMER_WAIT = 1 / 4  # in its place, if the workload has threads of its own, which may only wake now and then
+NEW_INPUTS_WAIT = 1 / 24  # likewise, for flat new inputs
+NEW_VALUES_WAIT = 1 / 120  # once the shapes have run out. Only a cache of values is left, and it would show at once
+NEW_VALUES_TIME = 1 / 4  # at most, for the same reason; ever rarer output shapes would never let it end
+MOSTLY = 0.6  # a quiet series is flat for this share of its phase; a shorter rest may lie between two stairs
+# A limit is fine once it is at the floor's rate, or spreads the floor's total over this many steps. That is 256 B
+# a step of resident memory, or one descriptor in 1,024 steps.
+FINE_STEPS = 4096
+
+# --- Neither
+
+MANY_STEPS_A_MINUTE = 200_000  # of budget; by then even a noisy series has a fine limit
+MOST_REPEATS, MOST_NEW = 5, 2  # times that many end a phase, or the recording would grow too large
+
+
+class Answer:
+    """Judges one phase, from its first reading on. `patience` scales how much evidence it takes."""
+
+    def __init__(self, driver: Driver, trusts_census: bool, patience: float = 1) -> None:
+        self._driver, self._trusts_census, self._patience = driver, trusts_census, patience
+        self._first, self._started = driver.last, driver.budget.now()
+        self._many_steps = MANY_STEPS_A_MINUTE * max(1, driver.budget.seconds / 60) * patience
+        self.rests_on_census = False  # whether lost blocks were what ended the phase
+
+    def _waited(self, share: float) -> bool:
+        return self._driver.budget.now() - self._started >= share * self._patience * self._driver.budget.seconds
+
+    def of_repeats(self, trends: Trends, is_suspicious: bool) -> bool:
+        steps = self._driver.last.step - self._first.step
+        if self._losses_pile_up() or self._is_plenty(trends, heap_gets_budget=self._driver.phase != Phase.ONE_INPUT):
+            return True
+        is_creeping = any(trend.creeping for trend in trends.values())
+        if steps >= MOST_REPEATS * self._many_steps and not is_creeping:
+            return True
+        has_waited = self._waited(QUIET_WAIT) or steps >= self._many_steps
+        if self._driver.phase == Phase.REPLAY and self._driver.last.figures.get(PYTHON_THREADS):
+            has_waited = self._waited(TIMER_WAIT)
+        return has_waited and not is_suspicious and not is_creeping and self._is_quiet(trends, steps, "step")
+
+    def of_new_inputs(self, trends: Trends, is_suspicious: bool, after_a_leak: bool) -> bool:
+        process = self._driver.process
+        readings = series.new_input_readings(process)
+        inputs = readings[-1].inputs - readings[0].inputs
+        if any(trend.span >= PLENTY_OF_STEPS for trend in series.growing(trends).values()):
+            return self._waited(GROWTH_WAIT) or inputs >= self._many_steps
+
+        wait = NEW_INPUTS_WAIT
+        if process.first(Mark.LAST_SHAPE):
+            if self._waited(NEW_VALUES_TIME):
+                return True
+            wait = NEW_VALUES_WAIT
+        has_waited = self._waited(wait) or inputs >= PLENTY_OF_STEPS
+        if after_a_leak:
+            return has_waited and all(trend.flat for trend in trends.values())
+        if inputs >= MOST_NEW * self._many_steps:
+            return True
+        return has_waited and not is_suspicious and self._is_quiet(trends, inputs, "input")
+
+    def _losses_pile_up(self) -> bool:
+        wait = min(LOST_WAIT, LONGEST_LOST_WAIT / self._driver.budget.seconds)
+        censuses = self._driver.process.censuses
+        is_current = bool(censuses) and censuses[-1].reading is self._driver.last
+        if not (self._trusts_census and is_current and self._waited(wait)):
+            return False
+        growth = Growth(self._driver.process, provisional=True)
+        families = (growth.lost, growth.lost_in_children)
+        self.rests_on_census = any(family.piling(STEPS, self._driver.phase) for family in families)
+        return self.rests_on_census
+
+    def _is_plenty(self, trends: Trends, heap_gets_budget: bool) -> bool:
+        plenty = max(PLENTY_OF_GROWTH, PLENTY_OF_THE_CAP * self._driver.budget.cap) * self._patience
+        growing = series.growing(trends)
+        if any(trend.rise >= plenty for trend in growing.values()):
+            return True
+        if heap_gets_budget:
+            growing.pop(LIVE, None)
+        is_long = any(trend.span >= PLENTY_OF_STEPS * self._patience for trend in growing.values())
+        return is_long and self._waited(GROWTH_WAIT)
+
+    def _is_quiet(self, trends: Trends, length: float, per: Per) -> bool:
+        """Flat for most of the way, and finely enough that looking longer would show little more."""
+        for gauge, trend in trends.items():
+            floor = series.floor_of(self._driver.process, gauge, per)
+            is_fine = trend.limit <= max(floor.rate, floor.total / FINE_STEPS) or length >= self._many_steps
+            is_long = trend.span >= MOSTLY * length or gauge is ANONYMOUS  # RSS creeps, so it is seldom flat for long
+            if not (trend.flat and is_fine and is_long):
+                return False
+        return True

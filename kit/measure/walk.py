@@ -1,0 +1,164 @@
+"""One walk of another process's heap, by the census program in kit/native."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from .pause import NO_RIGHT, NoCensus, while_paused
+
+KNOWN_GLIBC = range(27, 42)  # minor versions; before and after these, malloc's own structures differ
+LIBC = re.compile(r"/libc(\.so\.6|-2\.\d+\.so)( \(deleted\))?$")
+LIBC_BANNER = re.compile(rb"GNU C Library [^\n]*version 2\.(\d+)")
+# Reading a device's memory can have effects. These only look like devices.
+DEVICE = re.compile(r"/dev/(?!zero|shm/|hugepages/)|\[v(var|dso|syscall)|anon_inode:")
+LEDGER_SLOTS, WORDS_IN_A_SLOT = 512, 8  # as in ledger.c
+BLOCK = np.dtype([("start", "u8"), ("size", "i8"), ("lost", "u8")])
+ANY_NUMBER = 2**62
+
+
+@dataclass(frozen=True)
+class Walk:
+    blocks: np.ndarray  # of BLOCK: the live ones, in order of address
+    free_resident: int
+    pause: float  # seconds
+    ledger_live: int | None  # at the same moment
+
+
+class Mapping(NamedTuple):
+    start: str  # in hexadecimal, as is the end
+    end: str
+    rights: str
+    path: str
+
+
+def walk(program: Path, pid: int, cap: int, harmless: int = ANY_NUMBER, ledger: int | None = None) -> Walk:
+    """Raises NoCensus. `ledger` is the address of the ledger's slots.
+
+    Disguised pointers are only sought if more than `harmless` blocks look lost.
+    """
+    try:
+        with contextlib.ExitStack() as stack:
+            return _walk(stack, program, pid, cap, harmless, ledger)
+    except PermissionError:
+        raise NoCensus(NO_RIGHT) from None
+    except (OSError, psutil.Error) as error:
+        raise NoCensus(f"its memory could not be read ({type(error).__name__})") from None
+
+
+def _walk(stack: contextlib.ExitStack, program: Path, pid: int, cap: int, harmless: int, ledger: int | None) -> Walk:
+    _check_glibc(pid)
+    # Opened here, because only an ancestor may have the right to.
+    memory, pagemap = _open(stack, f"/proc/{pid}/mem"), _open(stack, f"/proc/{pid}/pagemap")
+    resident = psutil.Process(pid).memory_info()
+    arguments = (pid, memory, pagemap, resident.rss - resident.shared, cap, harmless)
+    walker = stack.enter_context(
+        subprocess.Popen(
+            [program, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=(memory, pagemap),
+            start_new_session=True,  # so that Ctrl-C is the kit's to handle
+        )
+    )
+    stack.callback(walker.kill)
+    ledger_live = None
+
+    def copy(registers: list[int]) -> None:
+        nonlocal ledger_live
+        assert walker.stdin
+        lines = _region_lines(_mappings(pid)) + [f"register {value:x}" for value in registers]
+        with walker.stdin as given:
+            given.write("\n".join(lines).encode())
+        if ledger:
+            ledger_live = _ledger_live(memory, ledger)
+        _expect(walker, "copied")
+
+    _expect(walker, "ready")
+    began = time.monotonic()
+    while_paused(pid, copy)
+    pause = time.monotonic() - began
+    free_resident = int(_expect(walker, "done"))
+    assert walker.stdout
+    rows = walker.stdout.read()
+    if walker.wait():
+        raise NoCensus("the walk of its heap was cut off")
+    return Walk(np.frombuffer(rows, BLOCK), free_resident, pause, ledger_live)
+
+
+def _open(stack: contextlib.ExitStack, path: str) -> int:
+    descriptor = os.open(path, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    return descriptor
+
+
+def _expect(walker: subprocess.Popen[bytes], wanted: str) -> str:
+    assert walker.stdout
+    word, _, rest = walker.stdout.readline().decode().strip().partition(" ")
+    if word == "failed":
+        raise NoCensus(rest)
+    if word != wanted:
+        raise NoCensus("the walk of its heap was cut off")
+    return rest
+
+
+def _mappings(pid: int) -> list[Mapping]:
+    found = []
+    for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).split("\n")[:-1]:
+        span, rights, _offset, _device, _inode, *path = line.split(maxsplit=5)
+        start, end = span.split("-")
+        found.append(Mapping(start, end, rights, "".join(path)))
+    return found
+
+
+def _region_lines(mappings: list[Mapping]) -> list[str]:
+    lines = []
+    for mapping in mappings:
+        is_shared = mapping.rights.endswith("s")
+        is_writable = "w" in mapping.rights
+        if not mapping.rights.startswith("r") or DEVICE.match(mapping.path) or (is_shared and not is_writable):
+            continue
+        is_libc_data = is_writable and LIBC.search(mapping.path) is not None
+        lines.append(f"region {mapping.start} {mapping.end} {is_shared:d} {is_libc_data:d}")
+    return lines
+
+
+def _check_glibc(pid: int) -> None:
+    libraries = [mapping.path for mapping in _mappings(pid) if LIBC.search(mapping.path)]
+    if not libraries:
+        raise NoCensus("it does not use glibc as a shared library")
+    path = f"/proc/{pid}/root{libraries[0]}"
+    status = os.stat(path)
+    minor = _banner_minor(_Library(path, status.st_ino, status.st_mtime_ns))
+    if minor not in KNOWN_GLIBC:
+        raise NoCensus(f"the census knows glibc 2.{KNOWN_GLIBC[0]} to 2.{KNOWN_GLIBC[-1]}, and this is 2.{minor}")
+
+
+class _Library(NamedTuple):
+    path: str
+    inode: int
+    changed: int
+
+
+@functools.lru_cache(16)
+def _banner_minor(library: _Library) -> int:
+    banner = LIBC_BANNER.search(Path(library.path).read_bytes())
+    if banner is None:
+        raise NoCensus("its C library does not give its version")
+    return int(banner[1])
+
+
+def _ledger_live(memory: int, address: int) -> int:
+    slots = np.frombuffer(os.pread(memory, LEDGER_SLOTS * WORDS_IN_A_SLOT * 8, address), np.int64)
+    allocated, freed = slots.reshape(LEDGER_SLOTS, WORDS_IN_A_SLOT).sum(axis=0)[:2]
+    return int(allocated - freed)

@@ -1,0 +1,72 @@
+/* The census: which blocks of another process's glibc heap are live, which are free, and which nothing points to.
+ *
+ * It works on a copy of memory that may be damaged or half written. So an address from that process is only ever a
+ * number here: it is read through `word_at`, and every list that it leads along has a bound.
+ */
+#ifndef CENSUS_H
+#define CENSUS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef uint64_t address;
+enum { WORD = 8 };
+
+/* memory.c: the copy */
+
+struct region {
+    address start, end;
+    bool is_shared;  /* and writable, so its pages count although they belong to a file */
+    bool is_libc;    /* the C library's data, where malloc keeps its own */
+    uint32_t *slots; /* for each page: 1 + its place in the copy, or 0 if it is not resident */
+};
+
+extern struct region *regions; /* in order of address */
+extern size_t region_count, page_size;
+
+void prepare_copy(size_t expected, size_t cap);
+void copy_regions(int pid, int memory_file, int pagemap_file);
+const uint64_t *words_at(address place); /* the rest of its page, or NULL if that was not copied */
+uint64_t word_at(address place);         /* 0 where nothing was copied, as in a page that was never touched */
+uint64_t resident_between(address start, address end);
+
+/* heap.c: the blocks */
+
+enum state { LOST, REACHED, FREE };
+
+struct block {
+    address start; /* what malloc returned */
+    uint64_t size; /* usable */
+    enum state state;
+};
+
+/* Memory that malloc cuts into chunks: one heap of an arena, or the mapping of one large block. */
+struct segment {
+    address start, end, first_chunk;
+    address top; /* the free chunk at an arena's end, if it is in here */
+    bool is_mapping;
+    size_t first_block, block_count;
+    uint32_t *blocks_before; /* for each stride of its addresses, how many of its blocks end before that */
+};
+
+extern struct block *blocks; /* in order of address */
+extern struct segment *segments;
+extern size_t block_count, segment_count;
+extern address main_arena, main_arena_end;
+extern uint64_t free_resident;
+
+void walk_heap(void);
+struct block *block_holding(address place);
+
+/* reach.c: what points to them */
+
+void find_lost(const uint64_t *registers, size_t register_count, size_t harmless);
+
+/* census.c */
+
+_Noreturn void give_up(const char *why);
+void *zeroed(size_t count, size_t size);
+void *with_room(void *array, size_t count, size_t size); /* for one more */
+
+#endif

@@ -1,0 +1,154 @@
+/* Follows every pointer from the roots, which are the registers and all memory outside malloc's segments.
+ *
+ * Whatever could be a pointer is taken for one, even into the middle of a block. So it errs towards calling too few
+ * blocks lost.
+ */
+#include "census.h"
+
+typedef void visitor(const uint64_t *words, size_t count);
+
+static size_t *pending, pending_count; /* blocks that were reached, and have not been looked into */
+
+static void reach(struct block *block) {
+    if (!block || block->state != LOST) return;
+    block->state = REACHED;
+    pending[pending_count++] = block - blocks;
+}
+
+static void visit(address start, address end, visitor *look) {
+    while (start + WORD <= end) {
+        address next = (start | (page_size - 1)) + 1;
+        if (next > end) next = end;
+        const uint64_t *words = words_at(start);
+        if (words) look(words, (next - start) / WORD);
+        start = next;
+    }
+}
+
+/* The main arena's lists lead to free chunks, whose headers overlap the blocks before them. */
+static void visit_root(address start, address end, visitor *look) {
+    if (start <= main_arena && main_arena < end) {
+        visit(start, main_arena, look);
+        start = main_arena_end;
+    }
+    visit(start, end, look);
+}
+
+static void visit_roots(visitor *look) {
+    const struct segment *segment = segments, *last = segments + segment_count;
+    for (const struct region *region = regions; region < regions + region_count; region++) {
+        if (!region->slots) continue;
+        address start = region->start;
+        while (start < region->end) {
+            while (segment < last && segment->end <= start) segment++;
+            bool meets_segment = segment < last && segment->start < region->end;
+            if (!meets_segment) {
+                visit_root(start, region->end, look);
+                break;
+            }
+            visit_root(start, segment->start, look);
+            start = segment->end;
+        }
+    }
+}
+
+static void visit_pending(visitor *look) {
+    while (pending_count) {
+        const struct block *block = blocks + pending[--pending_count];
+        visit(block->start, block->start + block->size, look);
+    }
+}
+
+/* --- Pointers, and Python's integers, which keep 30 bits of a number in each half of a word */
+
+enum { DIGIT_BITS = 30, ADDRESS_BITS = 48 };
+static const uint64_t DIGIT = (1ull << DIGIT_BITS) - 1, ADDRESS = (1ull << ADDRESS_BITS) - 1;
+
+static uint64_t two_digits(uint64_t word) { return (word & DIGIT) | (word >> 32) << DIGIT_BITS; }
+
+/* The word before the digits gives their count: as it is up to Python 3.11, and times 8 from then on. */
+static bool counts_one_digit(uint64_t word) { return word == 1 || word == 8; }
+
+static void look_for_pointers(const uint64_t *words, size_t count) {
+    uint64_t before = 0;
+    for (size_t k = 0; k < count; before = words[k++]) {
+        uint64_t word = words[k];
+        if (counts_one_digit(before)) reach(block_holding(word & DIGIT));
+        if (!word || word >> (ADDRESS_BITS + 2)) continue;
+        reach(block_holding(word));
+        if (word >> 32 && !(word & 3ull << DIGIT_BITS)) reach(block_holding(two_digits(word)));
+    }
+}
+
+/* --- Disguised pointers. There are many forms to try, so only the very start of a block counts. */
+
+enum { FILTER_BITS = 1 << 24 };
+enum { LARGEST_TABLE = 4 << 20 }; /* a larger block holds weights or other bulk data, and is not searched again */
+static address lowest_lost, highest_lost;
+static uint8_t *may_be_lost; /* a bit for each start of a lost block, shared with many other addresses */
+
+static size_t filter_bit(address start) { return (start >> 4) % FILTER_BITS; }
+
+static inline void try_start(address start) {
+    if (start - lowest_lost > highest_lost - lowest_lost || start % 16) return;
+    size_t bit = filter_bit(start);
+    if (!(may_be_lost[bit / 8] >> bit % 8 & 1)) return;
+    struct block *block = block_holding(start);
+    if (block && block->start == start) reach(block);
+}
+
+static inline void try_forms(uint64_t number) {
+    static const int shifts[] = {1, 2, 3, 4, 8, 12, 16};
+    try_start(number & ADDRESS & ~15ull); /* tagged at either end */
+    try_start(~number);
+    try_start(-number);
+    for (size_t k = 0; k < sizeof shifts / sizeof *shifts; k++) {
+        try_start(number >> shifts[k]);
+        if (shifts[k] <= 4) try_start(number << shifts[k]);
+    }
+}
+
+static void look_for_disguises(const uint64_t *words, size_t count) {
+    look_for_pointers(words, count);
+    for (size_t k = 0; k < count; k++) {
+        uint64_t word = words[k], next = k + 1 < count ? words[k + 1] : 0;
+        if (!word || word == next) continue;
+        try_forms(word);
+        if (!(word & (3ull << 62 | 3ull << DIGIT_BITS))) {
+            try_forms(two_digits(word));
+            if (next & DIGIT) try_forms(two_digits(word) | next << 2 * DIGIT_BITS);
+        }
+        for (int bits = 8; bits < 64; bits += 8) try_start(word >> bits | next << (64 - bits)); /* packed */
+    }
+}
+
+static size_t count_lost(void) {
+    size_t count = 0;
+    for (size_t k = 0; k < block_count; k++) count += blocks[k].state == LOST;
+    return count;
+}
+
+static void find_disguised(void) {
+    may_be_lost = zeroed(FILTER_BITS / 8, 1);
+    for (size_t k = 0; k < block_count; k++) {
+        size_t bit = filter_bit(blocks[k].start);
+        if (blocks[k].state == LOST) {
+            may_be_lost[bit / 8] |= 1 << bit % 8;
+            if (!lowest_lost) lowest_lost = blocks[k].start;
+            highest_lost = blocks[k].start;
+        }
+        if (blocks[k].state == REACHED && blocks[k].size <= LARGEST_TABLE) pending[pending_count++] = k;
+    }
+    visit_roots(look_for_disguises);
+    visit_pending(look_for_disguises);
+}
+
+/* Healthy processes have a few blocks that look lost. While there are no more than `harmless`, the slow search for
+ * disguised pointers is spared. */
+void find_lost(const uint64_t *registers, size_t register_count, size_t harmless) {
+    pending = zeroed(block_count + 1, sizeof *pending);
+    look_for_pointers(registers, register_count);
+    visit_roots(look_for_pointers);
+    visit_pending(look_for_pointers);
+    if (count_lost() > harmless) find_disguised();
+}

@@ -1,0 +1,140 @@
+"""What the censuses show: whether blocks that nothing points to keep piling up.
+
+A cache can be reached, or it could never be used. So such blocks are a leak, whatever the inputs were. An interval is
+the work between two censuses, and its losses are the blocks that it allocated and that were later found lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..record.entries import Census, Losses, Reading
+from ..record.recording import Process, Taken
+from ..record.words import Mark, Phase
+from .series import SHAPES, STEPS, Axis
+
+INTERVALS = 3  # running, must each lose something. Things that start lazily do so in one or two.
+FEWEST_BLOCKS = 4  # in those; a stale pointer that is overwritten can uncover one or two
+SHORT_INTERVAL = 1 / 2  # of one that lost something. Stale pointers can hide all that so short a one lost.
+LEAST_LATE_RATE = 1 / 4  # of the rate before; a last interval below this shows losses that are dying out
+
+
+@dataclass(frozen=True)
+class Interval:
+    start: Reading
+    end: Reading
+    bytes: float
+    blocks: int
+
+    def length(self, axis: Axis) -> float:
+        return axis.position(self.end) - axis.position(self.start)
+
+
+@dataclass(frozen=True)
+class Piling:
+    """Losses in several intervals running, along some axis. Stale pointers hide a part of them."""
+
+    bytes: float
+    blocks: int
+    span: float
+    outlived_teardown: bool  # otherwise there was none to test them by
+
+    @property
+    def rate(self) -> float:
+        return self.bytes / self.span
+
+
+class Lost:
+    """The losses of a process, or of its children together."""
+
+    def __init__(self, process: Process, in_children: bool = False, provisional: bool = False) -> None:
+        """Blocks count once they have been lost at two censuses running, or if `provisional` at the first."""
+        self._in_children, self._provisional = in_children, provisional
+        self._censuses = [taken for taken in process.censuses if taken.census.phase != Phase.RELOAD]
+        if in_children:  # they may end with the teardown, and take their losses along
+            self._censuses = [taken for taken in self._censuses if taken.reading.after != Mark.TEARDOWN]
+
+    def _losses(self, census: Census) -> Losses:
+        return census.children if self._in_children else census.own
+
+    def intervals(self, *phases: Phase) -> list[Interval]:
+        """By the last census, so that what was freed later, or at teardown, was never lost."""
+        if not self._censuses:
+            return []
+        cohorts = {cohort.census: cohort for cohort in self._losses(self._censuses[-1].census).cohorts}
+        known = self._censuses if self._provisional else self._censuses[:-1]
+        found = []
+        for number in range(1, len(known)):
+            earlier, later = known[number - 1], known[number]
+            if later.census.phase not in phases:
+                continue
+            cohort = cohorts.get(number)
+            # A full ring of disguised pointers has new blocks that look lost too, but never more of them in all.
+            gain = self._losses(later.census).young - self._losses(earlier.census).young
+            if cohort is None or gain <= 0:
+                found.append(Interval(earlier.reading, later.reading, 0, 0))
+            else:
+                blocks = min(cohort.blocks, gain)
+                found.append(Interval(earlier.reading, later.reading, cohort.bytes * blocks / cohort.blocks, blocks))
+        return found
+
+    def so_far(self) -> list[tuple[Taken, float]]:
+        """Each census of the first load, and the bytes allocated by then that turned out to be lost."""
+        if not self._censuses:
+            return []
+        cohorts = self._losses(self._censuses[-1].census).cohorts
+        return [
+            (taken, sum(cohort.bytes for cohort in cohorts if cohort.census <= number))
+            for number, taken in enumerate(self._censuses)
+            if taken.reading.after != Mark.TEARDOWN
+        ]
+
+    def running(self, axis: Axis, *phases: Phase) -> list[Interval]:
+        """The last intervals of these phases, as far back as each of them lost something."""
+        intervals = [interval for interval in self.intervals(*phases) if interval.length(axis) > 0]
+        running: list[Interval] = []
+        for k, interval in reversed(list(enumerate(intervals))):
+            if interval.blocks:
+                running.insert(0, interval)
+                continue
+            neighbours = running[:1] or intervals[max(0, k - 1) : k]
+            if not any(interval.length(axis) < SHORT_INTERVAL * other.length(axis) for other in neighbours):
+                break
+        return running
+
+    def piling(self, axis: Axis, *phases: Phase) -> Piling | None:
+        running = self.running(axis, *phases)
+        if len(running) < INTERVALS:
+            return None
+        blocks = sum(interval.blocks for interval in running)
+        span = sum(interval.length(axis) for interval in running)
+        last = running[-1]
+        rate_before = (blocks - last.blocks) / (span - last.length(axis))
+        if blocks < FEWEST_BLOCKS or last.blocks / last.length(axis) < LEAST_LATE_RATE * rate_before:
+            return None
+        tested = self._censuses[-1].reading.after == Mark.TEARDOWN
+        return Piling(total(running), blocks, span, tested)
+
+
+def total(intervals: Sequence[Interval]) -> float:
+    return sum(interval.bytes for interval in intervals)
+
+
+def axis_of(phase: Phase) -> Axis:
+    """In a model's schedule, only a step on a new shape is new work."""
+    return SHAPES if phase == Phase.SCHEDULE else STEPS
+
+
+def streak(process: Process, phase: Phase) -> int:
+    """How many of the latest intervals of a phase seem to have lost something, in the process or in its children."""
+    families = (Lost(process, in_children, provisional=True) for in_children in (False, True))
+    return max(len(family.running(axis_of(phase), phase)) for family in families)
+
+
+def lost_in_reloads(process: Process) -> float | None:
+    """Bytes that the later loads allocated and lost, if a census was made after them."""
+    later = [number for number, taken in enumerate(process.censuses) if taken.census.phase == Phase.RELOAD]
+    if not later:
+        return None
+    return sum(cohort.bytes for cohort in process.censuses[-1].census.own.cohorts if cohort.census == later[0])

@@ -1,0 +1,71 @@
+"""The notes of a verdict: what was not measured, what was not tried, and what may mislead."""
+
+from __future__ import annotations
+
+from ..inputs.base import LAP
+from ..record.entries import USUAL_ABILITIES
+from ..record.gauges import GPU_DEVICE, RSS
+from ..record.words import Ability, Mark, Phase
+from ..units import size
+from . import reach
+from .evidence import Evidence
+from .findings import Finding
+from .series import change
+
+UNASKED = {
+    Ability.REPLAY: "whether the same work keeps adding",
+    Ability.NEW_INPUTS: "whether new inputs keep adding",
+    Ability.TRIM: "what a trim gives back",
+    Ability.RELOAD: "whether each load leaves more behind",
+}
+UNEVEN_WORK = (
+    "One input allocated very different amounts from lap to lap, so `step` may not depend on `i` alone. If it makes a "
+    "new input on every call, a cache looks like a leak."
+)
+
+
+def notes(e: Evidence, findings: list[Finding]) -> list[str]:
+    found = [*e.recording.notes, *_what_was_not_measured(e), *_what_was_not_tried(e)]
+    if e.work_is_uneven:
+        found.append(UNEVEN_WORK)
+    if e.in_private_pool:
+        found.append(
+            f"{size(e.in_private_pool)} is resident outside malloc. That points to a library's own allocator or pool, "
+            "which no trim reaches. Look for that library's setting to release or replace it."
+        )
+    if not any(finding.kind in ("leak", "inconclusive") for finding in findings):
+        found += reach.caveats(e)
+    end = e.recording.end
+    if end and end.detail and not any(end.detail in finding.evidence for finding in findings):
+        found.append(end.detail)
+    return found
+
+
+def _what_was_not_measured(e: Evidence) -> list[str]:
+    found = []
+    if e.main.readings and e.main.start.heap is None:
+        found.append("Live bytes were not measured, so only a leak large enough to move RSS can show.")
+    if e.first_step and GPU_DEVICE in e.first_step:
+        found.append("NVML gave no figure for this process, so the GPU figure is the whole device's.")
+    if e.main.gpu and e.main.gpu.problem:
+        found.append(f"GPU memory was not always read: {e.main.gpu.problem}.")
+    imports = change(RSS, e.main.first(Mark.START), e.imported)
+    if imports is not None:
+        found.append(f"The imports took {size(imports)} of RSS, which is not judged.")
+    return found
+
+
+def _what_was_not_tried(e: Evidence) -> list[str]:
+    found = []
+    unasked = [UNASKED[ability] for ability in USUAL_ABILITIES if not e.main.can(ability)]
+    if unasked:
+        found.append(f"This target gave no way to ask {', or '.join(unasked)}.")
+    if e.no_room_for_new_inputs:
+        found.append("There was no room to try any input beyond those of the schedule.")
+    reloads = e.main.select(Phase.RELOAD, Mark.TEARDOWN)
+    if len(reloads) > 1 and reloads[0].step == reloads[-1].step:
+        found.append("As the outputs vary, later loads made no calls. A leak in a load's first call would not show.")
+    lap = e.main.lap(Phase.REPLAY)
+    if 0 < len(lap) < LAP and not e.main.has_shapes:
+        found.append(f"The replay used {len(lap)} of the {LAP} inputs of a lap, to fit the budget.")
+    return found

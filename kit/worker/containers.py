@@ -1,0 +1,294 @@
+"""Finds the Python containers that grew, and names them as the user would: `app.TRACES`, or `state.log`."""
+
+from __future__ import annotations
+
+import array
+import collections
+import contextlib
+import functools
+import gc
+import io
+import itertools
+import os
+import queue
+import sys
+import threading
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from .replies import Container
+
+KIT = os.path.dirname(os.path.dirname(__file__))
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+LruCache: Any = type(functools.lru_cache(1)(id))
+SIZED = (dict, list, set, collections.deque, bytearray, array.array)
+LEAVES = (str, bytes, int, float, type(None), types.CodeType, types.BuiltinFunctionType, types.ModuleType)
+LEAVES += (types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType, property)  # type: ignore[assignment]
+
+# The search runs inside the measured process, so it is bounded to take a few megabytes and well under a second.
+MOST_OBJECTS, DEEPEST, MOST_ITEMS = 60_000, 10, 64
+LONGEST_NAMESPACE = 2000  # a dict up to this length, with text for keys, may hold attributes, and is searched whole
+SHOWN = 20  # containers
+SAMPLE = 64  # entries are measured, after as many whose shared parts are then known
+MOST_PARTS = 20_000  # objects in those entries
+LINK_OF_LRU = 56  # bytes that the cache adds to each entry
+LONGEST_KEY = 40  # a longer key is data, and stays out of the recording
+
+
+class Found(NamedTuple):
+    thing: Any
+    parent: Found | None
+    name: str = ""  # of a root
+
+
+def count(states: list[Any]) -> dict[int, int]:
+    """The length of each container that is not empty, by its id."""
+    lengths = ((id(found.thing), _length(found.thing)) for found in _search(states))
+    return {key: length for key, length in lengths if length}
+
+
+def grown(states: list[Any], before: dict[int, int]) -> list[Container]:
+    """Those that are longer than `count` found them, the largest gain in bytes first."""
+    containers = []
+    for found in _search(states):
+        if id(found.thing) not in before:
+            continue  # it is empty, or is itself a new entry
+        length = _length(found.thing)
+        added = length - before[id(found.thing)]
+        if added > 0:
+            with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
+                containers.append(Container(_name(found), length, added, _entry_bytes(found.thing), _bound(found)))
+    return sorted(containers, key=lambda container: -container.added * container.entry_bytes)[:SHOWN]
+
+
+def _length(thing: Any) -> int:
+    """By the built-in type, so that none of the user's code runs."""
+    kind = type(thing)
+    if kind is LruCache:
+        return int(thing.cache_info().currsize)
+    if kind in (io.BytesIO, io.StringIO) and not thing.closed:
+        return int(thing.tell())
+    for sized in SIZED:
+        if issubclass(kind, sized):
+            return sized.__len__(thing)
+    return 0
+
+
+def _bound(found: Found) -> int | None:
+    if type(found.thing) is LruCache:
+        return found.thing.cache_info().maxsize
+    owner = found.parent
+    while owner and type(owner.thing) is dict:
+        owner = owner.parent
+    if owner and issubclass(type(owner.thing), queue.Queue) and owner.thing.queue is found.thing:
+        return owner.thing.maxsize if owner.thing.maxsize > 0 else None
+    if issubclass(type(found.thing), collections.deque):
+        return found.thing.maxlen
+    return None
+
+
+# --- The search
+
+
+def _search(states: list[Any]) -> Iterator[Found]:
+    """Breadth first, so that each gets its shortest name: from the user's modules and state, and then the libraries."""
+    own, libraries = _modules()
+    own += [Found(state, None, "state") for state in states]
+    seen = {id(found.thing) for found in own + libraries} | {id(sys.modules)}
+    for level in (own, libraries):
+        for _ in range(DEEPEST):
+            yield from level
+            below = []
+            for found in level:
+                for thing in _inside(found.thing):
+                    if id(thing) not in seen and len(seen) < MOST_OBJECTS and _is_worth_a_look(thing):
+                        seen.add(id(thing))
+                        below.append(Found(thing, found))
+            level = below
+
+
+def _modules() -> tuple[list[Found], list[Found]]:
+    own, libraries = [], []
+    for name, module in list(sys.modules.items()):
+        if not issubclass(type(module), types.ModuleType):
+            continue
+        namespace = object.__getattribute__(module, "__dict__")  # which does not wake a lazy module
+        path = namespace.get("__file__")
+        if not isinstance(path, str) or path.startswith(KIT + os.sep):
+            continue
+        if path.startswith(STANDARD_LIBRARY) or "-packages" in path:
+            libraries.append(Found(namespace, None, name))
+        else:
+            own.append(Found(namespace, None, name))
+    return own[::-1], libraries  # a module that was imported later is the likelier to have defined what both name
+
+
+def _is_worth_a_look(thing: Any) -> bool:
+    kind = type(thing)
+    if kind is types.FunctionType:
+        return bool(_inside(thing))
+    if kind is tuple:
+        return gc.is_tracked(thing) or any(type(item) is bytearray for item in thing[:MOST_ITEMS])
+    if issubclass(kind, type):
+        return gc.is_tracked(thing)
+    return not issubclass(kind, LEAVES) and (gc.is_tracked(thing) or _length(thing) > 0)
+
+
+def _inside(thing: Any) -> list[Any]:
+    """Not by `vars`, which would give each instance a dict that it did not have."""
+    kind = type(thing)
+    if kind is types.FunctionType:
+        defaults = [*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()]
+        attributes = [part for part in gc.get_referents(thing) if type(part) is dict and "__name__" not in part]
+        return [*(thing.__closure__ or ()), *(part for part in defaults + attributes if type(part) in SIZED)]
+    if kind is LruCache:
+        return []
+    with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
+        if issubclass(kind, dict):
+            return list(itertools.islice(dict.values(thing), _items_to_search(thing)))
+        for sequence in (list, tuple, set, frozenset, collections.deque):
+            if issubclass(kind, sequence):
+                return list(itertools.islice(sequence.__iter__(thing), MOST_ITEMS))
+    return gc.get_referents(thing)[:LONGEST_NAMESPACE]
+
+
+def _items_to_search(table: dict[Any, Any]) -> int:
+    first_key = next(dict.__iter__(table), None)
+    if isinstance(first_key, str) and dict.__len__(table) <= LONGEST_NAMESPACE:
+        return LONGEST_NAMESPACE
+    return MOST_ITEMS
+
+
+# --- Names
+
+
+def _name(found: Found) -> str:
+    parent, thing = found.parent, found.thing
+    if parent is None:
+        return found.name
+    holder = parent.thing
+    if type(holder) is types.FunctionType:
+        return f"{holder.__module__}.{holder.__qualname__}{_part_of_function(holder, thing)}"
+    if _is_thread_locals(parent):
+        return _name(parent)
+    if _is_namespace(parent):
+        return f"{_name(parent)}.{_key_of(holder, thing)}"
+    if issubclass(type(holder), dict):
+        return f"{_name(parent)}[{_shown(_key_of(holder, thing))}]"
+    if issubclass(type(holder), (list, tuple)):
+        return f"{_name(parent)}[{_key_of(dict(enumerate(_inside(holder))), thing)}]"
+    attribute = _key_of(_attributes(holder), thing)
+    if attribute is None:
+        return _name(parent)  # its own dict, a cell, or some other link that has no name
+    return f"{_name(parent)}.{attribute}"
+
+
+def _is_namespace(found: Found) -> bool:
+    """Whether it is the dict of a module, a class or an instance."""
+    if type(found.thing) is not dict:
+        return False
+    if found.parent is None:
+        return found.name != "state"
+    holder = found.parent.thing
+    if _is_thread_locals(found.parent):
+        return True
+    is_container = issubclass(type(holder), (*SIZED, tuple, types.CellType, types.FunctionType))
+    return not is_container and _key_of(_attributes(holder), found.thing) is None
+
+
+def _is_thread_locals(found: Found) -> bool:
+    """The table, inside a threading.local, of each thread's own attributes."""
+    return found.parent is not None and issubclass(type(found.parent.thing), threading.local)
+
+
+def _attributes(thing: Any) -> dict[Any, Any]:
+    attributes = {}
+    with contextlib.suppress(AttributeError, TypeError):
+        attributes.update(object.__getattribute__(thing, "__dict__"))
+    for kind in type(thing).__mro__:
+        for name, slot in vars(kind).items():
+            with contextlib.suppress(AttributeError, ValueError):
+                if type(slot) is types.MemberDescriptorType:
+                    attributes[name] = slot.__get__(thing)
+    return attributes
+
+
+def _key_of(table: dict[Any, Any], thing: Any) -> Any:
+    return next((key for key, value in dict.items(table) if value is thing), None)
+
+
+def _shown(key: Any) -> str:
+    if type(key) is int or (type(key) is str and key.isidentifier() and len(key) <= LONGEST_KEY):
+        return repr(key)
+    return "..."
+
+
+def _part_of_function(function: types.FunctionType, thing: Any) -> str:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        if cell is thing:
+            return f".{name}"
+    if thing is function.__dict__:
+        return ".__dict__"
+    return " (a default argument)"
+
+
+# --- The size of an entry
+
+
+def _entry_bytes(container: Any) -> float:
+    """What one more entry costs: its place in the container, and the objects that only it refers to."""
+    if type(container) is LruCache:
+        return _lru_entry_bytes(container)
+    length = _length(container)
+    newest: Iterable[Any] = ()
+    if issubclass(type(container), dict):
+        newest = reversed(dict.items(container))
+    elif issubclass(type(container), (list, collections.deque)):
+        newest = ((entry,) for entry in reversed(container))
+    elif issubclass(type(container), set):
+        newest = ((entry,) for entry in container)
+    return sys.getsizeof(container) / length + _marginal_bytes(list(itertools.islice(newest, 2 * SAMPLE)))
+
+
+def _lru_entry_bytes(cache: Any) -> float:
+    parts = gc.get_referents(cache)
+    length = _length(cache)
+    table = next((part for part in parts[::-1] if type(part) is dict and len(part) == length), {})
+    if cache.cache_info().maxsize is None:
+        return _entry_bytes(table) if table else 0
+    # A bounded one gives the collector the key and the result of each link in turn, and the link's type if it has one.
+    links = [part for part in parts[: 6 * SAMPLE] if not isinstance(part, type)]
+    entries = list(zip(links[0::2], links[1::2]))[: min(length, 2 * SAMPLE)]
+    return sys.getsizeof(table) / length + LINK_OF_LRU + _marginal_bytes(entries)
+
+
+def _marginal_bytes(entries: list[tuple[Any, ...]]) -> float:
+    """The later half, without what it shares with the earlier."""
+    half = len(entries) // 2
+    seen: set[int] = set()
+    _deep_bytes(entries[:half], seen)
+    return _deep_bytes(entries[half:], seen) / max(1, len(entries) - half)
+
+
+def _deep_bytes(entries: list[tuple[Any, ...]], seen: set[int]) -> int:
+    pending = [part for entry in entries for part in entry]
+    total = 0
+    while pending and len(seen) < MOST_PARTS:
+        thing = pending.pop()
+        is_static = thing is None or (type(thing) in (int, bool) and -5 <= thing <= 256)
+        if id(thing) in seen or is_static or issubclass(type(thing), (type, types.ModuleType, types.FunctionType)):
+            continue
+        seen.add(id(thing))
+        total += _block_bytes(thing)
+        pending += gc.get_referents(thing)
+    return total
+
+
+def _block_bytes(thing: Any) -> int:
+    """As malloc rounds it. A tensor's data may lie outside what Python counts."""
+    own = sys.getsizeof(thing, 0)
+    if hasattr(type(thing), "nbytes") and type(thing).__module__ != "numpy":
+        with contextlib.suppress(Exception):
+            own = max(own, int(thing.nbytes))
+    return max(24, (own + 23) // 16 * 16 - 8)

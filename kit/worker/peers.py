@@ -1,0 +1,27 @@
+"""Notes where the workload connects to, since the process at the other end is not measured."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+MOST_PEERS = 16  # so that the set cannot grow with the steps
+
+
+class Peers:
+    def __init__(self) -> None:
+        self.addresses: set[str] = set()  # ports, and the paths of Unix sockets
+        sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "socket.connect" and len(self.addresses) < MOST_PEERS:
+            self.addresses.add(address_key(arguments[1]))
+
+
+def address_key(address: Any) -> str:
+    if isinstance(address, tuple) and len(address) > 1:
+        return str(address[1])
+    if isinstance(address, (str, bytes, os.PathLike)):
+        return os.fsdecode(address).replace("\0", "@")
+    return ""

@@ -1,0 +1,138 @@
+"""The census program itself: on heaps of known content, on damaged ones, and on other releases of glibc."""
+
+import contextlib
+import glob
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from helpers import ROOT, MiB, needs, wait_for
+from pytest import approx
+
+from kit.measure.pause import NoCensus
+from kit.measure.walk import walk
+from kit.native import build
+
+HEAP = ROOT / "tests" / "heap.c"
+NATIVE = ROOT / "kit" / "native"
+CAP = 1024 * MiB
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the census needs glibc")
+
+
+def compiled(folder, name, *arguments):
+    subprocess.run(["cc", "-O1", "-fno-builtin", "-pthread", *arguments, "-o", folder / name], check=True)
+    return folder / name
+
+
+@contextlib.contextmanager
+def running(*command, **env):
+    """The process, and the words of the first line that it prints."""
+    with subprocess.Popen(command, stdin=-1, stdout=-1, env=os.environ | env) as process:
+        try:
+            yield process, process.stdout.readline().decode().split()
+        finally:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def heap(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("heap"), "heap", HEAP, "-ldl")
+
+
+def assert_agrees_with_the_ledger(process, words):
+    _, slots, lost_count, lost_size = words
+    done = walk(build.census(), process.pid, CAP, harmless=0, ledger=int(slots))
+    assert done.blocks["size"].sum() == approx(done.ledger_live, rel=0.001)
+    lost = done.blocks[done.blocks["lost"] != 0]
+    assert set(lost["size"]) == {int(lost_size)}, "nothing that was kept or freed looks lost"
+    assert 0.9 * int(lost_count) <= len(lost) <= int(lost_count)
+    assert MiB < done.free_resident < 4 * MiB
+
+
+def test_it_finds_what_was_lost_and_agrees_with_the_ledger(heap, tmp_path):
+    ledger = shutil.copy(build.ledger(), tmp_path)
+    with running(heap, LD_PRELOAD=ledger) as (process, words):
+        assert_agrees_with_the_ledger(process, words)
+        assert psutil.Process(process.pid).status() != psutil.STATUS_TRACING_STOP
+        process.stdin.close()
+        assert process.wait() == 0, "it goes on as if nothing had happened"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these builds of glibc are for x86-64")
+@pytest.mark.parametrize("version", ["2.28", "2.34", "2.39"])
+def test_other_releases_of_glibc(tmp_path, version):
+    micromamba = shutil.which("micromamba") or pytest.skip("micromamba is not installed")
+    prefix = tmp_path / "env"
+    create = [micromamba, "create", "-qy", "-p", prefix, "--override-channels", "-c", "conda-forge"]
+    subprocess.run([*create, f"sysroot_linux-64={version}"], check=True)
+    root = prefix / "x86_64-conda-linux-gnu" / "sysroot"
+    libraries = root / "lib64"
+    against = [f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{libraries}"]
+    program = compiled(tmp_path, "heap", HEAP, *against, "-ldl")
+    ledger = compiled(tmp_path, "ledger.so", NATIVE / "ledger.c", *against, "-shared", "-fPIC")
+    loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
+    with running(*loader, program, LD_PRELOAD=str(ledger)) as (process, words):
+        assert words[0] == version
+        assert_agrees_with_the_ledger(process, words)
+
+
+def test_a_damaged_heap_gets_a_figure_or_a_reason_and_never_a_crash(heap, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASAN_OPTIONS", "detect_leaks=0:allocator_may_return_null=1")
+    sources = [NATIVE / name for name in build.CENSUS_FILES if name.endswith(".c")]
+    checked = compiled(tmp_path, "census", *sources, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+    outcomes = set()
+    for seed in range(int(os.environ.get("FUZZ_HEAPS", 60))):
+        with running(heap, str(seed), str(1 + seed % 4)) as (process, _):
+            try:
+                walk(checked, process.pid, CAP, harmless=0)
+                outcomes.add("a figure")
+            except NoCensus as why:
+                assert "did not add up" in str(why) or "no heap of glibc" in str(why), f"seed {seed}: {why}"
+                outcomes.add("a reason")
+    assert outcomes == {"a figure", "a reason"}
+
+
+def test_another_allocator_gets_no_figure():
+
+    jemalloc = needs(glob.glob("/usr/lib/*/libjemalloc.so.2"), "jemalloc")[0]
+    waiting = running(sys.executable, "-uc", "print(); input()", LD_PRELOAD=jemalloc)
+    with waiting as (process, _), pytest.raises(NoCensus, match="another allocator"):
+        walk(build.census(), process.pid, CAP)
+
+
+def test_the_copy_stays_within_the_cap(heap):
+    with running(heap) as (process, _), pytest.raises(NoCensus, match="memory cap"):
+        walk(build.census(), process.pid, MiB)
+
+
+HOLDS_IT_PAUSED = """
+import sys, time
+from kit.measure.pause import while_paused
+while_paused(int(sys.argv[1]), lambda registers: (print(len(registers), flush=True), time.sleep(600)))
+"""
+
+
+def test_a_kit_that_is_killed_in_the_pause_leaves_the_process_running():
+    # Where only ancestors may trace, this lets the other process of the test do so.
+    allow = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)"
+    with running(sys.executable, "-uc", f"{allow}; print(); print(input())") as (process, _):
+        with running(sys.executable, "-c", HOLDS_IT_PAUSED, str(process.pid)) as (kit, words):
+            assert int(words[0]) > 0 and psutil.Process(process.pid).status() == psutil.STATUS_TRACING_STOP
+            kit.send_signal(signal.SIGKILL)
+        wait_for(lambda: psutil.Process(process.pid).status() != psutil.STATUS_TRACING_STOP)
+        assert process.communicate(b"alive\n")[0] == b"alive\n"
+
+
+def test_no_signal_is_lost_in_the_pauses():
+    code = "import signal; signal.signal(signal.SIGUSR1, lambda *_: print('got', flush=True)); print(); input()"
+    with running(sys.executable, "-uc", code) as (process, _):
+        for _ in range(10):
+            process.send_signal(signal.SIGUSR1)
+            with contextlib.suppress(NoCensus):  # the handler may be inside malloc
+                walk(build.census(), process.pid, CAP)
+            assert process.stdout.readline() == b"got\n"

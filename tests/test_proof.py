@@ -1,0 +1,434 @@
+"""Leaks that one curve over one lap cannot show, and healthy programs that look like them."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+
+import pytest
+from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model, uv
+from pytest import approx
+
+import kit
+
+SECONDS = 5
+HEALTHY = ("steady", "bounded-cache", "allocator-retention", "one-time")
+TIMER = """\
+kept, stop = {}, threading.Event()
+def poll():
+    while not stop.wait(0.05): kept.append(bytes(10_000))
+thread = threading.Thread(target=poll); thread.start()
+return stop, thread"""
+STOP_TIMER = "state[0].set(); state[1].join()"
+CHILD = """\
+CODE = "import ctypes, os, sys\\nlibc = ctypes.CDLL(None)\\nfor line in sys.stdin:\\n    {}\\n    print(flush=True)"
+child = subprocess.Popen([sys.executable, "-c", CODE], stdin=-1, stdout=-1, bufsize=0)
+"""
+ASK_CHILD = "child.stdin.write(b'\\n')\nchild.stdout.readline()\ntime.sleep(0.001)"
+LRU = """\
+if i % 300 not in plans:
+    plans[i % 300] = malloc(4008)
+    if len(plans) > 100: {}(plans.pop(next(iter(plans))))"""
+STREAM = "def stream(log):\n    log.append(bytes(1000))\n    yield b'sound'\n"
+MEMFD = {"setup": "return os.memfd_create('spool')", "teardown": "os.close(state)"}
+ON_CHANGE = "if i != state[0]: state[0] = i; {}\nreturn bytes(dice.randrange(400))"
+DRAIN = "return [bytes(1000) for _ in range(3000)], {}"
+RING = "collections.deque(maxlen=5)"
+
+# The leak's code, its twin's, and what must be found.
+PAIRS = {
+    "lost on slow steps": (
+        {"step": "time.sleep(0.05)\nmalloc(40)"},
+        {"step": "time.sleep(0.05)\nfree(malloc(40))"},
+        {"per": "step", "lost": True, "amount": 40},
+    ),
+    "lost under a swinging level": (
+        {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]\nmalloc(24)"},
+        {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]"},
+        {"per": "step", "lost": True},
+    ),
+    "lost on eviction": (
+        {"step": LRU.format("id"), "top": "plans = {}"},
+        {"step": LRU.format("free"), "top": "plans = {}"},
+        {"per": "step", "lost": True, "amount": 4008},
+    ),
+    "kept on a rare path": (
+        {"step": "if i % 100 == 99: state.append(bytes(8000))"},
+        {"step": "if i % 100 == 99: state.append(bytes(8000))", "setup": f"return {RING}"},
+        {"per": "step", "lost": False, "amount": 80.5},
+    ),
+    "a descriptor on a rare path": (
+        {"step": "if i % 200 == 199: os.dup(0)"},
+        {"step": "if i % 200 == 199: os.close(os.dup(0))"},
+        {"per": "step", "resource": "descriptors", "amount": 1 / 200},
+    ),
+    "slower than the floor": (
+        {"step": "if n % 100 == 0: state.append(bytes(200))"},
+        {"step": "if n % 100 == 0: state.append(bytes(200))", "setup": f"return {RING}"},
+        {"per": "step", "amount": 2.48},
+    ),
+    "by the clock": (
+        {"setup": TIMER.format("[]"), "teardown": STOP_TIMER},
+        {"setup": TIMER.format(RING), "teardown": STOP_TIMER},
+        {"per": "second", "lost": False},
+    ),
+    "memfd": (
+        {"step": "os.write(state, bytes(1000))", **MEMFD},
+        {"step": "os.pwrite(state, bytes(1000), i % 50 * 1000)", **MEMFD},
+        {"per": "step", "resource": "shared", "amount": 1000},
+    ),
+    "a child's descriptors": (
+        {"top": CHILD.format("os.dup(0)"), "step": f"if n % 8 == 0:\n    {ASK_CHILD.replace(chr(10), '; ')}"},
+        {"top": CHILD.format("os.close(os.dup(0))"), "step": ASK_CHILD},
+        {"per": "step", "resource": "descriptors", "amount": 1 / 8},
+    ),
+    "lost in a child": (
+        {"top": CHILD.format("libc.malloc(40)"), "step": ASK_CHILD},
+        {"top": CHILD.format("bytes(40)"), "step": ASK_CHILD},
+        {"per": "step", "resource": "heap", "lost": True},
+    ),
+    "collector off by its threshold": (
+        {"step": "cycle = [bytes(1000)]\ncycle.append(cycle)", "top": "import gc; gc.set_threshold(0)"},
+        {"step": "cycle = [bytes(100)]\ncycle.append(cycle)", "top": "import gc; gc.set_threshold(2000)"},
+        {"per": "step", "lost": False},
+    ),
+    "in a generator": (
+        {"top": STREAM, "step": "return stream(state)"},
+        {"top": STREAM, "step": "return stream([])"},
+        {"per": "step", "amount": 1056},
+    ),
+    "on a change, with outputs that vary": (
+        {"setup": "return [None, []]", "step": ON_CHANGE.format("state[1].append(bytes(4000))")},
+        {"setup": "return [None, []]", "step": ON_CHANGE.format("bytes(4000)")},
+        {"per": "step", "amount": 4048},
+    ),
+    "under a cache that drains": (
+        {"setup": DRAIN.format("[]"), "step": "state[1].append(bytes(400))\nif state[0]: state[0].pop()"},
+        {"setup": DRAIN.format(RING), "step": "state[1].append(bytes(400))\nif state[0]: state[0].pop()"},
+        {"per": "step", "amount": 448},
+    ),
+}
+NEEDS = {
+    "lost on slow steps": {"repeats": 24},
+    "lost under a swinging level": {"repeats": 200},
+    "a child's descriptors": {"repeats": 400},
+    "lost in a child": {"repeats": 200},
+    "lost on eviction": {"inputs": 1200},
+    "kept on a rare path": {"inputs": 1200},
+    "a descriptor on a rare path": {"inputs": 1200},
+    "under a cache that drains": {"repeats": 8000},
+    "slower than the floor": {"repeats": 30_000},
+}
+
+
+def judged(path, name="", **options):
+    return investigate(path, SECONDS, NEEDS.get(name, {"repeats": 1000}), max_memory="1GiB", **options)
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_hidden_leak_is_found(workload, name):
+    code, _, facts = PAIRS[name]
+    run = judged(workload(**code), name)
+    leak = finding(run, "leak", **{key: value for key, value in facts.items() if key != "amount"})
+    if leak.meaning.startswith("It loses at least"):
+        assert leak.amount <= 1.1 * facts.get("amount", leak.amount)
+    else:
+        assert leak.amount == approx(facts.get("amount", leak.amount), rel=0.15)
+    assert run.plot().axes
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_its_twin_is_cleared(workload, name):
+    verdict = judged(workload(**PAIRS[name][1]), name).verdict
+    assert verdict.kind in HEALTHY, verdict
+
+
+def test_a_timers_leak_is_sized_by_the_second(workload):
+    path = workload("time.sleep(0.001)", setup=TIMER.format("[]"), teardown=STOP_TIMER)
+    run = investigate(path, SECONDS, {"repeats": 500})
+    assert [(f.kind, f.per) for f in run.verdict.findings] == [("leak", "second")]
+    assert 0.6 * 200_000 < run.verdict.findings[0].amount < 1.15 * 200_000, "a busy machine makes it tick less"
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no tmpfs to write to")
+def test_files_that_are_left_on_a_tmpfs(workload):
+    name = f"/dev/shm/leak-or-cache-test-{os.getpid()}"
+    try:
+        run = judged(workload(f"with open({name!r}, 'ab') as spool: spool.write(bytes(2000))"))
+    finally:
+        os.unlink(name)
+    assert finding(run, "leak", resource="shared", per="step").amount == approx(2000, rel=0.15)
+
+
+def test_what_is_lost_for_each_new_input_is_a_leak_and_what_is_kept_a_cache(workload):
+    run = judged(workload("if i not in state: state[i] = bytes(2000); malloc(2008)", setup="return {}"))
+    assert finding(run, "leak", per="input", lost=True).amount == approx(2008, rel=0.3)
+    assert finding(run, "growing-cache").amount == approx(2150, rel=0.3)
+    assert "nothing points to" in run.verdict.gist
+
+
+@pytest.mark.parametrize(
+    ("hide", "reveal"),
+    [("{}", "{}"), ("{} >> 4", "{} << 4"), ("{} ^ 0x5DEECE66D5A5", "{} ^ 0x5DEECE66D5A5")],
+    ids=["integer", "shifted", "xored"],
+)
+def test_a_cache_behind_disguised_pointers_is_no_leak(workload, hide, reveal):
+    step = f"if i not in state: state[i] = {hide.format('malloc(2000)')}"
+    teardown = f"for kept in state.values(): free({reveal.format('kept')})"
+    verdict = judged(workload(step, setup="return {}", teardown=teardown)).verdict
+    assert verdict == "growing-cache", verdict
+
+
+def test_a_ring_of_disguised_pointers_that_looks_lost_as_it_fills_is_bounded(workload):
+    step = "time.sleep(0.002)\nstate.append(hex(malloc(3000)))\nif len(state) > 1100: free(int(state.pop(0), 16))"
+    run = investigate(workload(step, teardown="for kept in state: free(int(kept, 16))"), 16, {"repeats": 1400})
+    assert run.verdict == "bounded-cache", run.verdict
+
+
+def test_a_small_table_of_inputs_is_a_growing_cache(workload):
+    assert judged(workload("state[i] = True", setup="return {}")).verdict == "growing-cache"
+
+
+def test_the_account_and_the_plots_show_lost_apart_from_reachable(workload):
+    run = judged(workload("malloc(1000)\nstate.setdefault(i % 32, bytes(1 << 20))", setup="return {}"))
+    assert run.account.loc["leak", "lost"] == approx(run.account.loc["leak", "bytes"], rel=0.4)
+    assert run.plot("census").axes[0].get_title("left").startswith("Is anything lost? Yes")
+    assert re.search(r"census found .* lost and [34]\d\.\d MiB reachable", cli("show", run.path).stdout)
+
+
+def test_without_a_census_the_run_goes_on_and_says_why(workload, monkeypatch):
+    monkeypatch.setenv("LEAK_OR_CACHE_SAMPLERS", "psutil")
+    run = investigate(workload("malloc(264)"), 3)
+    assert finding(run, "leak").lost is None
+    assert "No census was made, so lost blocks were not told from reachable ones: it needs" in " ".join(
+        run.verdict.notes
+    )
+
+
+# --- The holder
+
+APP = """\
+import collections, functools, queue, threading
+TRACES, BY_KIND, local = [], {"slow": []}, threading.local()
+class Registry:
+    items = []
+class Service:
+    def __init__(self): self.log = []
+service = Service()
+def make():
+    seen = []
+    def remember(entry): seen.append(entry)
+    return remember
+remember = make()
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        ("app.TRACES.append", "app.TRACES"),
+        ("app.BY_KIND['slow'].append", "app.BY_KIND['slow']"),
+        ("app.Registry.items.append", "app.Registry.items"),
+        ("app.service.log.append", "app.service.log"),
+        ("app.remember", "app.make.<locals>.remember.seen"),
+        ("app.local.__dict__.setdefault('trace', []).append", "app.local.trace"),
+        ("state.append", "state"),
+    ],
+)
+def test_containers_are_named_as_the_user_would(tmp_path, call, name):
+    (tmp_path / "app.py").write_text(APP)
+    code = (
+        f"import app; from kit.worker import containers; state = []; {call}(bytes(500));"
+        f"before = containers.count([state]); [{call}(bytes(500)) for _ in range(300)];"
+        "top = containers.grown([state], before)[0]; print(top.name, top.added, round(top.entry_bytes, -2))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split() == [
+        name,
+        "300",
+        "500.0",
+    ]
+
+
+def test_reachable_growth_gets_the_budget_and_its_holder_is_named(workload, tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    run = investigate(workload("app.TRACES.append(bytes(500))", top="import app"), 4, owner=True)
+    leak = finding(run, "leak", lost=False, holder="app.TRACES")
+    assert re.search(r"or a buffer of more than [\d,]+ entries", leak.meaning)
+    assert "replay" in run.info["end"]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("code", "full"),
+    [
+        ({"setup": "return collections.deque(maxlen=10**7)", "step": "state.append(bytes(200))"}, 248e7),
+        ({"setup": "import queue\nreturn queue.Queue(10**7)", "step": "state.put(bytes(200))"}, 248e7),
+        (
+            {"setup": "import functools\nreturn functools.lru_cache(10**7)(lambda i: bytes(2000))", "step": "state(i)"},
+            2170e7,
+        ),
+    ],
+    ids=["deque", "queue", "lru_cache"],
+)
+def test_a_declared_bound_is_a_bounded_cache_of_that_size(workload, code, full):
+    run = investigate(workload(**code), 4, {"repeats": 2000, "inputs": 64})
+    assert run.verdict == "bounded-cache", run.verdict
+    assert run.verdict.findings[0].amount == approx(full, rel=0.1) and run.verdict.findings[0].holder is None
+
+
+@pytest.mark.parametrize(("besides", "lost"), [("malloc(104)", True), ("kept.append(bytes(71))", False)])
+def test_a_declared_bound_does_not_excuse_a_leak_beside_it(workload, besides, lost):
+    path = workload(
+        f"state.append(bytes(900))\n{besides}", setup="return collections.deque(maxlen=10**7)", top="kept = []"
+    )
+    assert finding(investigate(path, 4, {"repeats": 2000}), "leak", per="step", lost=lost).amount == approx(
+        108, rel=0.4
+    )
+
+
+# --- The harness
+
+
+def test_callers_threads_live_as_long_as_the_load_also_in_the_reproducer(workload, tmp_path):
+    path = workload("state.__dict__.setdefault('trace', []).append(bytes(1000))", setup="return threading.local()")
+    run = investigate(path, 4, {"repeats": 2000}, callers=3, owner=True)
+    assert finding(run, "leak", per="step").owner.startswith("step (workload.py:")
+    printed = subprocess.check_output([sys.executable, run.report(tmp_path / "reproducer.py"), path], text=True)
+    live = [int(number.replace(",", "")) for number in re.findall(r"live +([\d,]+) B", printed)]
+    repeats = int(re.findall(r"([\d,]+) repeats", printed)[-1].replace(",", ""))
+    assert (live[-1] - live[0]) / repeats == approx(1064, rel=0.05)
+
+
+ASYNC = """\
+import asyncio
+async def setup():
+    return asyncio.get_running_loop(), []
+async def step(state, i):
+    assert asyncio.get_running_loop() is state[0]
+    await asyncio.sleep(0)
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [("state[1].append(bytes(1000))", "leak"), ("yield state[1].append(bytes(1000))", "leak"), ("bytes(9)", "steady")],
+)
+def test_async_steps_are_run_to_their_end_on_one_loop(tmp_path, line, kind):
+    (tmp_path / "service.py").write_text(ASYNC.format(line))
+    assert investigate(tmp_path / "service.py", 4, {"repeats": 500}).verdict == kind
+
+
+def test_garbage_is_not_called_retention(workload):
+    run = investigate(workload("cycle = [b'x' * (1 << 20)]\ncycle.append(cycle)"), 4, {"repeats": 200})
+    assert [f.kind for f in run.verdict.findings] == ["bounded-cache"]
+    assert "garbage in reference cycles" in run.verdict.findings[0].evidence
+
+
+# --- True words
+
+
+def test_the_stated_limit_is_the_weakest_and_says_where_else_a_leak_could_hide(workload):
+    run = investigate(workload("time.sleep(0.005)", setup="return b'x' * (20 << 20)"), 4, {"repeats": 100})
+    limits, notes = run.verdict.limits, " ".join(run.verdict.notes)
+    stated = re.search(r"could have seen is ([\d.]+) KiB a step", run.verdict.reach)
+    assert float(stated[1]) * KiB == approx(limits["resident"], rel=0.01) and limits["resident"] > limits["heap"]
+    new_inputs = run.verdict.horizon["inputs"] - 32
+    assert limits["descriptors"] >= 2 / max(new_inputs, run.verdict.horizon["repeats"]) and limits["descriptors"] > 0
+    assert "arena or a pool" in notes and "By the clock" in notes
+
+
+def test_a_step_that_ignores_its_input_is_not_said_to_have_done_nothing_new(workload):
+    text = str(investigate(workload("state.append(bytes(dice.randrange(50_000)))"), 3, max_memory="256MiB").verdict)
+    assert "may not depend on `i` alone" in " ".join(text.split()) and "nothing was new" not in " ".join(text.split())
+
+
+@pytest.mark.parametrize("is_its_own", [False, True])
+def test_another_process_that_it_talks_to_is_named_as_unmeasured(workload, is_its_own):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        threading.Thread(target=lambda: [server.accept()[0].close() for _ in range(5)], daemon=True).start()
+        top = "import socket\nown = socket.create_server(('127.0.0.1', 0))"
+        address = "own.getsockname()" if is_its_own else f"('127.0.0.1', {port})"
+        run = investigate(workload(f"if n <= 5: socket.create_connection({address}).close()", top=top), 3)
+    assert (f"on port {port}. That process went unmeasured" in " ".join(run.verdict.notes)) == (not is_its_own)
+
+
+def test_a_private_pool_is_pointed_to(workload):
+    setup = "pool = mmap.mmap(-1, 100 << 20, mmap.MAP_PRIVATE)\npool.write(bytes(100 << 20))\nreturn pool"
+    assert "library's own allocator" in " ".join(investigate(workload(setup=setup), 4).verdict.notes)
+
+
+def test_address_space_is_not_projected_as_memory(workload):
+    limit = kit.memory_limit(workload("state.append(mmap.mmap(-1, 1 << 20))"), given="1GiB", seconds=3)
+    assert "1 GiB of address space" in finding(limit.run, "leak", resource="mappings").meaning
+    assert limit.run.verdict.findings[0].amount == approx(MiB) and (limit.reached_after or 1e9) > 100_000
+
+
+def test_inconclusive_says_how_many_seconds_would_settle_it(workload):
+    path = workload("time.sleep(0.1)")
+    doubt = finding(kit.investigate(path, seconds=0.6), "inconclusive")
+    assert kit.investigate(path, seconds=int(re.search(r"--seconds (\d+)", doubt.meaning)[1])).verdict == "steady"
+
+
+def test_guessed_shapes_bound_nothing(tmp_path):
+    limit = kit.memory_limit("demo:transformer", backend="openvino", shapes="batch_size=1", given="8GiB", seconds=12)
+    assert limit.run.verdict == "growing-cache" and "sequence_length=8..64" in limit.run.verdict.findings[0].evidence
+    assert "sequence_length=8..64" in limit.explanation and "for them alone" in limit.explanation
+    assert limit.bytes and "is enough" not in limit.explanation
+
+
+def test_a_guess_that_is_too_large_starts_from_the_smallest_shape(tmp_path):
+    """Each image is blown up 400 times, which at the largest guess is far past the cap."""
+    image = ("x", "float32", ["batch_size", 3, "height", "width"])
+    nodes = [("Tile", ["x", "times"], "wide"), ("ReduceSum", ["wide"], "y")]
+    model = save_model(tmp_path / "m.onnx", nodes, [image], [("y", "float32", [1, 1, 1, 1])], {"times": [1, 400, 1, 1]})
+    run = investigate(model, 10, backend="onnxruntime", max_memory="400MiB")
+    assert run.steps["shape"][0] == "batch_size=1 height=64 width=64"
+    assert run.info["end"]["how"] == "finished" and "too large, so none larger than" in " ".join(run.verdict.notes)
+
+
+def test_a_schedule_that_repeats_its_shapes_has_not_so_many_new_inputs(tmp_path):
+    options = {"shapes": "batch_size=1,2 sequence_length=8..16", "schedule": "ramp", "seconds": 10}
+    run = investigate("demo:transformer", **options)
+    run.recording.main.readings[:] = [r for r in run.recording.main.readings if r.phase != "new inputs"]
+    run.recording.main.censuses.clear()
+    verdict = kit.Run(run.recording, run.path).verdict
+    assert not any("new input" in finding.evidence.partition(",")[0] for finding in verdict.findings), verdict
+
+
+# --- Owners
+
+
+def test_each_finding_gets_its_own_owner(workload):
+    path = workload("state.append(mmap.mmap(-1, 8192))\nmalloc(3000)")
+    run = investigate(path, 4, {"repeats": 1000}, owner=True)
+    lines = path.read_text().splitlines()
+    for resource, words in (("heap", "malloc(3000)"), ("mappings", "mmap.mmap")):
+        owner = finding(run, "leak", resource=resource, per="step").stacks[0]["python"]
+        assert words in lines[int(owner.rstrip(")").rpartition(":")[2]) - 1]
+
+
+def test_the_kits_own_frames_are_never_owners(tmp_path):
+    model = dense(tmp_path / "m.onnx", 2, 50)
+    run = investigate(model, 8, {"shapes": 200}, backend="onnxruntime", shapes="n=1..1500", owner=True)
+    stacks = finding(run, "growing-cache", resource="heap").stacks
+    assert stacks and not re.search(r"\((onnxruntime|steps|workloads|arrays|commands)\.py", str(stacks))
+
+
+def test_a_search_that_cannot_find_an_owner_says_why(workload):
+    leak = finding(investigate(workload("n % 8 or os.dup(0)"), 3, owner=True), "leak", per="step")
+    assert leak.owner is None and "found no owner: memray sees only the heap" in leak.meaning
+
+
+def test_a_missing_memray_is_reported_before_the_run(workload, tmp_path):
+    uv("venv", "--no-project", "--python", sys.executable, tmp_path / "bare")
+    done = cli("run", workload(), "--owner", "--python", tmp_path / "bare", "--out", tmp_path / "r")
+    assert done.returncode == 2 and "needs memray" in done.stderr and not (tmp_path / "r").exists()
+
+
+def test_a_pool_that_fills_with_the_steps_of_each_load_is_no_leak_per_load():
+    """Recorded from Arrow's allocator, which took 46 MiB a step, and gave it back by itself near 4 GiB."""
+    verdict = kit.load(ROOT / "tests" / "recordings" / "own-pool.recording").verdict
+    assert verdict == "inconclusive" and "own allocator" in str(verdict)
