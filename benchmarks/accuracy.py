@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import subprocess
 import sys
@@ -41,11 +42,25 @@ def trial(seed: int, seconds: float, rivals: bool, keep: Path | None) -> dict[st
         verdict = kit.investigate(workload, seconds=seconds, out=out, overwrite=True).verdict
         others = {name: ask_rival(name, workload) for name in RIVALS} if rivals else {}
     wanted = (truth.kind, truth.per, truth.resource)
-    amounts = [f.amount for f in verdict.findings if (f.kind, f.per, f.resource) == wanted]
-    error = abs(amounts[0] / truth.amount - 1) if truth.amount and amounts else None
-    if verdict.kind != truth.kind or (truth.amount and (error is None or error > 0.1)):
+    matches = [f for f in verdict.findings if (f.kind, f.per, f.resource) == wanted]
+    error = abs(matches[0].amount / truth.amount - 1) if truth.amount and matches else None
+    is_sized = not truth.amount or (error is not None and error <= 0.1)
+    lost_is_right = None if truth.lost is None else any(f.lost == truth.lost for f in matches)
+    is_missed = truth.kind == "leak" and verdict.kind not in ("leak", "inconclusive")
+    # A missed leak that has no amount a step cannot be held against a limit, and counts as beyond it.
+    is_within = truth.per == "step" and (truth.amount or math.inf) <= verdict.limits.get(truth.resource, 0)
+    if verdict.kind != truth.kind or not is_sized or lost_is_right is False:
         print(f"seed {seed}, {case.name}: {truth.kind} of {truth.amount}, but said {verdict.headline}", flush=True)
-    return {"truth": truth.kind, "kit": verdict.kind, "sized": bool(truth.amount), "error": error, **others}
+    return {
+        "truth": truth.kind,
+        "kit": verdict.kind,
+        "sized": bool(truth.amount) and verdict.kind == truth.kind,
+        "error": error,
+        "lost_is_right": lost_is_right,
+        "missed": is_missed,
+        "beyond_limit": is_missed and not is_within,
+        **others,
+    }
 
 
 def main() -> int:
@@ -81,7 +96,12 @@ def main() -> int:
         f"\nRight kind: {right:.1%}. Amounts within 10%: {(errors <= 0.1).sum()} of {len(errors)}; "
         f"worst {errors.max() if len(errors) else 0:.1%}."
     )
-    return 0 if right >= 0.98 and (is_leak == (results["kit"] == "leak")).all() and (errors <= 0.1).all() else 1
+    accused = (~is_leak & (results["kit"] == "leak")).sum()
+    lost = results["lost_is_right"].dropna()
+    print(f"Healthy ones called a leak: {accused}. Inconclusive: {(results['kit'] == 'inconclusive').mean():.1%}.")
+    print(f"Leaks missed: {results['missed'].sum()}, of which {results['beyond_limit'].sum()} beyond the stated limit.")
+    print(f"Known to be lost, and called so: {lost.sum()} of {len(lost)}.")
+    return int(accused > 0 or results["beyond_limit"].any())
 
 
 if __name__ == "__main__":

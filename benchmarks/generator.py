@@ -8,10 +8,11 @@ import re
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 KiB, MiB = 1 << 10, 1 << 20
 HEAD = """\
-import collections, ctypes, mmap, os, random, threading
+import collections, ctypes, functools, gc, mmap, os, random, subprocess, sys, threading, time
 
 malloc, free = ctypes.pythonapi.PyMem_RawMalloc, ctypes.pythonapi.PyMem_RawFree
 malloc.restype, malloc.argtypes = ctypes.c_void_p, [ctypes.c_size_t]
@@ -26,6 +27,20 @@ class State:
 process = State()
 process.calls = 0
 """
+# A child that runs one line for each line that it reads.
+CHILD_CODE = "import os, sys\\nfor n, _ in enumerate(sys.stdin): {}; print(flush=True)"
+CHILD = f"subprocess.Popen([sys.executable, '-c', '{CHILD_CODE}'], stdin=-1, stdout=-1, bufsize=0)"
+ASK_CHILD = "%child.stdin.write(b'\\n'); %child.stdout.readline()"
+# Ways to keep an address where no pointer shows: how it is hidden, and how it is got back.
+DISGUISES = {
+    "integer": ("address", "kept"),
+    "shifted": ("address >> 4", "kept << 4"),
+    "tagged": ("address << 16 | 7", "kept >> 16"),
+    "inverted": ("~address", "~kept"),
+    "packed": ("b'!' + address.to_bytes(8, 'little')", "int.from_bytes(kept[1:], 'little')"),
+    "xored": ("address ^ 0x5DEECE66D5A5", "kept ^ 0x5DEECE66D5A5"),
+    "text": ("hex(address)", "int(kept, 16)"),
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +55,8 @@ class Part:
     amount: float | None = None  # checked where the kind gives it one meaning
     per: str | None = None
     resource: str = "heap"
+    teardown: str = "pass"
+    lost: bool | None = None  # checked where it is given
 
 
 @dataclass(frozen=True)
@@ -97,10 +114,106 @@ def leak(r: random.Random) -> Part:
     choices = [
         Part(name, "leak", step, setup, "pass", amount, "step", what) for name, step, setup, amount, what in per_step
     ]
-    return r.choice([*choices, Part("per load", "leak", setup=f"malloc({large})", amount=large, per="load")])
+    choices.append(Part("per load", "leak", setup=f"malloc({large})", amount=large, per="load"))
+    return r.choice(choices + hidden_leaks(r))
+
+
+def hidden_leaks(r: random.Random) -> list[Part]:
+    """Those that one curve over one lap of inputs cannot show."""
+    size, tiny, period, capacity = block(r, 256, 16 * KiB), block(r, 24, 64), spread(r, 40, 300), spread(r, 40, 300)
+    rare, tick = f"i % {period} == {period - 1}", r.choice([0.02, 0.05, 0.1])
+    timer = f"""\
+        def poll():
+            while not @stop.wait({tick}): @kept.append(bytes({size + 8 * KiB - 33}))
+        @kept, @stop = [], threading.Event()
+        @poller = threading.Thread(target=poll, daemon=True); @poller.start()"""
+    drained = f"@kept.append(bytes({size - 33}))\nif @warm: @warm.pop()"
+
+    def part(name: str, step: str, amount: float | None, per: str = "step", **more: Any) -> Part:
+        return Part(name, "leak", step, amount=amount, per=per, **more)
+
+    return [
+        part("tiny lost block", f"malloc({tiny})", tiny, lost=True),
+        part("lost on a slow step", f"time.sleep(0.02); malloc({tiny})", None, lost=True),
+        part("lost on a rare input", f"if {rare}: malloc({size})", size / period, lost=True),
+        part("kept on a rare input", f"if {rare}: @kept.append(bytes({size * 8}))", None, setup="@kept = []"),
+        part("descriptor on a rare input", f"if {rare}: os.dup(0)", 1 / period, resource="descriptors"),
+        part(
+            "lost on eviction",
+            "%plan(i)",
+            None,
+            once=f"%plan = functools.lru_cache({capacity})(lambda i: malloc({size}))",
+        ),
+        part(
+            "lost for each new input",
+            f"if i not in @seen: @seen.add(i); malloc({size})",
+            None,
+            "input",
+            setup="@seen = set()",
+            lost=True,
+        ),
+        part(
+            "timer",
+            "pass",
+            (size + 8 * KiB) / tick,
+            "second",
+            setup=textwrap.dedent(timer),
+            teardown="@stop.set(); @poller.join()",
+        ),
+        part(
+            "memfd",
+            f"os.write(@spool, bytes({size}))",
+            size,
+            resource="shared",
+            setup="@spool = os.memfd_create('spool')",
+            teardown="os.close(@spool)",
+        ),
+        part(
+            "descriptors of a child",
+            ASK_CHILD,
+            1 / 20,
+            resource="descriptors",
+            once="%child = " + CHILD.format("n % 20 or os.dup(0)"),
+        ),
+        part("collector off", f"cycle = [bytes({size})]\ncycle.append(cycle)", None, once="gc.set_threshold(0)"),
+        part(
+            "under a drain",
+            drained,
+            size + 8,
+            setup=f"@kept, @warm = [], [bytes({2 * size}) for _ in range({spread(r, 300, 3000)})]",
+        ),
+    ]
+
+
+def disguised(r: random.Random, kind: str) -> Part:
+    """Native blocks that are kept by a disguised address, and freed in the end."""
+    name = r.choice(list(DISGUISES))
+    hide, reveal = (
+        f"(lambda {argument}: {code})" for argument, code in zip(("address", "kept"), DISGUISES[name], strict=True)
+    )
+    if kind == "growing-cache":
+        step = f"if i not in @plans: @plans[i] = {hide}(malloc({block(r, KiB, 16 * KiB)}))"
+        teardown = f"for kept in @plans.values(): free({reveal}(kept))"
+        return Part(f"plans, {name}", kind, step, "@plans = {}", teardown=teardown)
+    capacity = spread(r, 100, 6000)
+    size = spread(r, 4 * MiB, 48 * MiB) // capacity
+    step = f"@ring.append({hide}(malloc({size})))\nif len(@ring) > {capacity}: free({reveal}(@ring.popleft()))"
+    if r.random() < 0.5:
+        return Part(
+            f"ring, {name}",
+            kind,
+            step,
+            "@ring = collections.deque()",
+            teardown=f"for kept in @ring: free({reveal}(kept))",
+        )
+    return Part(f"the process's ring, {name}", kind, step.replace("@", "%"), once="%ring = collections.deque()")
 
 
 def growing_cache(r: random.Random) -> Part:
+    if r.random() < 0.3:
+        return disguised(r, "growing-cache")
+    if r.random() < 0.2:
+        return Part("inputs seen", "growing-cache", "@seen[i] = True", "@seen = {}")
     size = block(r, KiB, 64 * KiB)
     first = f"if i not in @plans: @plans[i] = bytes({size})"
     second = f"if i not in @plans: @plans[i] = None\nelif @plans[i] is None: @plans[i] = bytes({size})"
@@ -110,6 +223,8 @@ def growing_cache(r: random.Random) -> Part:
 
 
 def bounded_cache(r: random.Random) -> Part:
+    if r.random() < 0.25:
+        return disguised(r, "bounded-cache")
     total, ring, shapes = spread(r, 4 * MiB, 96 * MiB), spread(r, 100, 12_000), spread(r, 16, 3000)
     entry, few = total // shapes, r.randint(16, 200)
     evict = f"\n    if len(@plans) > {shapes}: @plans.popitem(last=False)"
@@ -124,6 +239,16 @@ def bounded_cache(r: random.Random) -> Part:
             "evicting cache",
             f"if i not in @plans:\n    @plans[i] = bytes({entry}){evict}",
             "@plans = collections.OrderedDict()",
+        ),
+        (
+            "ring that outlasts the run",
+            f"@ring.append(bytes({total // 20_000}))",
+            "@ring = collections.deque(maxlen=2_000_000)",
+        ),
+        (
+            "lru_cache",
+            "@plan(i)",
+            f"@plan = functools.lru_cache({50 * shapes})(lambda i: bytes({total // shapes // 10}))",
         ),
         ("few shapes", f"if i % {few} not in @plans: @plans[i % {few}] = bytes({total // few})", "@plans = {}"),
         (
@@ -177,8 +302,18 @@ def steady(r: random.Random) -> Part:
         ),
         ("files", "os.close(os.open(os.devnull, os.O_RDONLY))", "pass"),
     ]
-    name, step, setup = r.choice(options)
-    return Part(name, "steady", step, setup)
+    ticker = "def tick():\n    while True: time.sleep(0.05); %latest = bytes(dice.randrange(9000))\n"
+    parts = [Part(name, "steady", step, setup) for name, step, setup in options] + [
+        Part(
+            "memfd, written over",
+            "steady",
+            "os.pwrite(%spool, bytes(1000), i % 100 * 1000)",
+            once="%spool = os.memfd_create('spool')",
+        ),
+        Part("a timer", "steady", once=ticker + "threading.Thread(target=tick, daemon=True).start()"),
+        Part("a child", "steady", ASK_CHILD, once="%child = " + CHILD.format("os.close(os.dup(0))")),
+    ]
+    return r.choice(parts)
 
 
 # In order of precedence, so a case's truth is its first part.
@@ -200,6 +335,7 @@ def generate(seed: int) -> Case:
 
     source = (
         f"{HEAD}{code('once', 0)}\n\n\ndef setup():\n    state = State()\n{code('setup', 4)}\n    return state\n\n\n"
-        f"def step(state, i):\n    process.calls += 1\n{code('step', 4)}\n"
+        f"def step(state, i):\n    process.calls += 1\n{code('step', 4)}\n\n\n"
+        f"def teardown(state):\n{code('teardown', 4)}\n"
     )
     return Case(source, parts)

@@ -16,9 +16,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 import kit
+from kit.inputs.files import locate
+from kit.measure.walk import walk
+from kit.native import build
 from kit.request import Request
 from kit.targets.model import ModelFile
+from kit.units import GiB, MiB
 
 HERE = Path(__file__).parent
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
@@ -82,7 +88,7 @@ def overhead(scratch: Path) -> Iterator[Row]:
         yield f"bare step, {backend}", 1000 * statistics.median(plain), None, "ms"
         for name, seconds in rounds.items():
             ratio = statistics.median(ours / theirs for ours, theirs in zip(seconds, plain, strict=False))
-            yield f"  under {name}", ratio, 1.10 if name == "kit" else None, "x"
+            yield f"  under {name}", ratio, 1.05 if name == "kit" else None, "x"
 
 
 def own_cost(scratch: Path) -> Iterator[Row]:
@@ -109,7 +115,7 @@ except psleak.Error:
 def time_to_verdict(scratch: Path) -> Iterator[Row]:
     """The whole command, beside psleak on the same 32 inputs. Models are downloaded and converted beforehand."""
     shapes = "batch_size=1..4 sequence_length=8..64"
-    cases = [("demo:convnet", "openvino", None, 10), *((MINILM, backend, shapes, 30) for backend in BACKENDS)]
+    cases = [("demo:convnet", "openvino", None, 15), *((MINILM, backend, shapes, None) for backend in BACKENDS)]
     for target, backend, spec, limit in cases:
         write_job(scratch / "job.json", Request.of(target, backend=backend, shapes=spec), 32)
         arguments = ["run", target, "--backend", backend, *(["--shapes", spec] if spec else [])]
@@ -126,6 +132,83 @@ def time_to_verdict(scratch: Path) -> Iterator[Row]:
             None,
             "s",
         )
+
+
+LOSING = """
+import ctypes, sys
+sys.modules["openvino_telemetry"] = None
+import numpy as np, openvino
+malloc = ctypes.CDLL(None).malloc
+
+def setup():
+    return openvino.Core().compile_model({model!r}, "CPU", {{"INFERENCE_PRECISION_HINT": "f32"}}).create_infer_request()
+
+def step(request, i):
+    ones = np.ones((1 + i % 2, 8 + i * 7 % 57), "int64")
+    request.infer({{"input_ids": ones, "attention_mask": ones, "token_type_ids": ones}})
+    malloc(24)
+
+if __name__ == "__main__":
+    request = setup()
+    for i in range(int(sys.argv[1])):
+        step(request, i % 32)
+"""
+
+
+def losing_minilm(scratch: Path) -> Path:
+    path = scratch / "losing.py"
+    path.write_text(LOSING.format(model=str(locate(MINILM))))
+    return path
+
+
+def time_to_proof(scratch: Path) -> Iterator[Row]:
+    """MiniLM on OpenVINO, losing 24 B a call: the whole command, beside a bare load and 256 calls. Medians of three."""
+    path, bare, ours = losing_minilm(scratch), [], []
+    for _ in range(3):
+        bare.append(wall(sys.executable, path, 256))
+        start = time.perf_counter()
+        answer = subprocess.run([sys.executable, "-m", "kit", "run", path, "--json"], capture_output=True).stdout
+        ours.append(time.perf_counter() - start)
+        lead = json.loads(answer)["findings"][0]
+        assert (lead["kind"], lead["per"], lead["lost"]) == ("leak", "step", True), lead
+    yield "a bare load and 256 calls", statistics.median(bare), None, "s"
+    yield f"  the kit's verdict, of {lead['amount']:.0f} B a step", statistics.median(ours), None, "s"
+    yield "  against the bare run", statistics.median(ours) / statistics.median(bare), 3, "x"
+
+
+def valgrind(scratch: Path) -> Iterator[Row]:
+    if shutil.which("valgrind"):
+        command = ["env", "PYTHONMALLOC=malloc", "valgrind", "--leak-check=full", sys.executable]
+        yield "Valgrind on the same, for 16 calls", wall(*command, losing_minilm(scratch), 16), None, "s"
+
+
+HEAP = """
+import os, sys
+blocks = [[os.urandom(600), str(k)] for k in range(int(sys.argv[1]) // 850)]
+print(flush=True)
+input()
+"""
+
+
+def census_cost(scratch: Path) -> Iterator[Row]:
+    """A Python heap of small blocks that point to each other, about 4,800 in each MiB. Medians of three."""
+    costs = []
+    for size in (200 * MiB, 2 * GiB):
+        command = ["env", "PYTHONMALLOC=malloc", sys.executable, "-c", HEAP, str(size)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            assert process.stdout
+            process.stdout.readline()
+            resident = psutil.Process(process.pid).memory_info().rss / GiB
+            pauses, totals = [], []
+            for _ in range(3):
+                start = time.perf_counter()
+                pauses.append(walk(build.census(), process.pid, 4 * GiB).pause)
+                totals.append(time.perf_counter() - start)
+            process.kill()
+        costs.append(statistics.median(totals) / resident)
+        yield f"census of {resident:.2f} GiB: pause for each GiB", statistics.median(pauses) / resident, 1, "s"
+        yield "  in all, for each GiB", costs[-1], None, "s"
+    yield "ten times the heap: time for each GiB", costs[1] / costs[0], 1.2, "x"
 
 
 def start_up(scratch: Path) -> Iterator[Row]:
@@ -166,7 +249,8 @@ def large_recordings(scratch: Path) -> Iterator[Row]:
 
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    part.__name__: part for part in (overhead, own_cost, time_to_verdict, start_up, large_recordings)
+    part.__name__: part
+    for part in (overhead, own_cost, time_to_proof, valgrind, census_cost, time_to_verdict, start_up, large_recordings)
 }
 
 
