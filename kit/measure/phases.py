@@ -360,8 +360,11 @@ class Experiment:
         count = max(1, int(steps / len(lap)))
         if count * len(lap) > self.pace.steps_in(until + BATCH_OVERRUN * self.budget - self.now()):
             return Ending.TIME
-        cut = driver.run(self.pace.with_lead_in(lap), count, until + LAP_OVERRUN * self.budget, MOST_OF_THE_ROOM)
-        driver.read(Mark.CUT if cut else Mark.LAP, self._trim)
+        return self._run_laps(lap, count, until + LAP_OVERRUN * self.budget)
+
+    def _run_laps(self, lap: list[int], count: int, until: float) -> Ending | None:
+        cut = self.driver.run(self.pace.with_lead_in(lap), count, until, MOST_OF_THE_ROOM)
+        self.driver.read(Mark.CUT if cut else Mark.LAP, self._trim)
         return cut
 
     def _until_answered(self, batch: Callable[[], Ending | None], is_answered: Callable[[], bool]) -> Ending:
@@ -445,23 +448,18 @@ class Experiment:
         driver.phase = Phase.RECHECK
         before = driver.read(Mark.INPUTS, self._trim)
         self.inspector.begin()
-        cut = self._one_lap(lap, until_if_rising)
+        cut = self._run_laps(lap, 1, until_if_rising)
         rose = series.risen(driver.process, before, driver.last, self._drifts)
         self.inspector.after_batch()
         if rose and not self.inspector.is_suspicious:
             self.inspector.count_containers(series.change(LIVE, before, driver.last) or 0)
             for _ in range(LAPS_BEFORE_A_CENSUS):
-                cut = cut or driver.crowded() or self._one_lap(lap, until_if_rising)
+                cut = cut or driver.crowded() or self._run_laps(lap, 1, until_if_rising)
         is_quiet = not rose and not self.inspector.is_suspicious
         if cut or (is_quiet and len(lap) >= FINE_STEPS):
             self.inspector.end()
             return driver.finish(cut or Ending.ANSWERED, lap)
         self.replay(Phase.RECHECK, lap, until, until_if_rising, RECHECK_PATIENCE)
-
-    def _one_lap(self, lap: list[int], until: float) -> Ending | None:
-        cut = self.driver.run(self.pace.with_lead_in(lap), 1, until, MOST_OF_THE_ROOM)
-        self.driver.read(Mark.CUT if cut else Mark.LAP, self._trim)
-        return cut
 
     def _lap_to_recheck(self, until: float) -> list[int]:
         process = self.driver.process
