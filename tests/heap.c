@@ -17,6 +17,8 @@ enum { THREADS = 3, KEPT = 3000, LOST = 50, LOST_SIZE = 1000, LARGE = 1 << 20, W
 static void *kept[THREADS + 1][KEPT];
 static void *volatile wide[800];
 static pthread_barrier_t done;
+/* It starts a page, as the header of a large block would. */
+volatile struct { long none; int two, three; } __attribute__((aligned(4096))) decoy;
 
 static void *fill(void *slot) {
     void **own = slot;
@@ -58,6 +60,7 @@ int main(int count, char **arguments) {
     void *(*slots)(void) = dlsym(RTLD_DEFAULT, "leak_or_cache_slots");
     char line[100];
     pthread_t thread;
+    decoy.two = 2, decoy.three = 3;
     pthread_barrier_init(&done, NULL, THREADS + 1);
     for (int k = 1; k <= THREADS; k++) pthread_create(&thread, NULL, fill, kept[k]);
     fill(kept[0]);

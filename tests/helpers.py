@@ -46,15 +46,19 @@ def cli_json(*arguments, **options):
 
 
 def with_enough(measure, seconds, needs):
-    """Call `measure(seconds)` with ever more seconds, until the horizon that it returns has what the test needs.
+    """Call `measure(seconds)` with ever more seconds, until it has measured enough. It returns a result and its JSON.
 
-    `needs` holds the least repeats, inputs, shapes or loads. What the verdict says plays no part in trying again.
+    `needs` holds the least repeats, inputs, shapes or loads. A run that asks for more seconds itself gets them too.
+    Any other verdict stands, so a wrong one is never tried again.
     """
     for longer in (1, 2, 4, 8):
-        result, horizon, detail = measure(longer * seconds)
-        if "time budget" not in detail or all(horizon[name] >= least for name, least in needs.items()):
+        result, answer = measure(longer * seconds)
+        was_cut = "time budget" in json.dumps(answer)
+        is_short = any(answer["horizon"][name] < least for name, least in needs.items())
+        asks_for_more = answer["verdict"] == "inconclusive" and "should settle it" in json.dumps(answer)
+        if not (asks_for_more or (was_cut and is_short)):
             return result
-    pytest.fail(f"{longer * seconds} s gave {horizon}, and the test needs {needs}")
+    pytest.fail(f"{longer * seconds} s gave {answer}, and the test needs {needs}")
 
 
 def investigate(target, seconds, needs=None, **options):
@@ -62,11 +66,32 @@ def investigate(target, seconds, needs=None, **options):
 
     def measure(seconds):
         run = kit.investigate(target, seconds=seconds, **options)
-        return run, run.verdict.horizon, run.info["end"]["detail"]
+        print(run.path)  # shown if the test fails
+        return run, run.verdict.to_dict()
 
     if options.get("schedule_only"):
         return kit.investigate(target, seconds=seconds, **options)
     return with_enough(measure, seconds, {"loads": 3, **(needs or {})})
+
+
+def cli_run(target, seconds, *arguments, **options):
+    """The exit status and the JSON of `run`, with a budget that grows likewise."""
+
+    def measure(seconds):
+        status, answer = cli_json("run", target, "--seconds", seconds, *arguments, **options)
+        return (status, answer), answer
+
+    return with_enough(measure, seconds, {})
+
+
+def with_a_verdict(study, seconds, run_of=lambda result: result.run):
+    """`study(seconds)`, with a budget that grows until its whole experiment has the three loads of a verdict."""
+
+    def measure(seconds):
+        result = study(seconds)
+        return result, run_of(result).verdict.to_dict()
+
+    return with_enough(measure, seconds, {"loads": 3})
 
 
 def finding(run, kind, **facts):

@@ -9,7 +9,7 @@ import time
 
 import psutil
 import pytest
-from helpers import ROOT, finding
+from helpers import ROOT, finding, investigate
 from pytest import approx
 
 import kit
@@ -117,7 +117,7 @@ def test_a_new_kind_of_target_is_one_class_in_one_list(monkeypatch, tmp_path, li
     monkeypatch.setattr(targets, "TARGETS", [*targets.TARGETS, EchoFile])
     loop = f"for line in sys.stdin.buffer:\n    {line}\n    time.sleep(0.001)\n    print(flush=True)"
     (tmp_path / "server.echo").write_text(f"import sys, time\nkept = []\nprint(flush=True)\n{loop}")
-    run = kit.investigate(tmp_path / "server.echo", seconds=4)
+    run = investigate(tmp_path / "server.echo", 4, {"loads": 0})
     assert run.verdict == kind, run.verdict
     assert "reload" not in set(run.readings["phase"]) and "trimmed_rss" not in run.readings
     assert "no way to ask what a trim gives back, or whether each load leaves more" in " ".join(run.verdict.notes)
@@ -136,7 +136,7 @@ def test_a_new_gauge_is_one_row_and_one_probe(monkeypatch, workload):
 
     monkeypatch.setattr(probes, "OUTSIDE", (*probes.OUTSIDE, probe))
     path = workload("os.write(sink, bytes(100_000))", top="sink = os.open(os.devnull, os.O_WRONLY)")
-    run = kit.load(kit.investigate(path, seconds=4).path)
+    run = kit.load(investigate(path, 4).path)
     leak = finding(run, "leak", per="step")
     assert leak.amount == approx(100_000, rel=0.01) and "what it wrote rose" in leak.evidence
     assert "written" in run.readings and "written" in run.plot("replay").axes[0].get_ylabel()

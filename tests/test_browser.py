@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -22,6 +23,11 @@ QUIET = [
 ]
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 @contextlib.contextmanager
 def lab(folder):
     token, runtime = secrets.token_hex(16), folder / "runtime"
@@ -29,6 +35,7 @@ def lab(folder):
     options = [
         "--no-browser",
         "--ip=127.0.0.1",
+        f"--port={free_port()}",
         "--allow-root",
         "--LabApp.expose_app_in_browser=True",
         "--LabApp.news_url=None",

@@ -9,13 +9,15 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import psutil
 import pytest
 from helpers import ROOT, MiB, needs, wait_for
 from pytest import approx
 
+from kit.measure.history import History
 from kit.measure.pause import NoCensus
-from kit.measure.walk import walk
+from kit.measure.walk import BLOCK, walk
 from kit.native import build
 
 HEAP = ROOT / "tests" / "heap.c"
@@ -112,6 +114,7 @@ def test_the_copy_stays_within_the_cap(heap):
 
 HOLDS_IT_PAUSED = """
 import sys, time
+from kit.measure.history import History
 from kit.measure.pause import while_paused
 while_paused(int(sys.argv[1]), lambda registers: (print(len(registers), flush=True), time.sleep(600)))
 """
@@ -136,3 +139,24 @@ def test_no_signal_is_lost_in_the_pauses():
             with contextlib.suppress(NoCensus):  # the handler may be inside malloc
                 walk(build.census(), process.pid, CAP)
             assert process.stdout.readline() == b"got\n"
+
+
+def history_of(*censuses):
+    """Each census has a letter for each address: L for a block that looks lost, and r for one that is reached."""
+    history = History(0)
+    for number, marks in enumerate(censuses):
+        blocks = [(32 * k, 24, mark == "L") for k, mark in enumerate(marks) if mark != "."]
+        history.add(number, np.array(blocks, BLOCK))
+    return [tuple(cohort) for cohort in history.losses().cohorts]
+
+
+def test_a_stale_pointer_does_not_bring_back_blocks_that_were_lost():
+    assert history_of("r", "rLLr", "rLLrL", "rrrrr") == [(1, 48, 2, 72)]
+
+
+def test_a_block_that_looked_lost_only_once_is_not_counted():
+    assert history_of("r", "rLL", "rrr") == []
+
+
+def test_a_reached_block_is_not_counted_if_others_of_its_size_were_freed_after_looking_lost():
+    assert history_of("r", "rLLL", "rLLL", "rr.L") == [(1, 24, 1, 72)]

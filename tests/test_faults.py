@@ -11,7 +11,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import CPU_BACKENDS, MiB, cli, cli_json, command, compile_c, dense, finding, investigate, is_gone, wait_for
+from helpers import (
+    CPU_BACKENDS,
+    MiB,
+    cli,
+    cli_json,
+    cli_run,
+    command,
+    compile_c,
+    dense,
+    finding,
+    investigate,
+    is_gone,
+    wait_for,
+)
 
 import kit
 
@@ -180,7 +193,7 @@ def test_two_runs_at_once_on_an_empty_cache(workload, tmp_path):
     env = {"LEAK_OR_CACHE_HOME": str(tmp_path / "empty")}
     paths = [workload("malloc(264)", name="leaking.py"), workload("free(malloc(264))", name="healthy.py")]
     with ThreadPoolExecutor(2) as pool:
-        answers = list(pool.map(lambda path: cli_json("run", path, "--seconds", 8, env=env)[1], paths))
+        answers = list(pool.map(lambda path: cli_run(path, 8, env=env)[1], paths))
     assert [(a["verdict"], a["heap_sampler"]) for a in answers] == [("leak", "ledger"), ("steady", "ledger")]
 
 
@@ -195,7 +208,7 @@ def test_two_runs_at_once_on_an_empty_cache(workload, tmp_path):
     ids=["prints a lot", "reads standard input", "forks", "changes folder"],
 )
 def test_unruly_workloads_get_their_verdict(workload, step):
-    status, answer = cli_json("run", workload(step), "--seconds", 6)
+    status, answer = cli_run(workload(step), 6)
     assert (status, answer["verdict"]) == (0, "steady")
 
 

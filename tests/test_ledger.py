@@ -4,7 +4,7 @@ import glob
 
 import numpy as np
 import pytest
-from helpers import KiB, MiB, cli_json, compile_c, finding, needs
+from helpers import KiB, MiB, cli_run, compile_c, finding, investigate, needs
 from pytest import approx
 
 import kit
@@ -96,7 +96,7 @@ def test_children_do_not_inherit_the_ledger(workload):
 
 def test_without_a_compiler_it_runs_and_says_what_it_lacks(workload, tmp_path):
     bare = {"CC": "no-such-compiler", "LEAK_OR_CACHE_HOME": str(tmp_path / "empty")}
-    status, answer = cli_json("run", workload("malloc(264)"), "--seconds", 5, env=bare)
+    status, answer = cli_run(workload("malloc(264)"), 5, env=bare)
     assert (status, answer["heap_sampler"]) == (1, "psutil")
     assert "no C compiler" in " ".join(answer["notes"])
 
@@ -107,14 +107,14 @@ def jemalloc():
 
 @pytest.mark.parametrize(("step", "kind"), [("malloc(264)", "leak"), ("free(malloc(264))", "steady")])
 def test_an_inherited_jemalloc_is_taken_out(workload, step, kind):
-    _, answer = cli_json("run", workload(step), "--seconds", 5, env={"LD_PRELOAD": jemalloc()})
+    _, answer = cli_run(workload(step), 5, env={"LD_PRELOAD": jemalloc()})
     assert (answer["verdict"], answer["heap_sampler"]) == (kind, "ledger")
     assert "taken out of LD_PRELOAD" in " ".join(answer["notes"])
 
 
 def test_a_jemalloc_that_was_asked_for_is_measured_by_rss(workload):
     def run(step):
-        return kit.investigate(workload(step), seconds=6, env={"LD_PRELOAD": jemalloc()})
+        return investigate(workload(step), 6, env={"LD_PRELOAD": jemalloc()})
 
     leaking = run("ctypes.memset(malloc(4096), 1, 4096)")
     assert finding(leaking, "leak", resource="resident", per="step").amount == approx(4096, rel=0.1)

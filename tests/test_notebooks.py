@@ -69,8 +69,7 @@ def test_the_readmes_commands(folder):
 
     def measure(seconds):
         done = cli(*run, "--seconds", seconds, "--force", cwd=folder)
-        made = kit.load(folder / run[run.index("--out") + 1])
-        return done, made.verdict.horizon, made.info["end"]["detail"]
+        return done, kit.load(folder / run[run.index("--out") + 1]).verdict.to_dict()
 
     leak = with_enough(measure, 8, {"loads": 3, "repeats": 500})
     assert leak.returncode == 1, leak.stdout

@@ -8,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model, uv
+from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model, uv, with_a_verdict
 from pytest import approx
 
 import kit
@@ -132,10 +132,7 @@ def test_a_hidden_leak_is_found(workload, name):
     code, _, facts = PAIRS[name]
     run = judged(workload(**code), name)
     leak = finding(run, "leak", **{key: value for key, value in facts.items() if key != "amount"})
-    if leak.meaning.startswith("It loses at least"):
-        assert leak.amount <= 1.1 * facts.get("amount", leak.amount)
-    else:
-        assert leak.amount == approx(facts.get("amount", leak.amount), rel=0.15)
+    assert leak.amount == approx(facts.get("amount", leak.amount), rel=0.15)
     assert run.plot().axes
 
 
@@ -361,7 +358,8 @@ def test_a_private_pool_is_pointed_to(workload):
 
 
 def test_address_space_is_not_projected_as_memory(workload):
-    limit = kit.memory_limit(workload("state.append(mmap.mmap(-1, 1 << 20))"), given="1GiB", seconds=3)
+    path = workload("state.append(mmap.mmap(-1, 1 << 20))")
+    limit = with_a_verdict(lambda seconds: kit.memory_limit(path, given="1GiB", seconds=seconds), 3)
     assert "1 GiB of address space" in finding(limit.run, "leak", resource="mappings").meaning
     assert limit.run.verdict.findings[0].amount == approx(MiB) and (limit.reached_after or 1e9) > 100_000
 
@@ -373,7 +371,8 @@ def test_inconclusive_says_how_many_seconds_would_settle_it(workload):
 
 
 def test_guessed_shapes_bound_nothing(tmp_path):
-    limit = kit.memory_limit("demo:transformer", backend="openvino", shapes="batch_size=1", given="8GiB", seconds=12)
+    options = {"backend": "openvino", "shapes": "batch_size=1", "given": "8GiB"}
+    limit = with_a_verdict(lambda seconds: kit.memory_limit("demo:transformer", seconds=seconds, **options), 12)
     assert limit.run.verdict == "growing-cache" and "sequence_length=8..64" in limit.run.verdict.findings[0].evidence
     assert "sequence_length=8..64" in limit.explanation and "for them alone" in limit.explanation
     assert limit.bytes and "is enough" not in limit.explanation
@@ -432,3 +431,23 @@ def test_a_pool_that_fills_with_the_steps_of_each_load_is_no_leak_per_load():
     """Recorded from Arrow's allocator, which took 46 MiB a step, and gave it back by itself near 4 GiB."""
     verdict = kit.load(ROOT / "tests" / "recordings" / "own-pool.recording").verdict
     assert verdict == "inconclusive" and "own allocator" in str(verdict)
+
+
+def test_lost_blocks_that_hide_each_other_are_sized_in_full(workload):
+    """Each points to the one before. A pointer into each chain of eight stays, so the census sees only two."""
+    step = """\
+time.sleep(0.01)
+block = malloc(40)
+word = ctypes.c_uint64.from_address(block + 16)
+word.value = state[0] if n % 8 else 0
+state[0] = block
+if n % 8 == 5: hiding[n // 8] = block"""
+    path = workload(step, setup="return [0]", top="hiding = (ctypes.c_uint64 * 100_000)()")
+    leak = finding(judged(path, "lost on slow steps"), "leak", per="step", lost=True)
+    assert leak.amount == approx(40, rel=0.15) and leak.low <= 40 <= leak.high
+
+
+def test_a_tooth_of_a_saw_that_a_short_phase_fits_inside_is_neither_leak_nor_cache():
+    """Recorded from a step that loses 104 B and keeps 50 kB, in a list that is emptied every 333 steps."""
+    verdict = kit.load(ROOT / "tests" / "recordings" / "lost-under-a-sawtooth.recording").verdict
+    assert [(f.kind, f.resource) for f in verdict.findings if f.per] == [("leak", "heap")]

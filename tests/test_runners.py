@@ -181,7 +181,7 @@ def test_the_worker_runs_in_a_bare_python_3_9(tmp_path, workload, monkeypatch):
     uv("pip", "install", "--python", tmp_path / "old", "numpy<2", "psutil", "onnxruntime==1.16.3")
     monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
     alone = "from importlib.util import find_spec\nassert not find_spec('pandas') and not find_spec('kit')"
-    run = kit.investigate(workload("malloc(264)", top=alone), python=tmp_path / "old", seconds=5)
+    run = investigate(workload("malloc(264)", top=alone), 5, python=tmp_path / "old")
     assert run.info["python"].startswith("3.9.") and finding(run, "leak").amount == approx(264, rel=0.02)
     model = briefly("demo:transformer", backend="onnxruntime", python=tmp_path / "old")
     assert model.info["versions"]["onnxruntime"] == "1.16.3"

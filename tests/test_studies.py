@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
-from helpers import ROOT, MiB, cli_json, compile_c, dense, save_model, wait_for, with_enough
+from helpers import ROOT, MiB, cli_json, compile_c, dense, save_model, wait_for, with_a_verdict, with_enough
 from pytest import approx
 
 import kit
@@ -33,15 +33,8 @@ VARIANTS = {
 }
 
 
-def with_a_verdict(study, seconds, run_of=lambda result: result.run):
-    """`study(seconds)`, with a budget that grows until its whole experiment has the three loads of a verdict."""
-
-    def measure(seconds):
-        result = study(seconds)
-        run = run_of(result)
-        return result, run.verdict.horizon, run.recording.end.detail
-
-    return with_enough(measure, seconds, {"loads": 3})
+def least_settled(comparison):
+    return max(comparison.judged.values(), key=lambda run: "should settle it" in str(run.verdict.to_dict()))
 
 
 def test_a_comparison(workload):
@@ -50,7 +43,7 @@ def test_a_comparison(workload):
     def study(seconds):
         return kit.compare(path, VARIANTS, repeats=2, seconds=seconds, progress=lambda now: order.append(now.phase))
 
-    result = with_a_verdict(study, 4, lambda result: result.judged["small"])
+    result = with_a_verdict(study, 4, least_settled)
     table = result.table
     assert table["verdict"][:3].tolist() == ["steady", "steady", "leak"]
     assert table["peak_rss"]["large and leaking"] - table["peak_rss"]["small"] == approx(80 * MiB, rel=0.03)
@@ -110,7 +103,7 @@ def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_
 
     def measure(seconds):
         status, answer = cli_json("remedies", model, *options, "--seconds", seconds)
-        return (status, answer), answer["horizon"], " ".join(answer["notes"])
+        return (status, answer), answer
 
     status, answer = with_enough(measure, 8, {"repeats": 32, "inputs": 48, "loads": 3})
     best = answer["remedies"][0]
@@ -236,7 +229,10 @@ def cluster(folder):
     """A real scheduler and two workers on loopback. Each worker has a folder and a cache of its own."""
     from distributed import Client, LocalCluster
 
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as scheduler, Client(scheduler) as client:
+    with (
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as scheduler,
+        Client(scheduler) as client,
+    ):
         workers = []
         try:
             for name in ("first", "second"):
@@ -262,7 +258,14 @@ def test_a_dask_cluster_gives_the_same_verdicts_and_survives_a_lost_worker(workl
     dense(tmp_path / "dense.onnx", 4, 1)
     model = {"target": "dense.onnx", "backend": "onnxruntime", "shapes": "trace.csv"}
     variants = {"healthy": {}, "leaking": {"env": {"LOSE": 1}}, "model": model}
-    local = kit.compare("workload.py", variants, repeats=1, seconds=6)
+
+    def compare(**options):
+        def study(seconds):
+            return kit.compare("workload.py", variants, repeats=1, seconds=seconds, **options)
+
+        return with_a_verdict(study, 6, least_settled)
+
+    local = compare()
     with cluster(tmp_path) as (client, workers):
 
         def lose_a_worker_in_mid_run():
@@ -271,7 +274,7 @@ def test_a_dask_cluster_gives_the_same_verdicts_and_survives_a_lost_worker(workl
 
         saboteur = threading.Thread(target=lose_a_worker_in_mid_run)
         saboteur.start()
-        remote = kit.compare("workload.py", variants, repeats=1, seconds=6, executor=client.get_executor())
+        remote = compare(executor=client.get_executor())
         saboteur.join()
         assert workers[0].poll() is not None
     assert remote.table["verdict"].tolist() == local.table["verdict"].tolist() == ["steady", "leak", "steady"]

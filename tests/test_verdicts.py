@@ -1,7 +1,7 @@
 """Whole experiments on workloads with known answers. Each leak has a twin that does not leak."""
 
 import pytest
-from helpers import ROOT, KiB, MiB, cli_json, finding, investigate
+from helpers import ROOT, KiB, MiB, cli_json, cli_run, finding, investigate
 from pytest import approx
 
 import kit
@@ -93,10 +93,7 @@ def test_a_leak_is_found_and_sized(workload, name):
     verdict = investigate(workload(**code), SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB").verdict
     lead = verdict.findings[0]
     assert (lead.kind, lead.resource, lead.per) == ("leak", resource, per), verdict
-    if lead.meaning.startswith("It loses at least"):  # stale pointers hide some of the lost blocks
-        assert 0.5 * amount < lead.amount < 1.1 * amount
-    else:
-        assert lead.amount == approx(amount, rel=0.1)
+    assert lead.amount == approx(amount, rel=0.1)
 
 
 @pytest.mark.parametrize("name", PAIRS)
@@ -128,7 +125,7 @@ def test_a_leak_per_load_shows_beside_one_per_step_that_teardown_frees(workload)
 
 
 def test_a_leak_in_the_first_call_of_each_load_shows_even_if_calls_are_slow(workload):
-    run = kit.investigate(workload("time.sleep(0.1)\nstate[:] = state or [malloc(1_000_000)]"), seconds=8)
+    run = investigate(workload("time.sleep(0.1)\nstate[:] = state or [malloc(1_000_000)]"), 8, {"loads": 5})
     assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
 
 
@@ -204,9 +201,9 @@ def test_a_first_load_is_one_time_and_an_import_is_not(workload):
 
 
 def test_slow_steps_still_get_a_verdict_with_a_coarser_limit(workload):
-    leak = kit.investigate(workload("time.sleep(0.05)\nmalloc(20_008)"), seconds=5)
+    leak = investigate(workload("time.sleep(0.05)\nmalloc(20_008)"), 5)
     assert finding(leak, "leak").amount == approx(20_008, rel=0.05)
-    healthy = kit.investigate(workload("time.sleep(0.05)"), seconds=5)
+    healthy = investigate(workload("time.sleep(0.05)"), 5)
     assert healthy.verdict == "steady" and healthy.verdict.limits["heap"] > 100
 
 
@@ -234,7 +231,7 @@ def test_without_the_ledger_psutil_still_judges(workload, monkeypatch, code, kin
 
 
 def test_json_and_exit_status(workload, tmp_path):
-    status, answer = cli_json("run", workload("print('{')\nmalloc(264)"), "--seconds", 4, "--out", tmp_path / "r")
+    status, answer = cli_run(workload("print('{')\nmalloc(264)"), 4, "--out", tmp_path / "r", "--force")
     expected = {"kind": "leak", "resource": "heap", "per": "step", "amount": approx(264, rel=0.02), "owner": None}
     assert (status, answer["verdict"]) == (1, "leak")
     assert {key: answer["findings"][0][key] for key in expected} == expected

@@ -141,8 +141,7 @@ def test_the_workbench_builds_a_call_keeps_its_runs_and_saves_them(tmp_path):
         form.seconds.value = seconds
         bench._run_button.click()
         bench.wait()
-        run = bench.runs[-1]
-        return run, run.verdict.horizon, run.info["end"]["detail"]
+        return bench.runs[-1], bench.runs[-1].verdict.to_dict()
 
     for _ in range(2):
         with_enough(press_run, 4, {"loads": 3})
@@ -153,7 +152,7 @@ def test_the_workbench_builds_a_call_keeps_its_runs_and_saves_them(tmp_path):
     single, bench._list.value = bytes(bench._figure.value), (0, 1)
     bench.wait()
     assert bytes(bench._figure.value) != single
-    bench._list.value, bench._name.value = (0,), str(tmp_path / "kept.recording")
+    bench._list.value, bench._name.value = (len(bench.runs) - 1,), str(tmp_path / "kept.recording")
     for _ in range(2):
         bench._history.children[-1].children[-1].click()
         bench.wait()

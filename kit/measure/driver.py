@@ -43,7 +43,7 @@ class Driver:
         self.phase = Phase.IMPORT
         self.steps = 0
         self.reading_seconds = 0.0  # of the latest reading
-        self.quick_step_seconds = 0.0  # by the wall clock, over the latest batch if that was large
+        self.quick_step_seconds = 0.0  # by the wall clock, over the latest batch that was large
         self.usable_descriptors = math.inf
         self._writer, self._report = writer, report
         self._written = -math.inf
@@ -100,7 +100,8 @@ class Driver:
         finally:
             self._write_pending()
             made = self.steps - before
-            self.quick_step_seconds = (self.budget.now() - began) / made if made >= LARGE_BATCH else 0
+            if made >= LARGE_BATCH:
+                self.quick_step_seconds = (self.budget.now() - began) / made
 
     def _record_items(self, inputs: Sequence[int]) -> None:
         will_be_replayed = self.phase in (Phase.WARM, Phase.RECHECK)

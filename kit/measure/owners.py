@@ -55,7 +55,9 @@ class OwnerSearch:
         if finding.per == "load":
             return self._difference(self._loads, 1)
         if finding.per == "input":
-            return self._difference(self._new_inputs, max(SHORTEST_WINDOW, fits))
+            # Beyond the work that the experiment saw, the shapes may have run out, or the cache be full.
+            seen = self._main.readings[-1].shapes // (1 + LONG_WINDOW)
+            return self._difference(self._new_inputs, max(SHORTEST_WINDOW, min(fits, seen)))
         laps = max(1, fits // len(self._lap))
         self._laps(laps)
         return self._difference(self._laps, laps)

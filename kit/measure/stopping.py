@@ -51,7 +51,8 @@ class Answer:
 
     def of_repeats(self, trends: Trends, is_suspicious: bool) -> bool:
         steps = self._driver.last.step - self._first.step
-        if self._losses_pile_up() or self._is_plenty(trends, heap_gets_budget=self._driver.phase != Phase.ONE_INPUT):
+        heap_gets_budget = self._driver.phase != Phase.ONE_INPUT
+        if self._losses_pile_up(trends) or self._is_plenty(trends, heap_gets_budget):
             return True
         is_creeping = any(trend.creeping for trend in trends.values())
         if steps >= MOST_REPEATS * self._many_steps and not is_creeping:
@@ -80,13 +81,19 @@ class Answer:
             return True
         return has_waited and not is_suspicious and self._is_quiet(trends, inputs, "input")
 
-    def _losses_pile_up(self) -> bool:
+    def _losses_pile_up(self, trends: Trends) -> bool:
         wait = min(LOST_WAIT, LONGEST_LOST_WAIT / self._driver.budget.seconds)
         censuses = self._driver.process.censuses
         is_current = bool(censuses) and censuses[-1].reading is self._driver.last
         if not (self._trusts_census and is_current and self._waited(wait)):
             return False
         growth = Growth(self._driver.process, provisional=True)
+        # A buffer that is filling beside the losses would be taken for a leak too, if it were cut short.
+        heap = trends.get(LIVE)
+        if heap and heap.rising and not growth.is_lost(self._driver.phase, heap):
+            return False
+        if series.growing(trends).keys() - {LIVE} and not self._waited(GROWTH_WAIT):
+            return False
         families = (growth.lost, growth.lost_in_children)
         self.rests_on_census = any(family.piling(STEPS, self._driver.phase) for family in families)
         return self.rests_on_census

@@ -27,6 +27,7 @@ extern size_t region_count, page_size;
 
 void prepare_copy(size_t expected, size_t cap);
 void copy_regions(int pid, int memory_file, int pagemap_file);
+const struct region *region_holding(address place);
 const uint64_t *words_at(address place); /* the rest of its page, or NULL if that was not copied */
 uint64_t word_at(address place);         /* 0 where nothing was copied, as in a page that was never touched */
 uint64_t resident_between(address start, address end);

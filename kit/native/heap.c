@@ -114,9 +114,11 @@ static struct segment *segment_holding(address place, size_t among) {
     return low < among && segments[low].start <= place ? segments + low : NULL;
 }
 
+/* Other data can look like such a header, as the two numbers 2 and 3 do on a stack. But its size then leads nowhere. */
 static bool starts_mapped_chunk(address page) {
     const uint64_t *words = words_at(page);
-    return words && words[0] == 0 && words[1] > page_size && words[1] % page_size == IS_MAPPED;
+    if (!words || words[0] != 0 || words[1] <= page_size || words[1] % page_size != IS_MAPPED) return false;
+    return words[1] < HIGHEST_ADDRESS && region_holding(page + chunk_size(page) - 1);
 }
 
 static address main_heap_start;

@@ -79,7 +79,7 @@ void copy_regions(int pid, int memory_file, int pagemap_file) {
     for (size_t k = 0; k < region_count; k++) copy_region(pid, memory_file, pagemap_file, regions + k);
 }
 
-static const struct region *region_holding(address place) {
+const struct region *region_holding(address place) {
     static const struct region *latest; /* most reads are near the one before */
     if (latest && latest->start <= place && place < latest->end) return latest;
     size_t low = 0, high = region_count;

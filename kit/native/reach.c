@@ -84,6 +84,7 @@ static void look_for_pointers(const uint64_t *words, size_t count) {
 
 enum { FILTER_BITS = 1 << 24 };
 enum { LARGEST_TABLE = 4 << 20 }; /* a larger block holds weights or other bulk data, and is not searched again */
+enum { SMALLEST_DISGUISE = 1 << 12 }; /* most words are small numbers, and no address is so low, even shifted */
 static address lowest_lost, highest_lost;
 static uint8_t *may_be_lost; /* a bit for each start of a lost block, shared with many other addresses */
 
@@ -112,13 +113,14 @@ static void look_for_disguises(const uint64_t *words, size_t count) {
     look_for_pointers(words, count);
     for (size_t k = 0; k < count; k++) {
         uint64_t word = words[k], next = k + 1 < count ? words[k + 1] : 0;
-        if (!word || word == next) continue;
+        if (word == next) continue;
+        for (int bits = 8; bits < 64; bits += 8) try_start(word >> bits | next << (64 - bits)); /* packed */
+        if (word < SMALLEST_DISGUISE) continue;
         try_forms(word);
         if (!(word & (3ull << 62 | 3ull << DIGIT_BITS))) {
             try_forms(two_digits(word));
             if (next & DIGIT) try_forms(two_digits(word) | next << 2 * DIGIT_BITS);
         }
-        for (int bits = 8; bits < 64; bits += 8) try_start(word >> bits | next << (64 - bits)); /* packed */
     }
 }
 

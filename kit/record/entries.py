@@ -86,12 +86,13 @@ class Cohort(NamedTuple):
     census: int  # its place among the process's censuses, from 0
     bytes: int
     blocks: int
+    alike: int = 0  # bytes that all blocks of the sizes that were lost gained meanwhile, whether or not they look lost
 
 
 @dataclass(frozen=True)
 class Losses:
     young: int = 0  # blocks that look lost, of all that were allocated since the first census
-    # Blocks that look lost now and did at the census before. Those of this census's own cohort have had no second look.
+    # Blocks that have looked lost at two censuses. Those of this census's own cohort have had no second look.
     cohorts: list[Cohort] = field(default_factory=list)
 
 

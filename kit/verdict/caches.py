@@ -251,7 +251,9 @@ def _bounded_caches(e: Evidence) -> list[Finding]:
 
 
 def _levelled_off(e: Evidence, gauge: Judged) -> bool:
-    replayed = e.replay.get(gauge)
+    replayed, rechecked = e.replay.get(gauge), e.repeats[Source.RECHECK].get(gauge)
+    if rechecked and rechecked.unclear and rechecked.rising:
+        return False
     return replayed is not None and (not replayed.unclear or e.cleared_by_control(gauge))
 
 

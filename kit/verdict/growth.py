@@ -10,14 +10,16 @@ from ..record.recording import Process
 from ..record.words import Mark, Phase
 from . import holders, series
 from .holders import Filling
-from .lost import Lost, Piling, total
+from .lost import Lost, Piling, total, with_hidden
 from .series import MOST, SECONDS, STEPS, Drift, Series, Trends, change, pace
 from .trend import State, Trend
 
-# Stale pointers hide up to about half of the lost blocks. So growth is taken for lost if the census found this share.
+# Stale pointers hide some lost blocks. So growth is taken for lost if the census accounts for this share of it.
 FOUND_SHARE = 1 / 3
 # And the ledger gives the size of a loss if its rate is no lower than this share of the census's.
 LEDGER_AGREES = 0.9
+# Blocks of the lost sizes also come and go for other reasons, so their gain can be off by this share.
+ALIKE_ERROR = 0.1
 
 
 class Growth:
@@ -41,7 +43,7 @@ class Growth:
         if not intervals:
             return None
         steps = sum(interval.length(STEPS) for interval in intervals)
-        return total(intervals) > FOUND_SHARE * trend.rate * min(steps, trend.span)
+        return (with_hidden(intervals) or total(intervals)) > FOUND_SHARE * trend.rate * min(steps, trend.span)
 
     def on_repeats(self, phase: Phase) -> Trends:
         """Against steps that did nothing new, less what grows by the clock."""
@@ -72,7 +74,7 @@ class Growth:
         # The census proves what the curve is too short or too noisy to show.
         if curve.too_short and LEDGER_AGREES * piling.rate <= curve.rate <= piling.rate / FOUND_SHARE:
             return replace(curve, state=State.GROWING, too_short=False)
-        return at_least(piling)
+        return trend_of(piling)
 
     @cached_property
     def _rising_with_time(self) -> Trends:
@@ -130,8 +132,11 @@ class Growth:
         return [Drift(LIVE, trend, STEPS, until=laps[-1].step + filling.steps_to_full)]
 
 
-def at_least(piling: Piling) -> Trend:
-    return Trend(State.GROWING, piling.span, piling.bytes, piling.rate, piling.rate, piling.rate / MOST, at_least=True)
+def trend_of(piling: Piling) -> Trend:
+    """Its range starts at the blocks that were seen to be lost, and takes in all others of their sizes."""
+    most = max((1 + ALIKE_ERROR) * (piling.whole or piling.alike), piling.bytes / MOST)
+    low, high = piling.bytes / piling.span, most / piling.span
+    return Trend(State.GROWING, piling.span, piling.rate * piling.span, piling.rate, low, high, by_census=True)
 
 
 def _without(filling: Filling, curve: Trend, is_lost: bool) -> Trend:

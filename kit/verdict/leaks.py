@@ -10,7 +10,7 @@ from ..units import MiB, counted, size
 from . import holders, lost, series
 from .evidence import Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
-from .growth import FOUND_SHARE, Growth, at_least
+from .growth import FOUND_SHARE, Growth, trend_of
 from .lost import Piling
 from .series import INPUTS, MOST, STEPS, change
 from .trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
@@ -67,7 +67,7 @@ def _estimate(trend: Trend) -> Estimate:
 
 def _per_step(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
     growth = e.growth_in(source)
-    if trend.at_least and (piling := growth.piling(source.phase)):
+    if trend.by_census and (piling := growth.piling(source.phase)):
         return _by_census(piling, "step", OCCASIONS[source], source.value)
     manner = ", in stairs," if trend.stairs else ""
     evidence = (
@@ -142,13 +142,14 @@ def _by_census(piling: Piling, per: Per, occasion: str, phase: str) -> Finding:
         f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, over {counted(piling.span, unit)}."
     )
     teardown = FREED_BY_TEARDOWN[False] if piling.outlived_teardown else UNTESTED
-    meaning = (
-        f"It loses at least this much, since stale pointers hide some blocks. "
-        f"{_projection(piling.rate, LIVE, 'call' if per == 'step' else unit)} {teardown}"
-    )
+    meaning = f"{_projection(piling.rate, LIVE, 'call' if per == 'step' else unit)} {teardown}"
+    if piling.whole is None:
+        meaning = f"It loses at least this much, since stale pointers hide some blocks. {meaning}"
+    elif piling.whole > piling.bytes:
+        evidence += f" Stale pointers hide some: all blocks of their sizes gained about {size(piling.whole)}."
     freed = False if piling.outlived_teardown else None
     facts = {"lost": True, "freed_by_teardown": freed, "phase": phase}
-    return Finding.about(LIVE, "leak", per, _estimate(at_least(piling)), evidence, meaning, **facts)
+    return Finding.about(LIVE, "leak", per, _estimate(trend_of(piling)), evidence, meaning, **facts)
 
 
 def _lost_besides(e: Evidence, found: list[Finding]) -> list[Finding]:

@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from ..record.entries import Census, Losses, Reading
 from ..record.recording import Process, Taken
 from ..record.words import Mark, Phase
-from .series import SHAPES, STEPS, Axis
+from .series import MOST, SHAPES, STEPS, Axis
 
 INTERVALS = 3  # running, must each lose something. Things that start lazily do so in one or two.
 FEWEST_BLOCKS = 4  # in those; a stale pointer that is overwritten can uncover one or two
 SHORT_INTERVAL = 1 / 2  # of one that lost something. Stale pointers can hide all that so short a one lost.
 LEAST_LATE_RATE = 1 / 4  # of the rate before; a last interval below this shows losses that are dying out
+# Stale pointers can hide most of the lost blocks. If they would have to hide more than this, other blocks are growing.
+MOST_HIDDEN = 15 / 16
 
 
 @dataclass(frozen=True)
@@ -26,9 +28,14 @@ class Interval:
     end: Reading
     bytes: float
     blocks: int
+    alike: float = 0  # bytes that all blocks of the lost sizes gained
 
     def length(self, axis: Axis) -> float:
         return axis.position(self.end) - axis.position(self.start)
+
+    @property
+    def is_repeat(self) -> bool:
+        return self.end.unsettled == self.start.unsettled
 
 
 @dataclass(frozen=True)
@@ -38,18 +45,20 @@ class Piling:
     bytes: float
     blocks: int
     span: float
+    alike: float  # bytes that all blocks of those sizes gained
+    whole: float | None  # the bytes with the hidden part, if they are known
     outlived_teardown: bool  # otherwise there was none to test them by
 
     @property
     def rate(self) -> float:
-        return self.bytes / self.span
+        return (self.whole or self.bytes) / self.span
 
 
 class Lost:
     """The losses of a process, or of its children together."""
 
     def __init__(self, process: Process, in_children: bool = False, provisional: bool = False) -> None:
-        """Blocks count once they have been lost at two censuses running, or if `provisional` at the first."""
+        """Blocks count once they have been lost at two censuses, or if `provisional` at the first."""
         self._in_children, self._provisional = in_children, provisional
         self._censuses = [taken for taken in process.censuses if taken.census.phase != Phase.RELOAD]
         if in_children:  # they may end with the teardown, and take their losses along
@@ -62,7 +71,8 @@ class Lost:
         """By the last census, so that what was freed later, or at teardown, was never lost."""
         if not self._censuses:
             return []
-        cohorts = {cohort.census: cohort for cohort in self._losses(self._censuses[-1].census).cohorts}
+        last = self._losses(self._censuses[-1].census)
+        cohorts = {cohort.census: cohort for cohort in last.cohorts}
         known = self._censuses if self._provisional else self._censuses[:-1]
         found = []
         for number in range(1, len(known)):
@@ -71,12 +81,14 @@ class Lost:
                 continue
             cohort = cohorts.get(number)
             # A full ring of disguised pointers has new blocks that look lost too, but never more of them in all.
-            gain = self._losses(later.census).young - self._losses(earlier.census).young
+            in_hindsight = last.young - sum(other.blocks for other in last.cohorts if other.census > number)
+            gain = max(self._losses(later.census).young, in_hindsight) - self._losses(earlier.census).young
             if cohort is None or gain <= 0:
                 found.append(Interval(earlier.reading, later.reading, 0, 0))
             else:
                 blocks = min(cohort.blocks, gain)
-                found.append(Interval(earlier.reading, later.reading, cohort.bytes * blocks / cohort.blocks, blocks))
+                lost_bytes = cohort.bytes * blocks / cohort.blocks
+                found.append(Interval(earlier.reading, later.reading, lost_bytes, blocks, cohort.alike))
         return found
 
     def so_far(self) -> list[tuple[Taken, float]]:
@@ -114,11 +126,32 @@ class Lost:
         if blocks < FEWEST_BLOCKS or last.blocks / last.length(axis) < LEAST_LATE_RATE * rate_before:
             return None
         tested = self._censuses[-1].reading.after == Mark.TEARDOWN
-        return Piling(total(running), blocks, span, tested)
+        return Piling(total(running), blocks, span, _alike(running), _whole(running, axis), tested)
 
 
 def total(intervals: Sequence[Interval]) -> float:
     return sum(interval.bytes for interval in intervals)
+
+
+def _alike(intervals: Sequence[Interval]) -> float:
+    return max(total(intervals), sum(interval.alike for interval in intervals))
+
+
+def with_hidden(intervals: Sequence[Interval]) -> float | None:
+    """All that was lost, if that can be told. No cache grows on repeats, so it is all blocks of the lost sizes."""
+    alike = _alike(intervals)
+    if all(interval.is_repeat for interval in intervals) and alike - total(intervals) <= MOST_HIDDEN * alike:
+        return alike
+    return None
+
+
+def _whole(intervals: Sequence[Interval], axis: Axis) -> float | None:
+    """If most of the work was repeated, the rest is taken to have lost as fast."""
+    repeats = [interval for interval in intervals if interval.is_repeat]
+    share = sum(interval.length(axis) for interval in repeats) / sum(interval.length(axis) for interval in intervals)
+    if share < MOST or (in_repeats := with_hidden(repeats)) is None:
+        return None
+    return max(total(intervals), in_repeats / share)
 
 
 def axis_of(phase: Phase) -> Axis:

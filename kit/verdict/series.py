@@ -162,6 +162,8 @@ class Series:
             return classify_from_cold(x, y, floor)
         if self.axis is STEPS:
             return self._on_repeats(gauge, readings, x, y, floor)
+        if self.axis is INPUTS and noise_of(x, y) < MOST * (noise := self._noise_in_replay(gauge, floor)):
+            return classify(x, y, floor, noise)
         return classify(x, y, floor)
 
     def _floor(self, gauge: Judged, readings: list[Reading]) -> Floor:
@@ -193,7 +195,7 @@ class Series:
                 return Trend(State.UNCLEAR, span, fall, fall / span)
             readings, x, y = readings[bottom:], x[bottom:], y[bottom:]
         noise = 0.0
-        if readings[0].phase != Phase.REPLAY:  # other phases are short enough to fit inside one tooth of a sawtooth
+        if readings[0].phase != Phase.REPLAY:
             noise = self._noise_in_replay(gauge, floor)
         whole = classify(x, y, floor, noise)
         is_pure = np.diff([reading.unsettled for reading in readings]) == 0
@@ -210,6 +212,7 @@ class Series:
         return gauge is LIVE and first.phase == Phase.REPLAY and ALLOCATED in first and not self._drifts_of(gauge)
 
     def _noise_in_replay(self, gauge: Gauge, floor: Floor) -> float:
+        """Other phases may be short enough to fit inside one tooth of a sawtooth."""
         laps = [reading for reading in self.process.select(Phase.REPLAY, Mark.LAP) if reading.level(gauge) is not None]
         steps = np.array([reading.step for reading in laps], float)
         levels = np.array([reading.level(gauge) for reading in laps], float)
@@ -255,11 +258,12 @@ class Series:
         if trend.flat:
             return trend
 
-        # RSS creeps for many harmless reasons, so only steady growth counts, and not malloc's own fragments.
+        # RSS creeps for many harmless reasons, so only steady growth counts, and not malloc's blocks or fragments.
         position = self.axis.position
         start = next(reading for reading in self.readings if position(reading) >= position(last) - trend.span)
         uneven = trend.unclear and not trend.too_short
-        if uneven or (change(MALLOC, start, last) or 0) > MOST * trend.rise:
+        inside_malloc = max(change(gauge, start, last) or 0 for gauge in (MALLOC, LIVE))
+        if uneven or inside_malloc > MOST * trend.rise:
             return _taken_for_flat(trend)
         untouched = (change(LIVE, imported, last) or 0) - (change(ANONYMOUS, imported, last) or 0)
         if untouched > UNTOUCHED:

@@ -115,7 +115,7 @@ class Trend:
     stairs: bool = False
     too_short: bool = False  # unclear only because its even rise has not yet reached the floor's total
     creeping: bool = False  # flat by the floor's rate, but it may be rising more slowly than that
-    at_least: bool = False  # the rate is a census's, which undercounts
+    by_census: bool = False  # the rate is a census's, and not the curve's
 
     @property
     def growing(self) -> bool:
