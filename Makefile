@@ -15,6 +15,7 @@ $(READY): pyproject.toml
 	test -e $@ || $(PYTHON) -m venv --clear .venv
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$(DEVICE),opencv,mnn,lab,dask,dev]"
+	$(BIN)/python -m compileall -q kit
 	touch $@
 
 demo: setup

@@ -142,21 +142,25 @@ def test_no_signal_is_lost_in_the_pauses():
 
 
 def history_of(*censuses):
-    """Each census has a letter for each address: L for a block that looks lost, and r for one that is reached."""
+    """Each census has a word for each address: L if the block looks lost, r if it is reached, and then its content."""
     history = History(0)
     for number, marks in enumerate(censuses):
-        blocks = [(32 * k, 24, mark == "L") for k, mark in enumerate(marks) if mark != "."]
+        blocks = [(32 * k, 24, mark[0] == "L", int(mark[1:] or 0)) for k, mark in enumerate(marks.split())]
         history.add(number, np.array(blocks, BLOCK))
     return [tuple(cohort) for cohort in history.losses().cohorts]
 
 
-def test_a_stale_pointer_does_not_bring_back_blocks_that_were_lost():
-    assert history_of("r", "rLLr", "rLLrL", "rrrrr") == [(1, 48, 2, 72)]
-
-
-def test_a_block_that_looked_lost_only_once_is_not_counted():
-    assert history_of("r", "rLL", "rrr") == []
-
-
-def test_a_reached_block_is_not_counted_if_others_of_its_size_were_freed_after_looking_lost():
-    assert history_of("r", "rLLL", "rLLL", "rr.L") == [(1, 24, 1, 72)]
+@pytest.mark.parametrize(
+    ("censuses", "cohorts"),
+    [
+        pytest.param(["r", "r L L r", "r L L r", "r r r r"], [(1, 48, 2, 72)], id="hidden later by a stale pointer"),
+        pytest.param(["r", "r L L", "r r r"], [], id="lost only once"),
+        pytest.param(["r", "r L", "r L", "r r7"], [], id="freed, and its address used again"),
+        pytest.param(["r r", "L7 r r", "L7 r r"], [(1, 24, 1, 24)], id="lost where an old block was"),
+        pytest.param(["r r", "L r", "L r"], [], id="old, and only uncovered"),
+        pytest.param(["r L", "r L7", "r L7"], [], id="old, in disguise and in use"),
+        pytest.param(["r", "r L", "r L7"], [], id="new, in disguise and in use"),
+    ],
+)
+def test_which_blocks_count_as_lost(censuses, cohorts):
+    assert history_of(*censuses) == cohorts

@@ -106,11 +106,16 @@ def judged(path, **options):
     return investigate(path, SECONDS, {"repeats": 4000, "inputs": 1000}, **options)
 
 
+def replayed(path, **options):
+    """For a leak on every step, which needs no new inputs."""
+    return investigate(path, SECONDS, {"repeats": 2000}, **options)
+
+
 def test_a_leak_says_when_it_comes_and_whether_teardown_frees_it(workload):
-    lost = finding(judged(workload("if state[-1:] != [i]: malloc(200)\nstate[:] = [i]")), "leak")
+    lost = finding(replayed(workload("if state[-1:] != [i]: malloc(200)\nstate[:] = [i]")), "leak")
     assert (lost.needs_shape_change, lost.freed_by_teardown) == (True, False)
     assert "1 GiB after 5.4 million calls" in lost.meaning
-    kept = finding(judged(workload("state.append(bytes(200))")), "leak")
+    kept = finding(replayed(workload("state.append(bytes(200))")), "leak")
     assert (kept.needs_shape_change, kept.freed_by_teardown) == (False, True)
 
 
@@ -120,7 +125,7 @@ def test_a_leak_that_only_later_inputs_set_off_is_no_cache(workload):
 
 
 def test_a_leak_per_load_shows_beside_one_per_step_that_teardown_frees(workload):
-    run = judged(workload("state.append(bytes(50_000))", setup="malloc(1_000_000)\nreturn []"), max_memory="1GiB")
+    run = replayed(workload("state.append(bytes(50_000))", setup="malloc(1_000_000)\nreturn []"), max_memory="1GiB")
     assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
 
 
@@ -224,7 +229,7 @@ def test_too_little_evidence_is_inconclusive_and_says_what_to_do(workload):
 )
 def test_without_the_ledger_psutil_still_judges(workload, monkeypatch, code, kind):
     monkeypatch.setenv("LEAK_OR_CACHE_SAMPLERS", "psutil")
-    run = judged(workload(**code))
+    run = (replayed if kind == "leak" else judged)(workload(**code))
     assert run.verdict == kind, run.verdict
     assert run.steps[["allocated", "freed", "live"]].isna().all().all() and run.steps["rss"].gt(0).all()
     assert run.verdict.limits["heap"] >= 32 and "were not measured" in str(run.verdict)

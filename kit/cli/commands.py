@@ -182,16 +182,18 @@ def _present(made: Run, args: Namespace) -> int:
 
 
 def _output(text: str, data: dict[str, Any], args: Namespace, plot: Callable[[], Any] | None = None) -> None:
+    """The text comes first, since drawing takes seconds. The JSON comes last, so its reader finds the figure there."""
+    if not args.json:
+        print(printable(text), flush=True)
     if plot and args.plot:
         path = Path(args.plot)
         figure = plot()
         with create(path, args.force) as file:
             figure.savefig(file, format=path.suffix.removeprefix(".").lower())
-        text += f"\nFigure: {args.plot}"
+        if not args.json:
+            print(printable(f"Figure: {args.plot}"), flush=True)
     if args.json:
         print(json.dumps(data), flush=True)
-    else:
-        print(printable(text), flush=True)
 
 
 def _status(made: Run, fail_on: str | None = None) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -72,6 +73,9 @@ def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
     except InputError as why_not:
         ledger = None
         notes.append(f"Bytes allocated and freed were not measured: {why_not}.")
+    else:
+        with contextlib.suppress(InputError):  # the first census says why
+            build.census()  # now, so that compiling it takes nothing from the budget
     return Environment(python, variables, ledger, notes)
 
 

@@ -23,7 +23,6 @@ class History:
         self._blocks = np.empty(0, BLOCK)
         self._found_by = np.empty(0, int)
         self._times_lost = np.empty(0, int)
-        self._sizes_freed = np.empty(0, int)  # of blocks that had seemed lost, and so were only in disguise
         self._counts: dict[int, Counter[int]] = {}  # for each census, how many blocks had each size
         self.harmless = ANY_NUMBER  # how many blocks looked lost at first
 
@@ -32,28 +31,25 @@ class History:
         times_lost = blocks["lost"].astype(int)
         if len(self._blocks):
             at = np.searchsorted(self._blocks["start"], blocks["start"]).clip(max=len(self._blocks) - 1)
-            same = (self._blocks["start"][at] == blocks["start"]) & (self._blocks["size"][at] == blocks["size"])
+            before = self._blocks[at]
+            in_place = (before["start"] == blocks["start"]) & (before["size"] == blocks["size"])
+            # Nothing can write to a lost block. One that was reached and has changed may be another, at that address.
+            untouched = in_place & (before["digest"] == blocks["digest"])
+            same = untouched | (in_place & (before["lost"] != 0))
             found_by[same] = self._found_by[at[same]]
-            times_lost[same] += self._times_lost[at[same]]
-            self._note_freed(stayed=at[same])
+            times_lost[untouched] += self._times_lost[at[untouched]]
         if number == self._first:
             self.harmless = int(np.count_nonzero(blocks["lost"]))
         sizes, counts = np.unique(blocks["size"], return_counts=True)
         self._counts[number] = Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True)))
         self._latest, self._blocks, self._found_by, self._times_lost = number, blocks, found_by, times_lost
 
-    def _note_freed(self, stayed: np.ndarray) -> None:
-        was_lost = self._times_lost >= LOOKS
-        was_lost[stayed] = False
-        self._sizes_freed = np.union1d(self._sizes_freed, self._blocks["size"][was_lost])
-
     def _young_and_lost(self) -> np.ndarray:
         """A lost block cannot be found again, so one that seems to be has met a stale pointer.
 
-        That is common, and hides many at once, since lost blocks hold stale pointers to each other. But where blocks
-        of its size have been freed after seeming lost, it may be another block at the same address.
+        That can hide many at once, since lost blocks hold stale pointers to each other.
         """
-        was_lost = (self._times_lost >= LOOKS) & ~np.isin(self._blocks["size"], self._sizes_freed)
+        was_lost = self._times_lost >= LOOKS
         return (self._found_by > self._first) & (was_lost | (self._blocks["lost"] != 0))
 
     def losses(self) -> Losses:

@@ -22,7 +22,7 @@ CHEAP = 1 / 50  # of the budget; a census that costs more must wait for the step
 # short enough to show whether the losses have stopped.
 WHILE_HEALTHY, WHILE_LOSING = 3, 1 / 4
 TIMES_THE_COST = 8  # of a census, at least, go to the steps of a healthy phase
-LEAST_OF_THE_COST = 1 / 2  # and this much to those of a suspect one, so that quick steps lose enough blocks to count
+LEAST_OF_THE_COST = 1 / 3  # and this much to those of a suspect one, so that quick steps lose enough blocks to count
 WORTH_A_COUNT = 16 * KiB  # of growth; a count leaves about 1 KiB itself, which would make a slighter rise look uneven
 MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
 

@@ -39,7 +39,7 @@ from .inspection import Inspector
 from .pace import LARGEST_BATCH, Pace
 from .peers import unmeasured_peers
 from .reloads import Reloads
-from .stopping import FINE_STEPS, Answer
+from .stopping import Answer, fine_steps
 
 
 @dataclass(frozen=True)
@@ -283,7 +283,7 @@ class Experiment:
         added_by_a_step = (self.driver.in_use() - self._loaded_level) / self.driver.last.step
         if added_by_a_step > 0:
             fits = min(fits, LAP_ROOM * (self.driver.budget.cap - self._loaded_level) / added_by_a_step)
-        is_slow = self.pace.steps_in(SLOW * self.budget) < FINE_STEPS
+        is_slow = self.pace.steps_in(SLOW * self.budget) < fine_steps(self.inputs)
         return laps.spread_over_shapes(self.driver.process, self.inputs, fits, mostly_small=is_slow)
 
     def warm(self) -> None:
@@ -456,7 +456,7 @@ class Experiment:
             for _ in range(LAPS_BEFORE_A_CENSUS):
                 cut = cut or driver.crowded() or self._run_laps(lap, 1, until_if_rising)
         is_quiet = not rose and not self.inspector.is_suspicious
-        if cut or (is_quiet and len(lap) >= FINE_STEPS):
+        if cut or (is_quiet and len(lap) >= fine_steps(self.inputs)):
             self.inspector.end()
             return driver.finish(cut or Ending.ANSWERED, lap)
         self.replay(Phase.RECHECK, lap, until, until_if_rising, RECHECK_PATIENCE)

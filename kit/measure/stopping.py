@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..inputs.base import Inputs
 from ..record.gauges import ANONYMOUS, LIVE, PYTHON_THREADS
 from ..record.words import Mark, Per, Phase
 from ..units import GiB
@@ -22,7 +23,8 @@ GROWTH_WAIT = 1 / 6  # other growth is believed after this long, in which caches
 # --- Quiet
 
 QUIET_WAIT = 1 / 15  # before a flat replay is believed: some leaks start late
-TIMER_WAIT = 1 / 4  # in its place, if the workload has threads of its own, which may only wake now and then
+MODEL_WAIT = 1 / 30  # in its place for a model, where only the runtime's own code runs
+TIMER_WAIT = 1 / 4  # or if the workload has threads of its own, which may only wake now and then
 NEW_INPUTS_WAIT = 1 / 24  # likewise, for flat new inputs
 NEW_VALUES_WAIT = 1 / 120  # once the shapes have run out. Only a cache of values is left, and it would show at once
 NEW_VALUES_TIME = 1 / 4  # at most, for the same reason; ever rarer output shapes would never let it end
@@ -30,11 +32,17 @@ MOSTLY = 0.6  # a quiet series is flat for this share of its phase; a shorter re
 # A limit is fine once it is at the floor's rate, or spreads the floor's total over this many steps. That is 256 B
 # a step of resident memory, or one descriptor in 1,024 steps.
 FINE_STEPS = 4096
+# A model's inputs are the kit's own, and hold no rare case. So many steps bring the heap's limit down to its floor.
+FINE_STEPS_OF_A_MODEL = 1024
 
 # --- Neither
 
 MANY_STEPS_A_MINUTE = 200_000  # of budget; by then even a noisy series has a fine limit
 MOST_REPEATS, MOST_NEW = 5, 2  # times that many end a phase, or the recording would grow too large
+
+
+def fine_steps(inputs: Inputs) -> int:
+    return FINE_STEPS_OF_A_MODEL if inputs.has_shapes else FINE_STEPS
 
 
 class Answer:
@@ -57,7 +65,8 @@ class Answer:
         is_creeping = any(trend.creeping for trend in trends.values())
         if steps >= MOST_REPEATS * self._many_steps and not is_creeping:
             return True
-        has_waited = self._waited(QUIET_WAIT) or steps >= self._many_steps
+        wait = MODEL_WAIT if self._driver.inputs.has_shapes else QUIET_WAIT
+        has_waited = self._waited(wait) or steps >= self._many_steps
         if self._driver.phase == Phase.REPLAY and self._driver.last.figures.get(PYTHON_THREADS):
             has_waited = self._waited(TIMER_WAIT)
         return has_waited and not is_suspicious and not is_creeping and self._is_quiet(trends, steps, "step")
@@ -110,9 +119,10 @@ class Answer:
 
     def _is_quiet(self, trends: Trends, length: float, per: Per) -> bool:
         """Flat for most of the way, and finely enough that looking longer would show little more."""
+        steps = fine_steps(self._driver.inputs)
         for gauge, trend in trends.items():
             floor = series.floor_of(self._driver.process, gauge, per)
-            is_fine = trend.limit <= max(floor.rate, floor.total / FINE_STEPS) or length >= self._many_steps
+            is_fine = trend.limit <= max(floor.rate, floor.total / steps) or length >= self._many_steps
             is_long = trend.span >= MOSTLY * length or gauge is ANONYMOUS  # RSS creeps, so it is seldom flat for long
             if not (trend.flat and is_fine and is_long):
                 return False

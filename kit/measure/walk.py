@@ -23,7 +23,7 @@ LIBC_BANNER = re.compile(rb"GNU C Library [^\n]*version 2\.(\d+)")
 # Reading a device's memory can have effects. These only look like devices.
 DEVICE = re.compile(r"/dev/(?!zero|shm/|hugepages/)|\[v(var|dso|syscall)|anon_inode:")
 LEDGER_SLOTS, WORDS_IN_A_SLOT = 512, 8  # as in ledger.c
-BLOCK = np.dtype([("start", "u8"), ("size", "i8"), ("lost", "u8")])
+BLOCK = np.dtype([("start", "u8"), ("size", "i8"), ("lost", "u4"), ("digest", "u4")])  # as in census.c
 ANY_NUMBER = 2**62
 
 

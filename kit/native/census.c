@@ -4,7 +4,7 @@
  *
  * It says "ready", and the kit pauses the process. Then it reads lines of "region START END SHARED LIBC" and
  * "register VALUE", in hexadecimal, to the end of its input. It says "copied", and the kit lets the process go. Last
- * comes "done FREE_RESIDENT", and three 64-bit words for each live block: its address, its size, and 1 if it is lost.
+ * comes "done FREE_RESIDENT", and a `struct row` for each live block.
  * In place of any of these it may say "failed WHY".
  */
 #include "census.h"
@@ -56,11 +56,29 @@ static void read_input(void) {
     if (!region_count) give_up("it has ended");
 }
 
+struct row {
+    uint64_t start, size;
+    uint32_t is_lost, digest;
+};
+
+/* Of the start of a block, to tell it from a later one at the same address. */
+static uint32_t digest_of(const struct block *block) {
+    enum { DIGESTED = 8 * WORD };
+    const uint64_t scatter = 0x9E3779B97F4A7C15; /* 2^64 over the golden ratio */
+    uint64_t digest = 0;
+    for (uint64_t offset = 0; offset < block->size && offset < DIGESTED; offset += WORD) {
+        digest = (digest ^ word_at(block->start + offset)) * scatter;
+        digest ^= digest >> 32;
+    }
+    return digest;
+}
+
 static void write_blocks(void) {
     printf("done %" PRIu64 "\n", free_resident);
     for (const struct block *block = blocks; block < blocks + block_count; block++) {
-        uint64_t row[] = {block->start, block->size, block->state == LOST};
-        if (block->state != FREE) fwrite(row, sizeof row, 1, stdout);
+        if (block->state == FREE) continue;
+        struct row row = {block->start, block->size, block->state == LOST, digest_of(block)};
+        fwrite_unlocked(&row, sizeof row, 1, stdout);
     }
 }
 
@@ -70,6 +88,8 @@ int main(int count, char **arguments) {
     long long given[ARGUMENTS];
     for (int k = PID; k < ARGUMENTS; k++) given[k] = atoll(arguments[k]);
 
+    static char output[1 << 16]; /* as much as a pipe holds */
+    setvbuf(stdout, output, _IOFBF, sizeof output);
     prepare_copy(given[EXPECTED_BYTES], given[CAP_BYTES]);
     say("ready");
     read_input();

@@ -85,13 +85,14 @@ static void look_for_pointers(const uint64_t *words, size_t count) {
 enum { FILTER_BITS = 1 << 24 };
 enum { LARGEST_TABLE = 4 << 20 }; /* a larger block holds weights or other bulk data, and is not searched again */
 enum { SMALLEST_DISGUISE = 1 << 12 }; /* most words are small numbers, and no address is so low, even shifted */
-static address lowest_lost, highest_lost;
+enum { ZONE_SHIFT = 32, ZONES = 1 << 12 };
+static bool has_lost[ZONES]; /* by the upper bits of an address. Few have any, so this turns most numbers away */
 static uint8_t *may_be_lost; /* a bit for each start of a lost block, shared with many other addresses */
 
 static size_t filter_bit(address start) { return (start >> 4) % FILTER_BITS; }
 
 static inline void try_start(address start) {
-    if (start - lowest_lost > highest_lost - lowest_lost || start % 16) return;
+    if (!has_lost[(start >> ZONE_SHIFT) % ZONES] || start % 16) return;
     size_t bit = filter_bit(start);
     if (!(may_be_lost[bit / 8] >> bit % 8 & 1)) return;
     struct block *block = block_holding(start);
@@ -103,6 +104,7 @@ static inline void try_forms(uint64_t number) {
     try_start(number & ADDRESS & ~15ull); /* tagged at either end */
     try_start(~number);
     try_start(-number);
+#pragma GCC unroll 8
     for (size_t k = 0; k < sizeof shifts / sizeof *shifts; k++) {
         try_start(number >> shifts[k]);
         if (shifts[k] <= 4) try_start(number << shifts[k]);
@@ -114,6 +116,7 @@ static void look_for_disguises(const uint64_t *words, size_t count) {
     for (size_t k = 0; k < count; k++) {
         uint64_t word = words[k], next = k + 1 < count ? words[k + 1] : 0;
         if (word == next) continue;
+#pragma GCC unroll 8
         for (int bits = 8; bits < 64; bits += 8) try_start(word >> bits | next << (64 - bits)); /* packed */
         if (word < SMALLEST_DISGUISE) continue;
         try_forms(word);
@@ -136,8 +139,7 @@ static void find_disguised(void) {
         size_t bit = filter_bit(blocks[k].start);
         if (blocks[k].state == LOST) {
             may_be_lost[bit / 8] |= 1 << bit % 8;
-            if (!lowest_lost) lowest_lost = blocks[k].start;
-            highest_lost = blocks[k].start;
+            has_lost[(blocks[k].start >> ZONE_SHIFT) % ZONES] = true;
         }
         if (blocks[k].state == REACHED && blocks[k].size <= LARGEST_TABLE) pending[pending_count++] = k;
     }

@@ -73,7 +73,9 @@ class Lost:
             return []
         last = self._losses(self._censuses[-1].census)
         cohorts = {cohort.census: cohort for cohort in last.cohorts}
-        known = self._censuses if self._provisional else self._censuses[:-1]
+        known = self._censuses
+        if len(known) - 1 in cohorts and not self._provisional:
+            known = known[:-1]  # its own losses have had no second look
         found = []
         for number in range(1, len(known)):
             earlier, later = known[number - 1], known[number]

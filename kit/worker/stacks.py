@@ -54,8 +54,7 @@ class Window:
             for record in reader.get_leaked_allocation_records(merge_threads=True):
                 function, frames = _function(record.native_stack_trace()), _python_frames(record)
                 line = _line(frames)
-                is_the_kits = frames and not line and not function
-                if not is_the_kits:
+                if not _is_the_kits(frames, function):
                     kept[function, line, record.allocator == self._memray.AllocatorType.MMAP] += record.size
         files = [region.path for region in psutil.Process().memory_maps() if re.search(r"\.(so|dylib)\b", region.path)]
         ranked = kept.most_common()
@@ -64,6 +63,13 @@ class Window:
             Allocation(function, libraries.get(function or ""), line, amount, is_mapping)
             for (function, line, is_mapping), amount in ranked
         ]
+
+
+def _is_the_kits(frames: list[tuple[str, str, int]], function: str | None) -> bool:
+    """What a runner calls natively is the runtime's. What the worker itself calls, to make an input, is not."""
+    if not frames or _line(frames):
+        return False
+    return not function or os.path.dirname(frames[0][1]) == os.path.dirname(__file__)
 
 
 def _function(frames: list[tuple[str, str, int]]) -> str | None:
