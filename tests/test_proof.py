@@ -451,3 +451,9 @@ def test_a_tooth_of_a_saw_that_a_short_phase_fits_inside_is_neither_leak_nor_cac
     """Recorded from a step that loses 104 B and keeps 50 kB, in a list that is emptied every 333 steps."""
     verdict = kit.load(ROOT / "tests" / "recordings" / "lost-under-a-sawtooth.recording").verdict
     assert [(f.kind, f.resource) for f in verdict.findings if f.per] == [("leak", "heap")]
+
+
+def test_a_creep_of_rss_that_no_trim_has_tested_is_no_growing_cache():
+    """Recorded from a healthy model on a busy machine. Ever larger batches of steps touch more of malloc's pages."""
+    verdict = kit.load(ROOT / "tests" / "recordings" / "creep.recording").verdict
+    assert [f.kind for f in verdict.findings] == ["inconclusive"] and "whether a trim" in verdict.findings[0].evidence

@@ -139,6 +139,8 @@ def _cache_of_guessed_shapes(e: Evidence) -> Finding | None:
 def _still_adds(e: Evidence, gauge: Judged, trend: Trend) -> bool:
     if not trend.unclear:
         return trend.growing
+    if trend is e.untrimmed_creep:
+        return False
     if trend.too_short:
         only_values_were_new = e.main.first(Mark.LAST_SHAPE) is not None
         return only_values_were_new or not e.out_of_shapes

@@ -28,7 +28,7 @@ OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container
 def doubt(e: Evidence) -> Finding | None:
     """The first reason for doubt, in the order of the experiment."""
     checks = (_broken_off, _too_few_repeats, _unclear_repeats, _unfinished_recheck, _unproved_losses, _no_new_inputs)
-    for check in (*checks, _unread_gpu, _too_few_loads, _unclear_loads):
+    for check in (*checks, _unclear_new_inputs, _unread_gpu, _too_few_loads, _unclear_loads):
         if finding := check(e):
             return finding
     return None
@@ -132,6 +132,17 @@ def _no_new_inputs(e: Evidence) -> Finding | None:
         return None
     why = "Repeated work does not leak, but there was no room to try new inputs and see whether they do."
     return _unjudged(e, why, f"{_more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))}.")
+
+
+def _unclear_new_inputs(e: Evidence) -> Finding | None:
+    trend = e.untrimmed_creep
+    if trend is None:
+        return None
+    why = (
+        f"Repeated work does not leak. But over the last {counted(trend.span, 'new input')}, resident memory rose by "
+        f"{size(trend.rise)}, and there was no room to see whether a trim gives that back."
+    )
+    return _unclear(ANONYMOUS, "input", trend, why, f"{_more_room(e, Phase.NEW_INPUTS, 0)}.")
 
 
 def _unread_gpu(e: Evidence) -> Finding | None:

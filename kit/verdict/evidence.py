@@ -15,7 +15,7 @@ from ..units import KiB, MiB
 from . import series
 from .growth import Growth
 from .lost import Piling
-from .series import INPUTS, MOST, SHAPES, Series, Trends, change
+from .series import FEWEST_TRIMMED, INPUTS, MOST, SHAPES, Series, Trends, change
 from .trend import FEWEST_TO_GROW, Trend
 
 # Loads are judged from the teardown of the first and two more.
@@ -85,6 +85,15 @@ class Evidence:
         if self.main.has_shapes or len(warm) <= 1 or not trend.rising:
             return False
         return (change(gauge, warm[-2], warm[-1]) or 0) > MOST * trend.rate * (warm[-1].step - warm[-2].step)
+
+    @cached_property
+    def untrimmed_creep(self) -> Trend | None:
+        """A slight, even rise of RSS on new inputs, which ended before trims could tell it from malloc's free pages."""
+        trend = self.new_inputs.get(ANONYMOUS)
+        if trend is None or not trend.too_short or not (self.loaded and self.loaded.trimmed and LIVE in self.loaded):
+            return None
+        trims = sum(bool(reading.trimmed) for reading in self.main.select(Phase.NEW_INPUTS))
+        return trend if trims < FEWEST_TRIMMED else None
 
     @property
     def no_room_for_new_inputs(self) -> bool:
