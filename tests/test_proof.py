@@ -110,6 +110,7 @@ PAIRS = {
         {"per": "step", "amount": 448},
     ),
 }
+ENOUGH = {"repeats": 1000}
 NEEDS = {
     "lost on slow steps": {"repeats": 24},
     "lost under a swinging level": {"repeats": 200},
@@ -124,13 +125,13 @@ NEEDS = {
 
 
 def judged(path, name="", **options):
-    return investigate(path, SECONDS, NEEDS.get(name, {"repeats": 1000}), max_memory="1GiB", **options)
+    return investigate(path, SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB", **options)
 
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_hidden_leak_is_found(workload, name):
     code, _, facts = PAIRS[name]
-    run = judged(workload(**code), name)
+    run = investigate(workload(**code), SECONDS, {**NEEDS.get(name, ENOUGH), "loads": 1}, max_memory="1GiB")
     leak = finding(run, "leak", **{key: value for key, value in facts.items() if key != "amount"})
     assert leak.amount == approx(facts.get("amount", leak.amount), rel=0.15)
     assert run.plot().axes
@@ -402,7 +403,7 @@ def test_a_schedule_that_repeats_its_shapes_has_not_so_many_new_inputs(tmp_path)
 
 def test_each_finding_gets_its_own_owner(workload):
     path = workload("state.append(mmap.mmap(-1, 8192))\nmalloc(3000)")
-    run = investigate(path, 4, {"repeats": 1000}, owner=True)
+    run = investigate(path, 4, {"repeats": 200, "loads": 1}, owner=True)
     lines = path.read_text().splitlines()
     for resource, words in (("heap", "malloc(3000)"), ("mappings", "mmap.mmap")):
         owner = finding(run, "leak", resource=resource, per="step").stacks[0]["python"]

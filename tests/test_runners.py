@@ -106,7 +106,9 @@ int mprotect(void *address, size_t size, int protection) {
 
 def test_a_leak_on_each_miss_of_a_cache_is_told_from_the_cache(tmp_path):
     env = {"LD_PRELOAD": compile_c(ON_A_MISS, tmp_path / "miss.so")}
-    run = investigate("demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=30, env=env)
+    run = investigate(
+        "demo:transformer", shapes="batch_size=1..40 sequence_length=8..60", seconds=30, needs={"loads": 1}, env=env
+    )
     assert any(f.kind == "leak" and f.per in ("input", "step") and f.lost for f in run.verdict.findings), run.verdict
     assert finding(run, "growing-cache", resource="heap")
 

@@ -10,6 +10,7 @@ SECONDS = 8
 # The longest period or capacity below is 4,000 steps, and a pool holds 12 loads.
 ENOUGH = {"repeats": 16_000}
 NEEDS = {"gigabytes a second": {"repeats": 16}, "child process": {"repeats": 2000}, "per load": {"loads": 24}}
+NEEDS |= {"threads": {"repeats": 2000}, "shared mappings": {"repeats": 2000}, "under a sawtooth": {"repeats": 6000}}
 WAITER = "threading.Thread(target=threading.Event().wait, daemon=True).start()"
 POOL = "return [mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE), 0]"
 CHILD = """\

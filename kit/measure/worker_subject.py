@@ -10,6 +10,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ..errors import InputError, last_lines
 from ..inputs.base import Inputs
 from ..record import gauges
@@ -115,13 +117,13 @@ class WorkerSubject(Subject):
     def _steps(self, phase: Phase, rows: list[bytes]) -> Steps:
         """A row is an input, its nanoseconds and its gauges, then a tab and the shapes of its outputs."""
         numbers, outputs = zip(*(row.decode().split("\t") for row in rows), strict=True)
-        cells = " ".join(numbers).split()
+        cells = msgspec.json.decode(f"[{' '.join(numbers).replace(' ', ',')}]")  # many times quicker than `int`
         width = 2 + len(self._columns)
-        inputs = list(map(int, cells[0::width]))
+        inputs = cells[0::width]
         figures: dict[Gauge, list[int | None]] = {}
         for k, key in enumerate(self._columns, 2):
-            figures[gauges.BY_KEY[key]] = [None if cell == "-" else int(cell) for cell in cells[k::width]]
-        steps = Steps(phase, inputs, list(map(int, cells[1::width])), figures)
+            figures[gauges.BY_KEY[key]] = cells[k::width]
+        steps = Steps(phase, inputs, cells[1::width], figures)
         if self._labels:
             steps = replace(steps, shapes=[self._labels[i] for i in inputs])
         if any(outputs):

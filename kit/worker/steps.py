@@ -74,7 +74,8 @@ class Loop:
 
     def _report(self, state: Any, i: int, start: int, end: int, shapes: str) -> None:
         sample = self._samplers.step()
-        own = "".join([" -" if value is None else f" {value}" for value in self._workload.figures(state).values()])
+        figures = self._workload.figures(state).values()
+        own = "".join([" null" if value is None else f" {value}" for value in figures])
         # Written at once, so that a crash in the next step loses nothing.
         os.write(self._channel, self._row % (i, end - start, *sample, own.encode(), shapes.encode()))
 
