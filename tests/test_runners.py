@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import CPU_BACKENDS, MINILM, PIPER, cli, compile_c, finding, investigate, other_python, uv
+from helpers import CPU_BACKENDS, MINILM, PIPER, cli, compile_c, finding, investigate, other_python, uv, with_enough
 from pytest import approx
 
 import kit
@@ -85,7 +85,13 @@ def test_a_spec_that_runs_out_bounds_the_cache_and_the_verdict_says_so():
 
 
 def test_a_growing_cache_is_checked_with_the_caches_off():
-    run = investigate("demo:transformer", 20, shapes="batch_size=1..40 sequence_length=8..60")
+    def measure(seconds):
+        run = kit.investigate("demo:transformer", seconds=seconds, shapes="batch_size=1..40 sequence_length=8..60")
+        answer = run.verdict.to_dict()
+        answer["horizon"] = {**answer["horizon"], "processes": len(run.recording.processes)}
+        return run, answer
+
+    run = with_enough(measure, 20, {"loads": 3, "processes": 2})
     assert run.verdict == "growing-cache"
     assert "control run with the runtime's caches off" in run.verdict.findings[0].evidence
 
