@@ -14,11 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from generator import generate
+from generator import Part, generate
 from rivals import RIVALS
 
 import kit
+from kit.record.gauges import LIVE
+from kit.verdict.evidence import Evidence
 from kit.verdict.findings import KINDS
+from kit.verdict.reach import limit_by_the_clock
 
 
 def ask_rival(name: str, workload: Path) -> str:
@@ -32,6 +35,16 @@ def ask_rival(name: str, workload: Path) -> str:
     return said[-1] if said and said[-1] in ("leak", "no leak") else "no answer"
 
 
+def stated_limit(run: kit.Run, leak: Part) -> float:
+    """The one that the verdict gives for this sort of leak. That for a step covers new inputs too."""
+    evidence = Evidence(run.recording)
+    if leak.per == "second":
+        return limit_by_the_clock(evidence, LIVE)
+    if leak.per == "load":
+        return evidence.loads[LIVE].limit
+    return run.verdict.limits.get(leak.resource, 0)
+
+
 def trial(seed: int, seconds: float, rivals: bool, keep: Path | None) -> dict[str, Any]:
     case = generate(seed)
     truth = case.truth
@@ -39,7 +52,8 @@ def trial(seed: int, seconds: float, rivals: bool, keep: Path | None) -> dict[st
         workload = Path(scratch, "workload.py")
         workload.write_text(case.source)
         out = (keep or Path(scratch)) / f"{seed}.recording"
-        verdict = kit.investigate(workload, seconds=seconds, out=out, overwrite=True).verdict
+        run = kit.investigate(workload, seconds=seconds, out=out, overwrite=True)
+        verdict = run.verdict
         others = {name: ask_rival(name, workload) for name in RIVALS} if rivals else {}
     wanted = (truth.kind, truth.per, truth.resource)
     matches = [f for f in verdict.findings if (f.kind, f.per, f.resource) == wanted]
@@ -47,10 +61,13 @@ def trial(seed: int, seconds: float, rivals: bool, keep: Path | None) -> dict[st
     is_sized = not truth.amount or (error is not None and error <= 0.1)
     lost_is_right = None if truth.lost is None else any(f.lost == truth.lost for f in matches)
     is_missed = truth.kind == "leak" and verdict.kind not in ("leak", "inconclusive")
-    # A missed leak that has no amount a step cannot be held against a limit, and counts as beyond it.
-    is_within = truth.per == "step" and (truth.amount or math.inf) <= verdict.limits.get(truth.resource, 0)
+    is_beyond = is_missed and (truth.amount or truth.at_most or math.inf) > stated_limit(run, truth)
+    said = verdict.headline + ", beyond its limit" * is_beyond
     if verdict.kind != truth.kind or not is_sized or lost_is_right is False:
-        print(f"seed {seed}, {case.name}: {truth.kind} of {truth.amount}, but said {verdict.headline}", flush=True)
+        print(
+            f"seed {seed}, {case.name}: {truth.kind} of {truth.amount}, but said {said}",
+            flush=True,
+        )
     return {
         "truth": truth.kind,
         "kit": verdict.kind,
@@ -58,7 +75,7 @@ def trial(seed: int, seconds: float, rivals: bool, keep: Path | None) -> dict[st
         "error": error,
         "lost_is_right": lost_is_right,
         "missed": is_missed,
-        "beyond_limit": is_missed and not is_within,
+        "beyond_limit": is_beyond,
         **others,
     }
 

@@ -53,6 +53,7 @@ class Part:
     setup: str = "pass"
     once: str = "pass"
     amount: float | None = None  # checked where the kind gives it one meaning
+    at_most: float | None = None  # of a leak whose amount is not checked, to hold a miss against the stated limit
     per: str | None = None
     resource: str = "heap"
     teardown: str = "pass"
@@ -112,7 +113,8 @@ def leak(r: random.Random) -> Part:
         ),
     ]
     choices = [
-        Part(name, "leak", step, setup, "pass", amount, "step", what) for name, step, setup, amount, what in per_step
+        Part(name, "leak", step, setup, "pass", amount, per="step", resource=what)
+        for name, step, setup, amount, what in per_step
     ]
     choices.append(Part("per load", "leak", setup=f"malloc({large})", amount=large, per="load"))
     return r.choice(choices + hidden_leaks(r))
@@ -134,14 +136,21 @@ def hidden_leaks(r: random.Random) -> list[Part]:
 
     return [
         part("tiny lost block", f"malloc({tiny})", tiny, lost=True),
-        part("lost on a slow step", f"time.sleep(0.02); malloc({tiny})", None, lost=True),
+        part("lost on a slow step", f"time.sleep(0.02); malloc({tiny})", None, at_most=tiny, lost=True),
         part("lost on a rare input", f"if {rare}: malloc({size})", size / period, lost=True),
-        part("kept on a rare input", f"if {rare}: @kept.append(bytes({size * 8}))", None, setup="@kept = []"),
+        part(
+            "kept on a rare input",
+            f"if {rare}: @kept.append(bytes({size * 8}))",
+            None,
+            at_most=(size * 8 + 56) / period,
+            setup="@kept = []",
+        ),
         part("descriptor on a rare input", f"if {rare}: os.dup(0)", 1 / period, resource="descriptors"),
         part(
             "lost on eviction",
             "%plan(i)",
             None,
+            at_most=size,
             once=f"%plan = functools.lru_cache({capacity})(lambda i: malloc({size}))",
         ),
         part(
@@ -149,6 +158,7 @@ def hidden_leaks(r: random.Random) -> list[Part]:
             f"if i not in @seen: @seen.add(i); malloc({size})",
             None,
             "input",
+            at_most=size,
             setup="@seen = set()",
             lost=True,
         ),

@@ -23,6 +23,7 @@ CHEAP = 1 / 50  # of the budget; a census that costs more must wait for the step
 WHILE_HEALTHY, WHILE_LOSING = 3, 1 / 4
 TIMES_THE_COST = 8  # of a census, at least, go to the steps of a healthy phase
 LEAST_OF_THE_COST = 1 / 3  # and this much to those of a suspect one, so that quick steps lose enough blocks to count
+ONCE_PROVED = 3  # times the cost, once there have been enough for a proof, and only a longer look could undo it
 WORTH_A_COUNT = 16 * KiB  # of growth; a count leaves about 1 KiB itself, which would make a slighter rise look uneven
 MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
 
@@ -61,7 +62,7 @@ class Inspector:
             self._due_at_step = 2 * latest.reading.step - earlier.reading.step
             self._due_at = self._now() + LEAST_OF_THE_COST * self._cost
         else:
-            self._due_at = self._now() + WHILE_LOSING * so_far
+            self._due_at = self._now() + max(WHILE_LOSING * so_far, ONCE_PROVED * self._cost)
         return True
 
     @property

@@ -336,6 +336,8 @@ class Experiment:
 
         def batch() -> Ending | None:
             may_go_on = is_open or self.inspector.is_suspicious
+            if may_go_on and answer.is_near_a_long_look(self.pace.step_seconds()):
+                return self._replay_batch(lap, first, max(until_if_rising, self.budget))
             return self._replay_batch(lap, first, until_if_rising if may_go_on else until)
 
         def is_answered() -> bool:
@@ -343,7 +345,7 @@ class Experiment:
             trends = self._noticed(Series(driver.process, driver.process.select(phase, Mark.LAP), STEPS, drifts))
             is_open = any(trend.rising or trend.falling or trend.creeping for trend in trends.values())
             is_open |= self._outputs_vary and not any(trend.span for trend in trends.values())
-            return answer.of_repeats(trends, self.inspector.is_suspicious)
+            return answer.of_repeats(trends, self.inspector.is_suspicious, self.pace.step_seconds())
 
         ended = self._until_answered(batch, is_answered)
         self._end_phase(answer, ended, lap)

@@ -16,6 +16,8 @@ from .driver import Driver
 
 # Lost blocks are proof in themselves. The wait is for a ring of disguised pointers, which look lost as it fills.
 LOST_WAIT, LONGEST_LOST_WAIT = 1 / 6, 1.5  # a share of the budget, but no more than these seconds
+# Few hand-made buffers hold more entries. Growth on quick steps gets this far, if that takes these seconds at most.
+LONG_LOOK, LONG_LOOK_SECONDS = 10_000, 4
 # Reachable growth on the heap may be a buffer, so it gets all of its phase, unless it takes this much memory first.
 PLENTY_OF_GROWTH, PLENTY_OF_THE_CAP = GiB, 1 / 2
 GROWTH_WAIT = 1 / 6  # other growth is believed after this long, in which caches that expire by the clock would show
@@ -57,10 +59,12 @@ class Answer:
     def _waited(self, share: float) -> bool:
         return self._driver.budget.now() - self._started >= share * self._patience * self._driver.budget.seconds
 
-    def of_repeats(self, trends: Trends, is_suspicious: bool) -> bool:
+    def of_repeats(self, trends: Trends, is_suspicious: bool, step_seconds: float) -> bool:
         steps = self._driver.last.step - self._first.step
         heap_gets_budget = self._driver.phase != Phase.ONE_INPUT
-        if self._losses_pile_up(trends) or self._is_plenty(trends, heap_gets_budget):
+        if self._is_plenty(trends, heap_gets_budget):
+            return True
+        if not self.is_near_a_long_look(step_seconds) and self._losses_pile_up(trends):
             return True
         is_creeping = any(trend.creeping for trend in trends.values())
         if steps >= MOST_REPEATS * self._many_steps and not is_creeping:
@@ -89,6 +93,10 @@ class Answer:
         if inputs >= MOST_NEW * self._many_steps:
             return True
         return has_waited and not is_suspicious and self._is_quiet(trends, inputs, "input")
+
+    def is_near_a_long_look(self, step_seconds: float) -> bool:
+        left = LONG_LOOK - (self._driver.last.step - self._first.step)
+        return self._driver.phase == Phase.REPLAY and 0 < left * step_seconds <= LONG_LOOK_SECONDS
 
     def _losses_pile_up(self, trends: Trends) -> bool:
         wait = min(LOST_WAIT, LONGEST_LOST_WAIT / self._driver.budget.seconds)

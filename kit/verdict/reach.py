@@ -82,14 +82,18 @@ def _on_recheck(e: Evidence, gauge: Judged) -> float:
     return max(floor.rate, (max(0, rise) + MOST * floor.total) / (readings[-1].step - readings[0].step))
 
 
+def limit_by_the_clock(e: Evidence, gauge: Judged) -> float:
+    by_time = Series(e.main, e.main.select(Phase.REPLAY, Mark.LAP), SECONDS).trend(gauge)
+    return by_time.limit if by_time.flat else by_time.rate / MOST
+
+
 def caveats(e: Evidence) -> list[str]:
     """Where a leak could still hide, beyond the limits a step."""
     laps = e.main.select(Phase.REPLAY, Mark.LAP)
     gauge = LIVE if LIVE in e.replay else ANONYMOUS
     if gauge not in e.replay or not e.replay[gauge].flat or not e.loaded:
         return []
-    by_time = Series(e.main, laps, SECONDS).trend(gauge)
-    a_second = by_time.limit if by_time.flat else by_time.rate / MOST
+    a_second = limit_by_the_clock(e, gauge)
     text = f"By the clock it could have seen {size(a_second)} a second, over {laps[-1].time - laps[0].time:.0f} s"
     if gauge in e.loads and e.loads[gauge].flat:
         text += f", and over loads {size(e.loads[gauge].limit)} a load"
