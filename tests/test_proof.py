@@ -458,3 +458,9 @@ def test_a_creep_of_rss_that_no_trim_has_tested_is_no_growing_cache():
     """Recorded from a healthy model on a busy machine. Ever larger batches of steps touch more of malloc's pages."""
     verdict = kit.load(ROOT / "tests" / "recordings" / "creep.recording").verdict
     assert [f.kind for f in verdict.findings] == ["inconclusive"] and "whether a trim" in verdict.findings[0].evidence
+
+
+def test_the_limit_on_descriptors_is_no_finer_than_the_inputs_that_were_tried():
+    """Recorded from a workload that loses one on every 119th input, on a machine so busy that only 112 were tried."""
+    verdict = kit.load(ROOT / "tests" / "recordings" / "few-inputs.recording").verdict
+    assert verdict.limits["descriptors"] > 1 / 119

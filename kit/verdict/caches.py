@@ -146,7 +146,10 @@ def _still_adds(e: Evidence, gauge: Judged, trend: Trend) -> bool:
         return only_values_were_new or not e.out_of_shapes
     # Growth that is slowing but has not stopped has shown no limit either; unless the shapes have run out.
     floor = series.floor_of(e.main, gauge, "input")
-    reaches_floor = trend.rise >= floor.total and trend.rate >= floor.rate
+    rise, readings = trend.rise, series.new_input_readings(e.main)
+    if gauge is LIVE and trend.rising and readings and not e.growth.drifts:  # the trend may be of a short tail alone
+        rise = max(rise, change(gauge, readings[0], readings[-1]) or 0)
+    reaches_floor = rise >= floor.total and trend.rate >= floor.rate
     return reaches_floor and not gauge.is_count and not e.out_of_shapes
 
 

@@ -41,6 +41,8 @@ def limits(e: Evidence) -> dict[Resource, float]:
             continue
         if gauge not in e.leaks:
             limit = max(limit, _on_new_inputs(e, gauge))
+        if gauge.is_count and not e.main.has_shapes:  # however often they came, only so many inputs were tried
+            limit = max(limit, MOST * gauge.floors["input"].total / e.main.readings[-1].inputs)
         found[gauge.resource] = max(limit, found.get(gauge.resource, 0))
     return found
 
