@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
@@ -12,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import InputError
-from ..units import MiB, size
+from ..units import MiB
 from .shapes import LARGEST_SIZE, Axis
+from .text import read_text
 
 # The whole trace is held in memory.
 LARGEST_FILE = 256 * MiB
@@ -22,10 +22,7 @@ MOST_ROWS = 5_000_000
 HEADER_WITHIN = 50  # lines; a title or comments may come first
 LONGEST_HEADER = 100_000  # characters; the csv module refuses a cell not much longer
 DELIMITERS = ",;\t| "
-SNIFFED_BYTES = 64  # enough to tell UTF-16 from UTF-8
 LONGEST_QUOTE = 40  # characters of a bad cell that a message repeats
-ARCHIVE_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip and .xlsx, .xls, gzip
-END_OF_FILE_MARKS = "\x1a\0"  # DOS's mark, and padding
 
 NOT_LETTER_OR_DIGIT = re.compile(r"[\W_]+")
 # 1,024 and 1.024 are each a thousand in some countries, and about one in others.
@@ -53,7 +50,7 @@ class Header:
 
 def read_trace(path: Path, dimensions: Iterable[str]) -> tuple[Axis, list[str]]:
     """The rows, for the columns that name one of `dimensions`, and the names of the other columns."""
-    text = _text(path)
+    text = read_text(path, "trace", LARGEST_FILE, MOST_ROWS)
     try:
         header = _header(text, list(dimensions), path)
         rows = _rows(text, header, path)
@@ -111,38 +108,6 @@ def _is_comment(cells: list[str], header: Header) -> bool:
         # A full row is a comment only where a size was due. In another column, "# 12" may be a label.
         return 0 in header.dimensions
     return len(cells) < len(header.cells)
-
-
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError(f"{path.name} is above the limit of {size(LARGEST_FILE)} for a trace. Use a part of it.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"The trace {path} cannot be read ({error.strerror}). Check the path.") from None
-    if data.startswith(ARCHIVE_STARTS):
-        raise InputError(f"{path.name} is a spreadsheet or an archive. Save the trace as CSV.")
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")  # what Excel writes on Windows
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = text.rstrip(END_OF_FILE_MARKS)
-    if text.count("\n") > MOST_ROWS:
-        raise InputError(f"{path.name} is above the limit of {MOST_ROWS:,} rows for a trace. Use a part of it.")
-    return text
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Half the bytes of Latin text are zero in UTF-16, and none in UTF-8. A quarter lies between.
-    start = data[:SNIFFED_BYTES]
-    if start.count(0) <= len(start) // 4:
-        return "utf-8-sig"
-    if start[0] == 0:
-        return "utf-16-be"
-    return "utf-16-le"
 
 
 def _loose_spelling(name: str) -> str:
