@@ -1,0 +1,75 @@
+"""What the name of a column says about it."""
+
+from __future__ import annotations
+
+import re
+
+# The labels of a Prometheus series, and the host and the instance of a perfmon counter, may hold any word.
+LABELS = re.compile(r"\{.*\}|^\\\\[^\\]*|\([^\\]*\)(?=\\)")
+BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
+WORD = re.compile(r"[^\W_]+|%")
+CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{3})(?=[A-Z][a-z]{2})")
+
+SECONDS_IN = {
+    **dict.fromkeys(["ns", "nanos", "nanoseconds"], 1e-9),
+    **dict.fromkeys(["us", "µs", "μs", "usec", "micros", "microseconds"], 1e-6),
+    **dict.fromkeys(["ms", "msec", "millis", "milliseconds"], 1e-3),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], 1.0),
+    **dict.fromkeys(["min", "mins", "minute", "minutes"], 60.0),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600.0),
+    **dict.fromkeys(["d", "day", "days"], 86400.0),
+}
+TIME_WORDS = {"time", "timestamp", "date", "datetime", "elapsed", "uptime", "runtime", "epoch", "unix", "unixtime"}
+SHORT_TIME_WORDS = {"t", "ts", "clock", "seconds", "secs", "minutes", "hours", "days"}
+WORDS_BESIDE_TIME = {"in", "since", "start", "utc", "local", "wall", "stamp", "relative", "sample", "run", "monotonic"}
+
+MEMORY = re.compile(r"\b(v?mem\w*|\w*rss|pss|uss|vsz|vms|res|v?ram|heap|resident|working set|swap|fb used)\b")
+NOT_MEMORY_IN_USE = re.compile(
+    r"%|\b(percent|pct|util\w*|free|avail\w*|limits?|capacity|faults?|latency|count|threads|handles"
+    r"|io|read|write|written|sent|recv|received|rx|tx|disk|net|network)\b"
+)
+RATE = re.compile(r"/\s*s(ec)?\b|\bi?rate\(", re.IGNORECASE)
+GPU = re.compile(r"\b(gpu\d*|vram|cuda\d*|dcgm|nvidia|nvml)\b")
+
+
+def words(text: str) -> list[str]:
+    """The same for `Elapsed Time`, `elapsed_time` and `elapsedTime`."""
+    return WORD.findall(CAMEL_HUMP.sub(" ", text).lower())
+
+
+def without_labels(heading: str) -> str:
+    return LABELS.sub("", heading)
+
+
+def names_time(heading: str) -> bool:
+    """True for `Elapsed time (ms)`. False for `cpu_time` and `latency_ms`, which time something else."""
+    named = set(words(BRACKETED.sub(" ", heading)))
+    others = named - TIME_WORDS - SHORT_TIME_WORDS
+    return others != named and others <= WORDS_BESIDE_TIME | set(SECONDS_IN)
+
+
+def time_unit(heading: str) -> str:
+    units = [word for word in words(heading) if word in SECONDS_IN]
+    if len(units) == 1:
+        return units[0]
+    return ""
+
+
+def names_memory(heading: str) -> bool:
+    return MEMORY.search(_phrase(heading)) is not None
+
+
+def names_something_else(heading: str) -> bool:
+    """A share, a rate, or a size that does not rise with a leak, such as the free memory."""
+    phrase = _phrase(heading)
+    if phrase == "cpu" or RATE.search(without_labels(heading)):
+        return True
+    return NOT_MEMORY_IN_USE.search(phrase) is not None
+
+
+def names_gpu(heading: str) -> bool:
+    return GPU.search(_phrase(heading)) is not None
+
+
+def _phrase(heading: str) -> str:
+    return " ".join(words(without_labels(heading)))

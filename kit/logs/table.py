@@ -1,0 +1,172 @@
+"""A table of text: psrecord's, nvidia-smi's, perfmon's, Grafana's or anyone's."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from dataclasses import replace
+
+import pandas as pd
+
+from ..errors import InputError
+from ..units import counted
+from .dates import MONTH_FIRST, is_stamp
+from .layout import COMMENT, LONGEST_LINE, SAMPLED_LINES, Layout, find_layout, keep_cells_whole, split_line
+from .numbers import decimal_mark, is_number
+from .source import CUT_OFF, Dialect, Table
+
+PSRECORD = Dialect("psrecord", usual="real|mem_real", unit="MiB", time_unit="s", base=1024)
+NVIDIA_SMI = Dialect("nvidia-smi", usual=r"memory\.used|used_(gpu_)?memory", base=1024, is_gpu=True)
+PERFMON = Dialect("perfmon", base=1024, dates=MONTH_FIRST)
+GRAFANA = Dialect("Grafana")
+ANY_TABLE = Dialect("a table")
+
+PSRECORD_HEADINGS = ({"elapsed time", "real (mb)", "virtual (mb)"}, {"elapsed_time", "mem_real", "mem_virtual"})
+NVIDIA_SMI_HEADING = re.compile(r"(memory\.(used|free|total|reserved)|used_(gpu_)?memory) \[mib\]")
+PERFMON_HEADING = re.compile(r"\(pdh-[ct]sv |\\\\[^\\]+\\.+\\")
+GRAFANA_START = re.compile(r'(sep=.\n\ufeff?)?("Time"[,;\t]"|"?Series"?;"?Time"?;"?Value)')
+COMMENT_LINE = re.compile(rf"\n{COMMENT.pattern}.*")
+LINES_COMPARED = 5  # with a last line that may be cut off
+TAIL = 100_000  # characters in which those are sought
+MOST_CELLS = 100_000_000  # each takes at least 8 bytes, even if it is missing
+
+
+def read(text: str) -> Table:
+    lines = _first_lines(text)
+    try:
+        layout = find_layout(lines)
+        body, notes = _body(text, lines, layout)
+    except csv.Error as error:
+        raise InputError(f"It is not a table ({error}). Save it as CSV again.") from None
+    dialect = replace(_dialect(text, layout.headings), decimal=_decimal_mark(layout))
+    frame = _frame(body, layout, dialect.decimal)
+
+    headings = []
+    columns = []
+    for column in frame.columns:
+        heading = ""
+        if column < len(layout.headings):
+            heading = layout.headings[column]
+        elif layout.headings and frame[column].notna().any():
+            raise _ragged(layout)
+        headings.append(heading or f"column {column + 1}")
+        columns.append(frame[column])
+    return Table(dialect, headings, columns, notes)
+
+
+def _first_lines(text: str) -> list[str]:
+    lines = []
+    start = 0
+    while len(lines) < SAMPLED_LINES and start < len(text):
+        end = text.find("\n", start)
+        if end < 0:
+            end = len(text)
+        if end - start > LONGEST_LINE:
+            raise InputError(f"It has a line of over {LONGEST_LINE:,} characters. Export fewer columns.")
+        lines.append(text[start:end])
+        start = end + 1
+    return lines
+
+
+def _dialect(text: str, headings: list[str]) -> Dialect:
+    names = {heading.lower() for heading in headings}
+    if any(known <= names for known in PSRECORD_HEADINGS):
+        return PSRECORD
+    if any(NVIDIA_SMI_HEADING.fullmatch(name) for name in names):
+        return NVIDIA_SMI
+    if any(PERFMON_HEADING.match(name) for name in names):
+        return PERFMON
+    if GRAFANA_START.match(text):
+        return GRAFANA
+    return ANY_TABLE
+
+
+def _decimal_mark(layout: Layout) -> str | None:
+    numbers = [cell for row in layout.rows for cell in row if is_number(cell) and not is_stamp(cell)]
+    proven = decimal_mark(numbers)
+    if proven:
+        return proven
+    # Where a comma marks decimals, it separates cells only if those are quoted.
+    if layout.delimiter == "," and not any("," in cell for cell in numbers):
+        return "."
+    return None
+
+
+def _body(text: str, lines: list[str], layout: Layout) -> tuple[str, list[str]]:
+    """The rows alone, with a newline before each."""
+    notes = []
+    above = [line for line in lines[: layout.first_line] if line.strip() and not line.startswith(("#", "sep="))]
+    if above:
+        notes.append(f"The reader left out {counted(len(above), 'line')} above the table.")
+    body = "\n" + text[sum(len(line) + 1 for line in lines[: layout.first_line]) :]
+    if layout.headings:
+        header = lines[layout.first_line]
+        body = body.replace("\n\ufeff", "\n").replace(f"\n{header.lstrip(chr(0xFEFF))}\n", "\n")
+    if "#" in body or "//" in body:
+        body = COMMENT_LINE.sub("", body)
+    if layout.has_spaced_cells:
+        body = keep_cells_whole(body)
+    if _is_cut_off(body, layout.delimiter):
+        body = body[: body.rindex("\n")]
+        notes.append(CUT_OFF)
+    return body, notes
+
+
+def _is_cut_off(body: str, delimiter: str) -> bool:
+    """Many whole files lack the last newline too. A cut line also ends sooner than all those before it."""
+    *before, last = body[-TAIL:].split("\n")
+    if not last.strip():
+        return False
+    if last.count('"') % 2:
+        return True
+    rows = [split_line(line, delimiter) for line in before[-LINES_COMPARED:] if line.strip()]
+    if not rows:
+        return False
+    cells = split_line(last, delimiter)
+    if len(cells) != len(rows[-1]):
+        return len(cells) < len(rows[-1])
+    # Against the row before, only the digits ahead of a decimal mark count: 12.5 may well follow 12.25.
+    has_lost_digits = len(re.split("[.,]", cells[-1])[0]) < len(re.split("[.,]", rows[-1][-1])[0])
+    has_lost_unit = rows[-1][-1][-1:].isalpha() and cells[-1][-1:] != rows[-1][-1][-1:]
+    return has_lost_digits or has_lost_unit or all(len(cells[-1]) < len(row[-1]) for row in rows)
+
+
+def _frame(body: str, layout: Layout, decimal: str | None) -> pd.DataFrame:
+    width = max(len(cells) for cells in [layout.headings, *layout.rows])
+    if width * body.count("\n") > MOST_CELLS:
+        raise InputError(f"It is above the limit of {MOST_CELLS:,} cells for a log. Export fewer columns.")
+    separator = layout.delimiter
+    if separator == " ":
+        separator = r"\s+"
+    dtype = None
+    if decimal is None or decimal == separator:  # pandas would take 1.024 for about one
+        dtype = object
+        decimal = "."
+    try:
+        frame = pd.read_csv(
+            io.BytesIO(body.encode()),
+            sep=separator,
+            names=range(width),
+            dtype=dtype,
+            decimal=decimal,
+            skipinitialspace=True,
+            low_memory=False,
+        )
+    except (ValueError, OverflowError):
+        raise _ragged(layout) from None
+    if not frame.index.equals(pd.RangeIndex(len(frame))):  # pandas makes an index of cells that have no name
+        raise _ragged(layout)
+    if layout.delimiter == " ":
+        # Spaces do not show which cell is missing, and those after it stand under the wrong headings.
+        is_short = frame[width - 1].isna()
+        if is_short.any():
+            frame = frame.mask(is_short, axis=0)
+    return frame
+
+
+def _ragged(layout: Layout) -> InputError:
+    return InputError(
+        "A row has more cells than the header, or a quote that never closes. "
+        f"Mend that row, and quote cells that hold {layout.delimiter!r}."
+    )

@@ -1,0 +1,152 @@
+"""Which column of a table holds the time, and its seconds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ..errors import InputError
+from .choice import listed
+from .dates import form_of, is_stamp, read_dates
+from .headings import SECONDS_IN, names_time, time_unit
+from .numbers import is_number, read_numbers
+from .source import Table
+from .spellings import texts_of
+
+SAMPLED_CELLS = 20  # enough to outvote a stray line
+# The years 2001 to 2096. They span less than a factor of 1,000, so the size of a number tells its unit.
+EARLIEST_EPOCH = 1e9
+LATEST_EPOCH = 4e9
+EPOCH_UNITS = ("s", "ms", "us", "ns")
+LARGEST_SECONDS = 1e12  # over 30,000 years
+UNNAMED = "column 1"  # the first of a table with no header
+
+
+@dataclass(frozen=True)
+class Times:
+    columns: list[int]
+    seconds: np.ndarray
+    is_elapsed: bool = False
+
+
+def sample(cells: pd.Series) -> list[str]:
+    """The first few cells that are not missing."""
+    first = cells.head(SAMPLED_CELLS).dropna()
+    if len(first) < SAMPLED_CELLS:
+        first = cells.dropna().head(SAMPLED_CELLS)
+    return texts_of(first)
+
+
+def read_times(table: Table, order: str | None) -> Times:
+    dated, clocks = _stamped_columns(table)
+    if dated:
+        column = _the_one(dated, table)
+        texts = texts_of(table.columns[column])
+        used = [column]
+        if clocks and not any(":" in cell for cell in sample(table.columns[column])):
+            used.append(_the_one(clocks, table))
+            texts = _joined(texts, texts_of(table.columns[used[1]]))
+        elif not any(":" in cell or "T" in cell for cell in texts[:SAMPLED_CELLS]) and _numeric_columns(table):
+            return _numeric_times(table)  # a date alone is too coarse beside a count of seconds
+        return Times(used, read_dates(texts, table.headings[column], order, table.dialect.dates))
+    is_named = any(names_time(table.headings[column]) for column in clocks)
+    if clocks and (is_named or not _numeric_columns(table)):
+        column = _the_one(clocks, table)
+        return Times([column], read_dates(texts_of(table.columns[column]), table.headings[column], None, None))
+    return _numeric_times(table)
+
+
+def _stamped_columns(table: Table) -> tuple[list[int], list[int]]:
+    """The columns that hold dates, and those that hold only clock times."""
+    dated = []
+    clocks = []
+    for column, cells in enumerate(table.columns):
+        if cells.dtype.kind in "iuf":
+            continue
+        first = sample(cells)
+        stamps = [cell for cell in first if is_stamp(cell)]
+        if not stamps or len(stamps) < len(first) / 2:
+            continue
+        form = form_of(stamps[0])
+        if form and form.has_date():
+            dated.append(column)
+        else:
+            clocks.append(column)
+    return dated, clocks
+
+
+def _joined(dates: list[str], clocks: list[str]) -> list[str]:
+    joined = [""] * len(dates)
+    for row, (date, clock) in enumerate(zip(dates, clocks, strict=True)):
+        if date and clock:
+            joined[row] = f"{date} {clock}"
+    return joined
+
+
+def _the_one(columns: list[int], table: Table) -> int:
+    if len(columns) == 1:
+        return columns[0]
+    changing = [column for column in columns if table.columns[column].nunique() > 1] or columns
+    named = [column for column in changing if names_time(table.headings[column])]
+    if named:
+        return named[0]
+    if len(changing) == 1:
+        return changing[0]
+    choices = listed([table.headings[column] for column in changing])
+    raise InputError(f'The time could be in any of: {choices}. Name the right one "time" in the header.')
+
+
+def _numeric_columns(table: Table) -> list[int]:
+    named = [column for column, heading in enumerate(table.headings) if names_time(heading) or heading == UNNAMED]
+    return [column for column in named if any(is_number(cell) for cell in sample(table.columns[column]))]
+
+
+def _numeric_times(table: Table) -> Times:
+    """The first column of times whose unit is clear. Beside it may be an `epoch` that counts rounds of training."""
+    columns = _numeric_columns(table)
+    if not columns:
+        raise InputError(
+            f"No time was found in its columns: {listed(table.headings)}. "
+            'A log needs dates such as 2025-03-31 14:00:00, or numbers under a heading such as "time (s)".'
+        )
+    for column in columns:
+        seconds = _seconds(table, column)
+        if seconds is None:
+            continue
+        if (abs(seconds) > LARGEST_SECONDS).any():
+            raise InputError(f"{table.headings[column]} holds a number too large for a time. Check its unit.")
+        return Times([column], seconds, is_elapsed=not (seconds > EARLIEST_EPOCH).any())
+    raise InputError(
+        f"{table.headings[columns[0]]} does not state its unit of time. "
+        'Name it "time (s)", "time (ms)", "time (min)" or "time (h)" in a header.'
+    )
+
+
+def _seconds(table: Table, column: int) -> np.ndarray | None:
+    heading = table.headings[column]
+    cells = table.columns[column]
+    if cells.dtype.kind not in "iuf":
+        cells = cells.where(cells.astype(str).str.contains("[0-9]", na=False))  # such as "Average" in a last row
+    parts = read_numbers(cells, heading, table.dialect.decimal)
+    seconds = np.full(len(cells), np.nan)
+    for part in parts:
+        seconds[part.rows] = part.values
+    default = time_unit(heading) or _epoch_unit(seconds) or table.dialect.time_unit
+    for part in parts:
+        unit = part.unit.lower() or default
+        if unit not in SECONDS_IN:
+            return None
+        with np.errstate(over="ignore"):  # refused by the caller
+            seconds[part.rows] *= SECONDS_IN[unit]
+    return seconds
+
+
+def _epoch_unit(numbers: np.ndarray) -> str:
+    known = numbers[np.isfinite(numbers)]
+    for unit in EPOCH_UNITS:
+        seconds = known * SECONDS_IN[unit]
+        if ((seconds >= EARLIEST_EPOCH) & (seconds <= LATEST_EPOCH)).all():
+            return unit
+    return ""
