@@ -17,7 +17,7 @@ from .headings import names_gpu
 from .sizes import read_sizes
 from .source import Series, Source
 
-# The whole log is held in memory, at about ten times its size.
+# The whole log is held in memory, several times over.
 LARGEST_FILE = 256 * MiB
 MOST_ROWS = 5_000_000
 

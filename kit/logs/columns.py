@@ -76,7 +76,9 @@ def _usual(table: Table, offered: list[int], memory: list[int]) -> list[int]:
         heading = table.headings[column]
         if not names_something_else(heading) and not names_time(heading):
             possible.append(column)
-    return [column for column in possible if column in memory] or possible
+    if memory:
+        return [column for column in possible if column in memory]
+    return possible
 
 
 def _require_one_run(seconds: np.ndarray) -> None:

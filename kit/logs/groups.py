@@ -62,7 +62,7 @@ def group_rows(table: Table, seconds: np.ndarray, others: list[int]) -> Grouping
     if not pids:
         return Grouping(keys, groups, None)
     # Processes that follow each other are restarts of one program. Those that overlap are series of their own.
-    processes = pd.factorize(table.columns[pids[0]].ffill().bfill())[0]
+    processes = pd.factorize(_key_cells(table.columns[pids[0]].ffill().bfill()))[0]
     by_process = []
     for group in groups:
         if _are_restarts(processes[group.rows], seconds[group.rows]):
@@ -75,7 +75,7 @@ def group_rows(table: Table, seconds: np.ndarray, others: list[int]) -> Grouping
 def _split(table: Table, keys: list[int], whole: Group) -> list[Group]:
     if not keys:
         return [whole]
-    cells = pd.DataFrame({column: table.columns[column].iloc[whole.rows] for column in keys})
+    cells = pd.DataFrame({column: _key_cells(table.columns[column].iloc[whole.rows]) for column in keys})
     codes = cells.groupby(keys, sort=False, dropna=False).ngroup().to_numpy()
     if codes.max() >= MOST_GROUPS:
         raise InputError(f"It holds more than {MOST_GROUPS:,} series. Keep only the rows of one.")
@@ -84,6 +84,12 @@ def _split(table: Table, keys: list[int], whole: Group) -> list[Group]:
         labels = [_label(table, column, whole.rows[rows[0]]) for column in keys]
         groups.append(Group(", ".join(filter(None, [whole.label, *labels])), whole.rows[rows]))
     return groups
+
+
+def _key_cells(cells: pd.Series) -> pd.Series:
+    if cells.dtype.kind in "iuf":
+        return cells
+    return cells.astype(str).str.strip()
 
 
 def _label(table: Table, column: int, row: int) -> str:

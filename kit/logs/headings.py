@@ -25,8 +25,8 @@ WORDS_BESIDE_TIME = {"in", "since", "start", "utc", "local", "wall", "stamp", "r
 
 MEMORY = re.compile(r"\b(v?mem\w*|\w*rss|pss|uss|vsz|vms|res|v?ram|heap|resident|working set|swap|fb used)\b")
 NOT_MEMORY_IN_USE = re.compile(
-    r"%|\b(percent|pct|util\w*|free|avail\w*|limits?|capacity|faults?|latency|count|threads|handles"
-    r"|io|read|write|written|sent|recv|received|rx|tx|disk|net|network)\b"
+    r"%|\b(percent|pct|util\w*|free|avail\w*|limits?|capacity|mem\w* total|total mem\w*"
+    r"|faults?|latency|count|threads|handles|io|read|write|written|sent|recv|received|rx|tx|disk|net|network)\b"
 )
 RATE = re.compile(r"/\s*s(ec)?\b|\bi?rate\(", re.IGNORECASE)
 GPU = re.compile(r"\b(gpu\d*|vram|cuda\d*|dcgm|nvidia|nvml)\b")

@@ -97,8 +97,8 @@ def _filled_width(cells: list[str]) -> int:
 
 def _header(lines: list[str], rows: dict[int, list[str]], delimiter: str, width: int) -> int | None:
     """The line of names above the first run of rows. It is a comment only if no other line will do."""
-    plain = []
-    comments = []
+    plain: list[int] = []
+    comments: list[int] = []
     run = 0
     for index, line in enumerate(lines):
         if index in rows:

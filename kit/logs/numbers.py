@@ -38,13 +38,16 @@ def is_number(cell: str) -> bool:
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that these cells prove, if they prove one. 1,5 and 1.234.567 prove a comma, and 1,234 nothing."""
+    """The mark that these cells prove, if they prove one. 1,5 and 0,125 prove a comma, and 1,234 nothing."""
     proven = set()
     for spelling in spellings([cell for cell in cells if is_number(cell)]):
         match = NUMBER.fullmatch(spelling.text)
-        if match:
-            proven.add(_proven_mark(spelling, match))
-    proven.discard(None)
+        if match is None:
+            continue
+        mark = _proven_mark(spelling, match)
+        # Groups alone say nothing about other columns, because 192.168.100.101 has them too.
+        if mark and mark in match["digits"]:
+            proven.add(mark)
     if len(proven) == 1:
         return proven.pop()
     return None

@@ -12,6 +12,7 @@ import pandas as pd
 from ..errors import InputError
 from ..units import counted
 from .dates import MONTH_FIRST, is_stamp
+from .headings import names_time
 from .layout import COMMENT, LONGEST_LINE, SAMPLED_LINES, Layout, find_layout, keep_cells_whole, split_line
 from .numbers import decimal_mark, is_number
 from .source import CUT_OFF, Dialect, Table
@@ -25,7 +26,7 @@ ANY_TABLE = Dialect("a table")
 PSRECORD_HEADINGS = ({"elapsed time", "real (mb)", "virtual (mb)"}, {"elapsed_time", "mem_real", "mem_virtual"})
 NVIDIA_SMI_HEADING = re.compile(r"(memory\.(used|free|total|reserved)|used_(gpu_)?memory) \[mib\]")
 PERFMON_HEADING = re.compile(r"\(pdh-[ct]sv |\\\\[^\\]+\\.+\\")
-GRAFANA_START = re.compile(r'(sep=.\n\ufeff?)?("Time"[,;\t]"|"?Series"?;"?Time"?;"?Value)')
+GRAFANA_START = re.compile(r'(sep=.\n)?("Time"[,;\t]"|"?Series"?;"?Time"?;"?Value)')
 COMMENT_LINE = re.compile(rf"\n{COMMENT.pattern}.*")
 LINES_COMPARED = 5  # with a last line that may be cut off
 TAIL = 100_000  # characters in which those are sought
@@ -33,9 +34,12 @@ MOST_CELLS = 100_000_000  # each takes at least 8 bytes, even if it is missing
 
 
 def read(text: str) -> Table:
+    text = text.replace("\ufeff", "")  # each of several joined files may have a byte order mark
     lines = _first_lines(text)
     try:
         layout = find_layout(lines)
+        if _has_short_header(lines, layout):
+            raise _ragged(layout)
         body, notes = _body(text, lines, layout)
     except csv.Error as error:
         raise InputError(f"It is not a table ({error}). Save it as CSV again.") from None
@@ -56,7 +60,7 @@ def read(text: str) -> Table:
 
 
 def _first_lines(text: str) -> list[str]:
-    lines = []
+    lines: list[str] = []
     start = 0
     while len(lines) < SAMPLED_LINES and start < len(text):
         end = text.find("\n", start)
@@ -69,8 +73,16 @@ def _first_lines(text: str) -> list[str]:
     return lines
 
 
+def _has_short_header(lines: list[str], layout: Layout) -> bool:
+    """Unquoted decimal commas make each row wider than the header, which then looks like a title."""
+    if layout.headings or layout.first_line == 0:
+        return False
+    above = split_line(lines[layout.first_line - 1], layout.delimiter)
+    return len(above) > 1 and any(names_time(cell) for cell in above)
+
+
 def _dialect(text: str, headings: list[str]) -> Dialect:
-    names = {heading.lower() for heading in headings}
+    names = {" ".join(heading.lower().split()) for heading in headings}
     if any(known <= names for known in PSRECORD_HEADINGS):
         return PSRECORD
     if any(NVIDIA_SMI_HEADING.fullmatch(name) for name in names):
@@ -101,8 +113,7 @@ def _body(text: str, lines: list[str], layout: Layout) -> tuple[str, list[str]]:
         notes.append(f"The reader left out {counted(len(above), 'line')} above the table.")
     body = "\n" + text[sum(len(line) + 1 for line in lines[: layout.first_line]) :]
     if layout.headings:
-        header = lines[layout.first_line]
-        body = body.replace("\n\ufeff", "\n").replace(f"\n{header.lstrip(chr(0xFEFF))}\n", "\n")
+        body = body.replace(f"\n{lines[layout.first_line]}\n", "\n")  # joined files repeat it
     if "#" in body or "//" in body:
         body = COMMENT_LINE.sub("", body)
     if layout.has_spaced_cells:

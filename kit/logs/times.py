@@ -45,17 +45,26 @@ def read_times(table: Table, order: str | None) -> Times:
         column = _the_one(dated, table)
         texts = texts_of(table.columns[column])
         used = [column]
-        if clocks and not any(":" in cell for cell in sample(table.columns[column])):
-            used.append(_the_one(clocks, table))
-            texts = _joined(texts, texts_of(table.columns[used[1]]))
-        elif not any(":" in cell or "T" in cell for cell in texts[:SAMPLED_CELLS]) and _numeric_columns(table):
-            return _numeric_times(table)  # a date alone is too coarse beside a count of seconds
+        if _is_too_coarse(texts):
+            if clocks:
+                used.append(_the_one(clocks, table))
+                texts = _joined(texts, texts_of(table.columns[used[1]]))
+            elif _numeric_columns(table):
+                return _numeric_times(table)
         return Times(used, read_dates(texts, table.headings[column], order, table.dialect.dates))
     is_named = any(names_time(table.headings[column]) for column in clocks)
     if clocks and (is_named or not _numeric_columns(table)):
         column = _the_one(clocks, table)
         return Times([column], read_dates(texts_of(table.columns[column]), table.headings[column], None, None))
     return _numeric_times(table)
+
+
+def _is_too_coarse(texts: list[str]) -> bool:
+    """Dates with no time of day, or one that never changes, such as the start of the run, need another column."""
+    if len(texts) > 1 and all(text == texts[0] for text in texts):
+        return True
+    forms = [form_of(text) for text in texts[:SAMPLED_CELLS]]
+    return not any(form and form.text("hour") for form in forms)
 
 
 def _stamped_columns(table: Table) -> tuple[list[int], list[int]]:
@@ -81,7 +90,7 @@ def _joined(dates: list[str], clocks: list[str]) -> list[str]:
     joined = [""] * len(dates)
     for row, (date, clock) in enumerate(zip(dates, clocks, strict=True)):
         if date and clock:
-            joined[row] = f"{date} {clock}"
+            joined[row] = f"{date.strip()} {clock.strip()}"
     return joined
 
 
