@@ -7,12 +7,14 @@ run.verdict, run.steps, run.plot()
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from .errors import InputError
 
 if TYPE_CHECKING:
     from .lab.workbench import workbench
+    from .observe import read_log, watch
     from .run import Run, assert_no_leak, investigate, load
     from .studies.bisect import bisect
     from .studies.compare import compare
@@ -32,13 +34,16 @@ __all__ = [
     "investigate",
     "load",
     "memory_limit",
+    "read_log",
     "remedies",
+    "watch",
     "workbench",
 ]
 
 # Imported on first use, so that `import kit` and `--help` do not wait for numpy.
 _HOMES = {
     "run": ("Run", "assert_no_leak", "investigate", "load"),
+    "observe": ("read_log", "watch"),
     "studies.bisect": ("bisect",),
     "studies.compare": ("compare",),
     "studies.limit": ("memory_limit",),
@@ -57,3 +62,17 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Adds the cell magic. `%load_ext kit` calls this, and so does `import kit` in a notebook."""
+
+    def leak_or_cache(line: str, cell: str) -> Any:
+        """Investigate the cell as one step, on the input number `i`. Takes the flags of `python -m kit run`."""
+        return importlib.import_module(".lab.magic", __name__).run_cell(shell, line, cell)
+
+    shell.register_magic_function(leak_or_cache, "cell")
+
+
+if _shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

@@ -13,7 +13,7 @@ from pathlib import Path
 from . import __version__, cache, targets
 from .errors import InputError
 from .measure import machine
-from .measure.budget import Budget, Ended, usual_cap
+from .measure.budget import Budget, Ended
 from .measure.driver import Driver
 from .measure.owners import OwnerSearch
 from .measure.phases import Experiment
@@ -26,7 +26,7 @@ from .record.recording import Recording
 from .record.words import Ending, Outcome, Phase, Role
 from .request import Request
 from .saving import refuse_existing
-from .targets.base import Target
+from .targets.base import ObservedTarget, Planned, Target
 from .units import size
 from .verdict.evidence import Source
 from .verdict.findings import Finding
@@ -51,12 +51,12 @@ def conduct(
         refuse_existing(out, overwrite)
     report(Progress("preparing", 0, 0, None))
     target = targets.plan(request)
-    if out and out.exists() and out.samefile(target.path):
+    if out and out.exists() and target.path and out.samefile(target.path):
         raise InputError(f"{out} is the target itself. Choose another name for the recording.")
     notes = target.prepare()
     path = out or _new_path()
     scrubber = Scrubber(request)
-    cap = request.max_memory or usual_cap()
+    cap = request.max_memory or target.usual_cap()
     writer = Writer(path, scrubber.header(_header(target, recorded_as or request, cap)), overwrite)
     Conductor(target, writer, scrubber, cap, report, stop).conduct(notes)
     return writer.recording, path
@@ -66,7 +66,7 @@ def _new_path() -> Path:
     return cache.folder("recordings") / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.recording"
 
 
-def _header(target: Target, request: Request, cap: int) -> Header:
+def _header(target: Planned, request: Request, cap: int) -> Header:
     created = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
     plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
     return Header(__version__, created, request, plan, machine.describe())
@@ -75,7 +75,7 @@ def _header(target: Target, request: Request, cap: int) -> Header:
 class Conductor:
     def __init__(
         self,
-        target: Target,
+        target: Planned,
         writer: Writer,
         scrubber: Scrubber,
         cap: int,
@@ -92,10 +92,13 @@ class Conductor:
         try:
             for note in notes:
                 self._note(note)
-            self._measure()
-            complete, detail = True, self._limits_met()  # whatever befalls the owner run, the verdict stands
-            if self.request.owner and not self.request.schedule_only:
-                self._find_owners()
+            if isinstance(self.target, ObservedTarget):
+                complete, detail = True, self.target.observe(self.writer, self.budget, self.report)
+            elif isinstance(self.target, Target):
+                self._measure(self.target)
+                complete, detail = True, self._limits_met()  # whatever befalls the owner run, the verdict stands
+                if self.request.owner and not self.request.schedule_only:
+                    self._find_owners(self.target)
         except Ended as ended:
             how, detail = ended.how, str(ended)
         except KeyboardInterrupt:
@@ -112,9 +115,9 @@ class Conductor:
     def _note(self, text: str) -> None:
         self.writer.add(Note(self.scrubber.message(text)))
 
-    def _measure(self) -> None:
-        control = self.target.without_caches()
-        with self._experiment(self.target, Role.MAIN) as experiment:
+    def _measure(self, target: Target) -> None:
+        control = target.without_caches()
+        with self._experiment(target, Role.MAIN) as experiment:
             if self.request.schedule_only:
                 return experiment.schedule_only()
             experiment.run(control_may_follow=control is not None)
@@ -122,7 +125,7 @@ class Conductor:
             self._note(
                 "Blocks that looked lost were freed later, so the experiment was begun again, and looked longer."
             )
-            with self._experiment(self.target, Role.RETRY) as experiment:
+            with self._experiment(target, Role.RETRY) as experiment:
                 experiment.run(control_may_follow=False)
         has_time = self.budget.now() < LATEST_CONTROL * self.budget.seconds
         if control and has_time and wants_control(self.recording):
@@ -148,19 +151,18 @@ class Conductor:
                     raise
                 raise subject.explain(ended, driver.phase, driver.steps) from None
 
-    def _find_owners(self) -> None:
+    def _find_owners(self, target: Target) -> None:
         """Of the findings of the worst kind that has any."""
         findings = [f for f in judge(self.recording).findings if f.kind in KINDS_WITH_OWNERS and can_be_traced(f)]
         searched = set()
         for finding in findings:
             if finding.kind == findings[0].kind and (finding.per, finding.resource) not in searched:
                 searched.add((finding.per, finding.resource))
-                self._find_owner(finding)
+                self._find_owner(target, finding)
 
-    def _find_owner(self, finding: Finding) -> None:
+    def _find_owner(self, target: Target, finding: Finding) -> None:
         main = self.recording.main
         self.report(Progress("finding the owner", self.budget.now(), main.count, self.recording))
-        target = self.target
         if finding.phase == Source.CONTROL:
             target = target.without_caches() or target
         seconds = max(FEWEST_OWNER_SECONDS, OWNER_SHARE * self.budget.seconds)

@@ -38,7 +38,7 @@ def check_backend(name: str, python: str | None = None) -> tuple[bool, str]:
 
 def _check_census(worker: Worker) -> Check:
     try:
-        CensusTaker(worker.tree, machine.free_memory(), worker.started.ledger).take(Phase.IMPORT)
+        CensusTaker(worker.tree, machine.free_memory(), lambda _: worker.started.ledger).take(Phase.IMPORT)
     except NoCensus as why:
         return Check("census", False, f"None could be made of a worker: {why}.")
     return Check("census", True, "tells lost blocks from reachable ones")

@@ -5,29 +5,43 @@ from __future__ import annotations
 import dataclasses
 import math
 import os
+import re
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from . import functions
 from .errors import InputError, unknown
+from .functions import Function
 from .units import MiB, parse_size
 
+TargetLike = str | os.PathLike[str] | Callable[..., object]
+
 FLAGS = {"settings": "--set", "env": "--env", "feeds": "--feed", "requirements": "--with"}
-TEXT_OPTIONS = ("target", "backend", "shapes", "schedule", "values", "samples", "python")
+FUNCTIONS = {"run": "investigate", "watch": "watch", "read": "read_log"}
+TEXT_OPTIONS: tuple[str, ...] = ("target", "backend", "shapes", "schedule", "values", "samples", "python")
+TEXT_OPTIONS += ("program", "url", "step_on", "column", "unit", "dates")
 DICT_OPTIONS = ("settings", "env", "feeds")
+SIZE_OPTIONS = ("max_memory", "given")
 VALUE_CHOICES = ("fresh", "same")
+# The options of each command that makes a recording. `run` has all that are not only another's.
+WATCH_OPTIONS = ("pid", "census", "seconds", "step_on", "owner", "given", "env", "max_memory")
+READ_OPTIONS = ("column", "unit", "dates", "given")
+NOT_OF_RUN = ("target", "mode", "step_on", *READ_OPTIONS)
 
 # Far beyond any real use, so that a slip of the keyboard is refused before it fills the memory.
 MOST_STEPS = 10**7
 MOST_CALLERS = 256
 LARGEST_SEED = 2**63
+LARGEST_PID = 2**31 - 1
 SMALLEST_MEMORY_CAP = 16 * MiB  # Python alone takes about this much
 LONGEST_INLINE_ARGUMENTS = 70  # characters; a longer call is easier to read with one argument a line
 
 
 @dataclass(frozen=True)
 class Request:
-    """The options of `kit.investigate`, which documents them."""
+    """The options of `kit.investigate`, `kit.watch` and `kit.read_log`, which document them."""
 
     target: str
     backend: str | None = None
@@ -47,16 +61,36 @@ class Request:
     seed: int = 0
     owner: bool = False
     schedule_only: bool = False
+    program: str | None = None
+    pid: int | None = None
+    url: str | None = None
+    census: bool = False
+
+    mode: str = "run"  # the command that it is for
+    step_on: str | None = None
+    given: int | None = None
+    column: str | None = None
+    unit: str | None = None
+    dates: str | None = None
 
     @classmethod
-    def option_names(cls) -> list[str]:
-        return [option.name for option in dataclasses.fields(cls) if option.name != "target"]
+    def option_names(cls, mode: str = "run") -> list[str]:
+        of_run = [option.name for option in dataclasses.fields(cls) if option.name not in NOT_OF_RUN]
+        names = {"run": of_run, "watch": list(WATCH_OPTIONS), "read": list(READ_OPTIONS)}
+        if mode not in names:
+            raise unknown("command", str(mode), names)
+        return names[mode]
 
     @classmethod
     def of(cls, target: object, **options: Any) -> Request:
         """A checked request, from values as a person would pass them."""
-        known = cls.option_names()
-        for name in options:
+        inputs = options.pop("inputs", None)
+        if callable(target):
+            target = functions.pack(target, inputs)
+        elif inputs is not None:
+            raise InputError("inputs go with a function. For a model, give shapes, feeds or samples.")
+        known = cls.option_names(options.get("mode", "run"))
+        for name in options.keys() - {"mode"}:
             if name not in known:
                 raise unknown("option", name, known)
         given = {}
@@ -75,6 +109,8 @@ class Request:
             raise InputError(f"seconds must be a number above 0, not {self.seconds!r}.")
         if self.steps is not None:
             _check_whole_number("steps", self.steps, 1, MOST_STEPS)
+        if self.pid is not None:
+            _check_whole_number("pid", self.pid, 1, LARGEST_PID)
         _check_whole_number("callers", self.callers, 1, MOST_CALLERS)
         _check_whole_number("seed", self.seed, 0, LARGEST_SEED)
         if self.max_memory is not None and self.max_memory < SMALLEST_MEMORY_CAP:
@@ -86,9 +122,19 @@ class Request:
         for name, value in self.env.items():
             if not name or "=" in name or "\0" in name + value:
                 raise InputError(f"{name!r} cannot be set as an environment variable. Write NAME=VALUE.")
+        if self.program is not None:
+            split_command(self.program)
+        try:
+            re.compile(self.step_on or "")
+        except re.error as error:
+            raise InputError(f"--step-on takes a regular expression, and this one is not ({error}).") from None
         for pin in self.requirements:
             if not pin.strip() or pin.lstrip().startswith("-"):
                 raise InputError(f"{pin!r} is not a requirement. Write it like openvino==2024.3.0.")
+
+    @property
+    def is_of_a_server(self) -> bool:
+        return self.mode == "run" and bool(self.program or self.pid)
 
     def options(self) -> dict[str, Any]:
         """The options that differ from the defaults."""
@@ -101,23 +147,50 @@ class Request:
         for name in DICT_OPTIONS:
             if isinstance(changes.get(name), dict):
                 changes[name] = {**options.get(name, {}), **changes[name]}
-        return Request.of(**{"target": self.target, **options, **changes})
+        variant = Request.of(**{"target": self.target, **options, **changes})
+        old, new = self.target, variant.target
+        if isinstance(old, Function) and isinstance(new, Function) and new.inputs is None:
+            new.inputs, new.length = old.inputs, old.length
+        return variant
 
     def as_code(self) -> str:
-        return call_text("run = kit.investigate", self.target, self.options())
+        options = self.options()
+        function = FUNCTIONS[options.pop("mode", "run")]
+        if self.mode == "watch" and self.pid:
+            return call_text(f"run = kit.{function}", options.pop("pid"), options)
+        return call_text(f"run = kit.{function}", self.target, options)
 
     def as_command(self) -> str:
         target = self.target
+        if functions.is_function(target):
+            return self.as_code()  # no command can name it
         if target.startswith("-"):  # or it would be read as a flag
             target = f"./{target}"
-        words = ["python", "-m", "kit", "run", target]
+        flags = []
         for name, value in self.options().items():
-            words += _command_words(name, value)
-        return shlex.join(words)
+            if name != "mode":
+                flags += _command_words(name, value)
+        if self.mode != "watch":
+            return shlex.join(["python", "-m", "kit", self.mode, target, *flags])
+        command = "" if self.pid else f" -- {self.target}"
+        return shlex.join(["python", "-m", "kit", "watch", *flags]) + command
 
 
-def call_text(head: str, target: str, options: dict[str, Any]) -> str:
+def split_command(command: str) -> list[str]:
+    """As a shell would. No shell runs it."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        raise InputError("The command has a quotation mark that is not closed.") from None
+    if not words or "\0" in command:
+        raise InputError("The command is empty, or is not text. Give a program and its arguments.")
+    return words
+
+
+def call_text(head: str, target: str | int, options: dict[str, Any]) -> str:
     arguments = [repr(target)]
+    if isinstance(target, str) and functions.is_function(target):
+        arguments = [target.removeprefix(functions.PREFIX)]
     arguments += [f"{name}={value!r}" for name, value in options.items()]
     if sum(map(len, arguments)) < LONGEST_INLINE_ARGUMENTS:
         return f"{head}({', '.join(arguments)})"
@@ -153,6 +226,8 @@ def _check_whole_number(option: str, value: object, low: int, high: int) -> None
 
 def _normalized(option: str, value: Any) -> Any:
     """The value of an option in the form that a request keeps."""
+    if option == "program" and isinstance(value, list | tuple):
+        return shlex.join(map(str, value))
     if option in TEXT_OPTIONS:
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"{option} must be text or a path, not {type(value).__name__}.")
@@ -165,7 +240,7 @@ def _normalized(option: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [str(pin) for pin in value]
         return [str(value)]
-    if option == "max_memory":
+    if option in SIZE_OPTIONS:
         return parse_size(value)
     return value
 

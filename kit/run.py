@@ -15,7 +15,7 @@ from .measure.progress import Progress
 from .record import file, format
 from .record.recording import Recording
 from .record.words import Outcome
-from .request import Request
+from .request import Request, TargetLike
 from .saving import PathLike, create
 from .verdict.account import PARTS, account, lost_by_part
 from .verdict.findings import KINDS, Verdict, rank
@@ -139,7 +139,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def investigate(
-    target: PathLike,
+    target: TargetLike,
     *,
     out: PathLike | None = None,
     overwrite: bool = False,
@@ -149,7 +149,8 @@ def investigate(
 ) -> Run:
     """Run the experiment in a fresh process, and return what it found.
 
-    target         a model file, `demo:NAME`, `hf://ORG/REPO/PATH`, or a workload `.py` file
+    target         a model file, `demo:NAME`, `hf://ORG/REPO/PATH`, a workload file in Python, C or C++, or a function
+    inputs         for a function: a sequence of its arguments. Without one, it gets the input's number
     backend        openvino (the default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn
     shapes         such as "batch_size=1..8 sequence_length=8..128", or the path of a CSV trace
     schedule       random (the default), fixed, alternate, cycle, ramp, spike or never-repeating
@@ -167,6 +168,10 @@ def investigate(
     seed           for the schedule and the values; 0
     owner          also find who allocated what grew
     schedule_only  skip the experiment, and measure just the schedule
+    program        a command that starts a server, which is then what is measured; the target is its client
+    pid            in place of `program`, the id of a server that is running already
+    url            where the server listens, unless `program` has `{port}` in it
+    census         allow the short pauses of a census on a server that is running already
     out            where to write the recording; by default in the kit's cache folder
     overwrite      replace `out` if it exists
     progress       called a few times a second with an object that has `phase`, `seconds` and `steps`
@@ -174,8 +179,18 @@ def investigate(
 
     Raises `InputError` if something given is wrong. A run that breaks does not raise: its verdict says so.
     """
+    return make_run(Request.of(target, **options), out, overwrite, progress, stop)
+
+
+def make_run(
+    request: Request,
+    out: PathLike | None,
+    overwrite: bool,
+    progress: Callable[[Progress], None] | None,
+    stop: threading.Event | None,
+) -> Run:
     path = None if out is None else Path(out).expanduser()
-    run = Run(*conduct(Request.of(target, **options), path, overwrite, progress, stop))
+    run = Run(*conduct(request, path, overwrite, progress, stop))
     if run.recording.end and run.recording.end.how == Outcome.INTERRUPTED:
         raise Interrupted(run)
     return run
@@ -187,7 +202,7 @@ def load(path: PathLike) -> Run:
     return Run(file.read(expanded), expanded)
 
 
-def assert_no_leak(target: PathLike | Run, *, fail_on: str = "inconclusive", **options: Any) -> Run:
+def assert_no_leak(target: TargetLike | Run, *, fail_on: str = "inconclusive", **options: Any) -> Run:
     """Fail a test, with the evidence, if the verdict is `fail_on` or worse. Takes the options of `investigate`."""
     __tracebackhide__ = True  # pytest then points at the caller's line
     check_kind(fail_on)

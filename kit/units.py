@@ -12,6 +12,7 @@ GiB = 1 << 30
 
 SIZE = re.compile(r"\s*(?P<number>\d{1,15}(?:\.\d{1,9})?)\s*(?:(?P<prefix>[kmgt])(?P<ending>i?b?)|b?)\s*")
 POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
+FEWEST_OF_A_UNIT = 2  # 90 minutes reads better than 1.5 hours
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and the newline
 
 
@@ -54,6 +55,19 @@ def roughly(number: float) -> str:
 def _two_figures(number: float) -> str:
     rounded = float(f"{number:.2g}")  # back to a number, or 1,200 would be written 1.2e+03
     return f"{rounded:,g}"
+
+
+def time_unit(seconds: float) -> tuple[str, int]:
+    """The name of the unit that suits so long a time, and the seconds in it."""
+    for name, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= FEWEST_OF_A_UNIT * length:
+            return name, length
+    return "seconds", 1
+
+
+def duration(seconds: float) -> str:
+    name, length = time_unit(seconds)
+    return f"{roughly(seconds / length)} {name}"
 
 
 def counted(number: float, noun: str) -> str:

@@ -17,8 +17,9 @@ enum { THREADS = 3, KEPT = 3000, LOST = 50, LOST_SIZE = 1000, LARGE = 1 << 20, W
 static void *kept[THREADS + 1][KEPT];
 static void *volatile wide[800];
 static pthread_barrier_t done;
-/* It starts a page, as the header of a large block would. */
+/* These start a page, as the header of a large block would. The second even gives a size that ends in a mapping. */
 volatile struct { long none; int two, three; } __attribute__((aligned(4096))) decoy;
+volatile struct { long none; short two, one; char room[1 << 16]; } __attribute__((aligned(4096))) near_decoy;
 
 static void *fill(void *slot) {
     void **own = slot;
@@ -61,6 +62,7 @@ int main(int count, char **arguments) {
     char line[100];
     pthread_t thread;
     decoy.two = 2, decoy.three = 3;
+    near_decoy.two = 2, near_decoy.one = 1;
     pthread_barrier_init(&done, NULL, THREADS + 1);
     for (int k = 1; k <= THREADS; k++) pthread_create(&thread, NULL, fill, kept[k]);
     fill(kept[0]);

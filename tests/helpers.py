@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 import kit
 
 ROOT = Path(__file__).parent.parent
-KiB, MiB = 1 << 10, 1 << 20
+KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 CPU_BACKENDS = ["onnxruntime", "openvino", "opencv", "mnn"]
@@ -84,14 +84,25 @@ def cli_run(target, seconds, *arguments, **options):
     return with_enough(measure, seconds, {})
 
 
-def with_a_verdict(study, seconds, run_of=lambda result: result.run):
-    """`study(seconds)`, with a budget that grows until its whole experiment has the three loads of a verdict."""
+def with_a_verdict(study, seconds, run_of=lambda result: result.run, loads=3):
+    """`study(seconds)`, with a budget that grows until its whole experiment has the loads of a verdict."""
 
     def measure(seconds):
         result = study(seconds)
         return result, run_of(result).verdict.to_dict()
 
-    return with_enough(measure, seconds, {"loads": 3})
+    return with_enough(measure, seconds, {"loads": loads})
+
+
+def watched(what, seconds=4, censuses=6, **options):
+    """For longer and longer, until there have been so many censuses. The verdict plays no part in that."""
+    for longer in (1, 2, 4, 8):
+        run = kit.watch(what, seconds=longer * seconds, **options)
+        assert "No census was made" not in str(run.verdict.notes)
+        if len(run.recording.main.censuses) >= censuses:
+            print(run.path)
+            return run
+    pytest.fail(f"Too few censuses: {run.verdict}")
 
 
 def finding(run, kind, **facts):

@@ -70,7 +70,18 @@ def test_from_a_git_url_on_a_newer_python(source, tmp_path):
 def test_the_public_surface():
     assert kit.__all__ == [
         *("Finding", "InputError", "Run", "Verdict"),
-        *("assert_no_leak", "bisect", "compare", "investigate", "load", "memory_limit", "remedies", "workbench"),
+        *(
+            "assert_no_leak",
+            "bisect",
+            "compare",
+            "investigate",
+            "load",
+            "memory_limit",
+            "read_log",
+            "remedies",
+            "watch",
+            "workbench",
+        ),
     ]
     assert all(getattr(kit, name).__doc__ for name in kit.__all__)
 

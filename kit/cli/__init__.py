@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sys
@@ -41,7 +42,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _fail(message: str, status: int, argv: list[str]) -> int:
     print(f"error: {printable(message)}", file=sys.stderr)
-    if "--json" in argv:
+    if "--json" in itertools.takewhile(lambda word: word != "--", argv):
         verdict = None if status == WRONG_INPUT else "inconclusive"
         print(json.dumps({"verdict": verdict, "findings": [], "error": message}))
     return status

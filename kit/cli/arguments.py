@@ -26,10 +26,21 @@ def parser() -> Parser:
     def command(name: str, about: str) -> Parser:
         return commands.add_parser(name, help=about, description=about, allow_abbrev=False)
 
-    sub = command("run", "Investigate a model or a workload file.")
+    sub = command("run", "Investigate a model, a workload file, or a server.")
     _request_options(sub)
     _result_options(sub)
     sub.add_argument("--out", metavar="FILE", help="where to write the recording (default: the kit's cache folder)")
+
+    sub = command("watch", "Watch a command, or a running process, as it does its own work.")
+    _watch_options(sub)
+    _observing_options(sub)
+
+    sub = command("read", "Read a log of memory that another tool wrote.")
+    sub.add_argument("file", metavar="LOG")
+    sub.add_argument("--column", metavar="NAME", help="the series to read, if the log has several")
+    sub.add_argument("--unit", metavar="UNIT", help="that of its numbers, such as MiB, if the log does not say")
+    sub.add_argument("--dates", metavar="ORDER", help="day-first or month-first, if its dates could be either")
+    _observing_options(sub)
 
     sub = command("show", "Give the verdict of a recording.")
     sub.add_argument("file", metavar="FILE")
@@ -82,7 +93,7 @@ def parser() -> Parser:
 
 def _request_options(sub: Parser) -> None:
     sub.add_argument(
-        "target", metavar="TARGET", help="a model file, demo:NAME, hf://ORG/REPO/PATH or a workload .py file"
+        "target", metavar="TARGET", help="a model, demo:NAME, hf://ORG/REPO/PATH, a workload file or a server's client"
     )
     group = sub.add_argument_group("what to run")
 
@@ -111,6 +122,29 @@ def _request_options(sub: Parser) -> None:
     group.add_argument("--owner", action="store_true", help="also find who allocated what grew")
     group.add_argument("--schedule-only", action="store_true", help="measure just the schedule, with no verdict")
 
+    server = sub.add_argument_group("a server, whose client TARGET is: a workload file or a .jsonl file of requests")
+    server.add_argument("--program", metavar="COMMAND", help="start it so; {port} becomes a free port")
+    server.add_argument("--pid", type=int, metavar="N", help="it is running already, as this process")
+    server.add_argument("--url", metavar="URL", help="where it listens, unless COMMAND has {port}")
+    server.add_argument("--census", action="store_true", help="with --pid, allow the short pauses of a census")
+
+
+def _watch_options(sub: Parser) -> None:
+    sub.add_argument("words", nargs="*", metavar="-- COMMAND", help="the program to start, and its arguments")
+    sub.add_argument("--pid", type=int, metavar="N", help="watch this process instead, which is running already")
+    sub.add_argument("--census", action="store_true", help="with --pid, allow the short pauses of a census")
+    sub.add_argument("--seconds", type=float, metavar="N", help="how long (default: 60, or 15 with --pid --census)")
+    sub.add_argument("--step-on", metavar="REGEX", help="count a step for each line of its output that matches")
+    sub.add_argument("--owner", action="store_true", help="also find who allocated the blocks that are lost")
+    sub.add_argument("--env", action="append", metavar="KEY=VALUE", help="a variable for it; can be repeated")
+    sub.add_argument("--max-memory", metavar="SIZE", help="end it at this much (default: as for run)")
+
+
+def _observing_options(sub: Parser) -> None:
+    sub.add_argument("--given", metavar="SIZE", help="a limit that you have: say when a rise would reach it")
+    sub.add_argument("--out", metavar="FILE", help="where to write the recording (default: the kit's cache folder)")
+    _result_options(sub)
+
 
 def _study_options(sub: Parser) -> None:
     _request_options(sub)
@@ -132,10 +166,10 @@ def _result_options(sub: Parser) -> None:
     sub.epilog = STATUS
 
 
-def options_of(args: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `investigate` that were given."""
-    options = {name: getattr(args, name) for name in Request.option_names()}
-    for name in DICT_OPTIONS:
+def options_of(args: argparse.Namespace, mode: str = "run") -> dict[str, Any]:
+    """The arguments of `investigate`, `watch` or `read_log` that were given."""
+    options = {name: getattr(args, name) for name in Request.option_names(mode)}
+    for name in options.keys() & DICT_OPTIONS:
         options[name] = _pairs(FLAGS[name], options[name] or [])
     return options
 

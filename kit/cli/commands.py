@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import shutil
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -37,6 +38,22 @@ def run(args: Namespace) -> int:
     return _present(made, args)
 
 
+def watch(args: Namespace) -> int:
+    _check_outputs(args)
+    options = options_of(args, "watch")
+    pid = options.pop("pid")
+    if pid is not None and args.words:
+        raise InputError("Give either a command or --pid, and not both.")
+    with _output_on_standard_error(args.json):
+        made = _measure(partial(kit.watch, args.words if pid is None else pid, **options), args)
+    return _present(made, args)
+
+
+def read(args: Namespace) -> int:
+    _check_outputs(args)
+    return _present(kit.read_log(args.file, out=args.out, overwrite=args.force, **options_of(args, "read")), args)
+
+
 def show(args: Namespace) -> int:
     _check_outputs(args)
     return _present(kit.load(args.file), args)
@@ -54,7 +71,8 @@ def report(args: Namespace) -> int:
 def repeat(args: Namespace) -> int:
     earlier = kit.load(args.file)
     _check_outputs(args)
-    made = _measure(partial(earlier.repeat, yes=args.yes, target=args.target), args)
+    with _output_on_standard_error(args.json):
+        made = _measure(partial(earlier.repeat, yes=args.yes, target=args.target), args)
     differences = made.differences(earlier).to_dict("index")
     text = f"{terminal.summary(made)}\n\n{_differences_text(differences)}"
     _output(text, {**terminal.as_json(made), "differences": differences}, args, made.plot)
@@ -148,6 +166,19 @@ def _measure(make_run: Callable[..., Run], args: Namespace) -> Run:
             return make_run(out=args.out, overwrite=args.force, progress=progress)
     except Interrupted as interrupted:
         return interrupted.run
+
+
+@contextlib.contextmanager
+def _output_on_standard_error(is_wanted: bool) -> Iterator[None]:
+    """So that what a program prints stays out of the JSON."""
+    kept = os.dup(1)
+    if is_wanted:
+        os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ class Inputs:
     """Inputs that the target makes from their number alone, driven in laps of 0 to 31."""
 
     has_shapes = False  # whether the kit knows their shapes, and so which are alike and which are large
+    count: int | None = None  # if there are only so many
     are_guessed = False  # whether it chose some of their sizes itself
 
     def __init__(self, steps: int | None) -> None:
@@ -51,3 +52,22 @@ class Inputs:
     def narrow(self, largest: int) -> None:
         """If they are guessed: from now on, give no input that is larger than this one."""
         raise NotImplementedError
+
+
+class Listed(Inputs):
+    """The user's own, of which there are only so many."""
+
+    count: int
+
+    def __init__(self, steps: int | None, count: int) -> None:
+        super().__init__(steps)
+        self.count = count
+
+    def scheduled(self, position: int) -> int:
+        return position % min(LAP, self.count)
+
+    def new(self, used: Collection[int]) -> Iterator[int | None]:
+        return iter(range(max(used, default=-1) + 1, self.count))
+
+    def smallest_pair(self) -> list[int]:
+        return super().smallest_pair()[: self.count]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from pathlib import Path, PurePosixPath
 
 from ..errors import InputError
@@ -20,6 +21,8 @@ def is_local(target: str) -> bool:
 def suffix_of(target: str) -> str:
     if target.startswith("demo:"):
         return ".onnx"
+    if re.search(r"\.so(\.\d+)+$", target):  # a library with its version
+        return ".so"
     return Path(target).suffix.lower()
 
 

@@ -20,7 +20,7 @@ from ..request import Request
 from ..runners import BACKENDS
 from ..runners.base import Setting
 from ..targets import TARGETS
-from ..targets.base import TRIM, Target
+from ..targets.base import TRIM, Planned
 from ..targets.model import BUCKETS, ModelFile, choose_backend
 from ..views import html
 from ..views.drawing import png
@@ -226,7 +226,7 @@ class Form:
             return self._given.feeds
         return {}
 
-    def show_plan(self, planned: Target | None) -> None:
+    def show_plan(self, planned: Planned | None) -> None:
         """The model's inputs with the guesses for them, and a preview of the schedule."""
         set_shown(self.preview, False)
         self.guesses.value = ""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable
-
-import psutil
+from collections.abc import Callable, Iterator
 
 from ..record.words import Outcome
 from ..units import GiB, size
@@ -42,13 +41,24 @@ class Budget:
     def now(self) -> float:
         return time.monotonic() - self._start
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._start += time.monotonic() - began
+
     def note_call(self, seconds: float) -> None:
         self._slowest = max(self._slowest, seconds)
 
-    def check(self, tree: Tree, silent_for: float) -> None:
-        """To be called many times a second while waiting for a subject. Raises Ended."""
+    def check_stop(self) -> None:
         if self._stop and self._stop.is_set():
             raise Ended(Outcome.STOPPED, "The run was stopped.")
+
+    def check(self, tree: Tree, silent_for: float) -> None:
+        """To be called many times a second while waiting for a subject. Raises Ended."""
+        self.check_stop()
         if time.monotonic() - self._checked < CHECK_EVERY:
             return
         self._checked = time.monotonic()
@@ -61,8 +71,8 @@ class Budget:
 
     def _check_memory(self, tree: Tree) -> None:
         try:
-            rss: float = tree.root.memory_info().rss
-        except psutil.Error:
+            rss = probes.over_own(tree, lambda process: process.memory_info().rss)
+        except probes.UNREADABLE:
             return
         if rss + probes.held_by_children(tree) > self.cap:  # the exact figure is slow to read
             rss += probes.owned_by_children(tree)

@@ -18,13 +18,15 @@ LOOKS = 2  # at which a block must seem lost: a pointer that is on its way somew
 class History:
     """The live blocks of one process, each with the number of the first census that found it."""
 
-    def __init__(self, first_census: int) -> None:
+    def __init__(self, first_census: int, can_tear_down: bool = True) -> None:
+        self._can_tear_down = can_tear_down
+        self._sizes_in_disguise = np.empty(0, int)
         self._first = self._latest = first_census
         self._blocks = np.empty(0, BLOCK)
         self._found_by = np.empty(0, int)
         self._times_lost = np.empty(0, int)
         self._counts: dict[int, Counter[int]] = {}  # for each census, how many blocks had each size
-        self.harmless = ANY_NUMBER  # how many blocks looked lost at first
+        self.harmless = ANY_NUMBER if can_tear_down else 0  # how many blocks looked lost at first
 
     def add(self, number: int, blocks: np.ndarray) -> None:
         found_by = np.full(len(blocks), number)
@@ -38,11 +40,23 @@ class History:
             same = untouched | (in_place & (before["lost"] != 0))
             found_by[same] = self._found_by[at[same]]
             times_lost[untouched] += self._times_lost[at[untouched]]
+            if not self._can_tear_down:
+                self._note_disguises(stayed=at[untouched])
         if number == self._first:
             self.harmless = int(np.count_nonzero(blocks["lost"]))
         sizes, counts = np.unique(blocks["size"], return_counts=True)
         self._counts[number] = Counter(dict(zip(sizes.tolist(), counts.tolist(), strict=True)))
         self._latest, self._blocks, self._found_by, self._times_lost = number, blocks, found_by, times_lost
+
+    def _note_disguises(self, stayed: np.ndarray) -> None:
+        """With no teardown to test them by, blocks are cleared if any of their size was used after it looked lost."""
+        was_lost = self._times_lost >= LOOKS
+        was_lost[stayed] = False
+        self._sizes_in_disguise = np.union1d(self._sizes_in_disguise, self._blocks["size"][was_lost])
+
+    def lost_blocks(self) -> np.ndarray:
+        """Of those that were allocated since the first census."""
+        return np.asarray(self._blocks[self._young_and_lost()])
 
     def _young_and_lost(self) -> np.ndarray:
         """A lost block cannot be found again, so one that seems to be has met a stale pointer.
@@ -50,7 +64,8 @@ class History:
         That can hide many at once, since lost blocks hold stale pointers to each other.
         """
         was_lost = self._times_lost >= LOOKS
-        return (self._found_by > self._first) & (was_lost | (self._blocks["lost"] != 0))
+        lost = (self._found_by > self._first) & (was_lost | (self._blocks["lost"] != 0))
+        return lost & ~np.isin(self._blocks["size"], self._sizes_in_disguise)
 
     def losses(self) -> Losses:
         young = self._young_and_lost()

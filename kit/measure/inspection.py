@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from ..record.entries import Containers, Note, Reading
 from ..record.gauges import LIVE
+from ..record.recording import Process
+from ..record.words import Ability
 from ..units import KiB
 from ..verdict import lost
 from ..verdict.growth import Growth
@@ -31,7 +33,8 @@ MOST_FAILURES = 2  # in a row, each after several attempts; then it will not wor
 class Inspector:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._now = driver, driver.budget.now
-        self._taker = CensusTaker(driver.subject.tree, driver.budget.cap, driver.subject.ledger)
+        subject = driver.subject
+        self._taker = CensusTaker(subject.tree, driver.budget.cap, subject.ledger_in, driver.can(Ability.RELOAD))
         self._failures = 0
         self._cost = 0.0
         self._counted: tuple[Reading, dict[int, int]] | None = None  # when the containers were, and their lengths
@@ -118,13 +121,19 @@ class Inspector:
             return False
         began = self._now()
         try:
+            if self._driver.subject.why_no_census:
+                raise NoCensus(self._driver.subject.why_no_census)
             self._driver.record(self._taker.take(self._driver.phase))
         except NoCensus as why:
             self._failures += 1
             if self._failures == MOST_FAILURES:
-                which = "No further census" if self._driver.process.censuses else "No census"
-                self._driver.record(Note(f"{which} was made, so lost blocks were not told from reachable ones: {why}."))
+                self._driver.record(no_census_note(self._driver.process, why))
             return False
         self._failures = 0
         self._cost = self._now() - began
         return True
+
+
+def no_census_note(process: Process, why: NoCensus) -> Note:
+    which = "No further census" if process.censuses else "No census"
+    return Note(f"{which} was made, so lost blocks were not told from reachable ones: {why}.")

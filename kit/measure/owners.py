@@ -47,7 +47,7 @@ class OwnerSearch:
         self._subject.load()
         self._run([0])
         if finding.kind == "bounded-cache":
-            return _ranked(self._subject.kept_during(self._fill, self._resource))
+            return ranked(self._subject.kept_during(self._fill, self._resource))
 
         fits = self._warm_up(finding)
         if finding.per == "second":
@@ -114,7 +114,7 @@ class OwnerSearch:
                 best = {site: amount / max(1, many_done - few_done) for site, amount in gains.items()}
             if least_moved < LITTLE_MOVED or time.monotonic() > until:
                 break
-        return _ranked(best)
+        return ranked(best)
 
     def _window(self, work: Callable[[int], int], count: int) -> tuple[Counter[Site], int]:
         """What the work kept, and how much of it was done."""
@@ -123,7 +123,7 @@ class OwnerSearch:
         return kept, done[0]
 
 
-def _ranked(kept: Mapping[Site, float]) -> list[Stack]:
+def ranked(kept: Mapping[Site, float]) -> list[Stack]:
     sites = sorted(kept, key=lambda site: -kept[site])[:SHOWN]
     return [
         Stack(name=_name(site), function=site.function, library=site.library, python=site.line, bytes=kept[site])

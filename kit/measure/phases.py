@@ -278,7 +278,7 @@ class Experiment:
 
     def _choose_lap(self) -> list[int]:
         if not self.inputs.has_shapes:
-            return list(range(min(self._scheduled, LAP)))
+            return list(range(min(self._scheduled, LAP, self.inputs.count or LAP)))
         fits = self.pace.steps_in(LAP_TIME * self.budget)
         added_by_a_step = (self.driver.in_use() - self._loaded_level) / self.driver.last.step
         if added_by_a_step > 0:
@@ -423,7 +423,9 @@ class Experiment:
             return answer.of_new_inputs(self._noticed(so_far()), self.inspector.is_suspicious, self._leaks)
 
         ended = Ending.TIME
-        if self.now() < until:
+        if first.inputs == self.inputs.count:
+            ended = Ending.EXHAUSTED
+        elif self.now() < until:
             ended = self._until_answered(batch, is_answered)
         self._end_phase(answer, ended, [])
         self._new_inputs_add = any(trend.rising for trend in so_far().trends().values())

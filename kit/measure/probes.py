@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
@@ -20,6 +21,7 @@ from .tree import Tree
 
 # A probe is given the figures that were read before it.
 Probe = Callable[[Tree, Figures], Figures]
+Value = TypeVar("Value")
 # What reading a process raises once it has ended.
 UNREADABLE = (psutil.Error, OSError, KeyError)
 
@@ -29,13 +31,15 @@ NO_LIMIT = 1e6  # descriptors
 
 
 def resident(tree: Tree, known: Figures) -> Figures:
-    return _resident(tree.root)
+    each = _of_each(tree, _resident)
+    return {gauge: sum(figures[gauge] for figures in each) for gauge in each[0]}
 
 
 def handles(tree: Tree, known: Figures) -> Figures:
     return {
-        gauges.THREADS: tree.root.num_threads(),
-        gauges.DESCRIPTORS: _descriptors(tree.root),
+        gauges.PROCESSES: len(tree.own),
+        gauges.THREADS: over_own(tree, psutil.Process.num_threads),
+        gauges.DESCRIPTORS: over_own(tree, _descriptors),
         gauges.CHILD_THREADS: _over_children(tree, psutil.Process.num_threads),
         gauges.CHILD_DESCRIPTORS: _over_children(tree, _descriptors),
     }
@@ -45,7 +49,7 @@ def mappings(tree: Tree, known: Figures) -> Figures:
     """Shared and executable ones count too, which the kernel's own data size leaves out."""
     if gauges.MALLOC not in known:
         return {}
-    regions = MAPPING.findall(Path(f"/proc/{tree.root.pid}/maps").read_bytes())
+    regions = MAPPING.findall(b"".join(_of_each(tree, lambda process: Path(f"/proc/{process.pid}/maps").read_bytes())))
     total = sum(int(end, 16) - int(start, 16) for start, end in regions)
     return {gauges.REGIONS: len(regions), gauges.MAPPED: total - known[gauges.MALLOC]}
 
@@ -60,12 +64,26 @@ def shared(tree: Tree, known: Figures) -> Figures:
     """Files that live in memory. They count against a container, and are not in RSS."""
     if portable():
         return {}
-    held = tmpfs.open_files([tree.root.pid, *(child.pid for child in tree.children)])
+    held = tmpfs.open_files(process.pid for process in (*tree.own, *tree.children))
     accounted = held | tmpfs.open_files([os.getpid()])  # the recording may be on a tmpfs
     return {gauges.SHARED: sum(held.values()), gauges.TMPFS: tmpfs.used_by_other_files(accounted)}
 
 
 OUTSIDE: tuple[Probe, ...] = (resident, handles, mappings, children, shared)
+
+
+def over_own(tree: Tree, read: Callable[[psutil.Process], float]) -> float:
+    return sum(_of_each(tree, read))
+
+
+def _of_each(tree: Tree, read: Callable[[psutil.Process], Value]) -> list[Value]:
+    """Of the subject's own processes. Only the first must still be there."""
+    first, *others = tree.own
+    values = [read(first)]
+    for process in others:
+        with contextlib.suppress(*UNREADABLE):
+            values.append(read(process))
+    return values
 
 
 def _descriptors(process: psutil.Process) -> int:

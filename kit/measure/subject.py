@@ -30,8 +30,12 @@ class Subject(ABC):
 
     abilities: tuple[Ability, ...]
     tree: Tree
-    ledger: int | None = None  # the address of its slots in the process, if it has the ledger
+    why_no_census: str | None = None  # a clause, if it must not be paused
     probes: Sequence[probes.Probe] = probes.OUTSIDE  # in the order in which they read
+
+    def ledger_in(self, pid: int) -> int | None:
+        """The address of the ledger's slots in one of its processes, if that has them."""
+        return None
 
     def describe(self, role: Role) -> ProcessStart:
         return ProcessStart(role, abilities=self.abilities)

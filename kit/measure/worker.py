@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
+import psutil
 
 from ..errors import InputError, last_lines
 from ..record.words import Outcome
@@ -23,10 +24,10 @@ from ..units import KiB
 from ..worker import replies
 from .budget import Budget, Ended
 from .environments import Environment, portable
+from .launch import Launched
 from .tree import Tree
 
 START = Path(__file__).parent.parent / "worker" / "start.py"
-POSIX = os.name == "posix"
 ROW = re.compile(rb"^\d+ (\d+) ", re.MULTILINE)  # an input, and the nanoseconds that it took
 FAILURE = b'{"error":'  # how a reply of Failed begins
 PIPE_SIZE, KEPT_OUTPUT = 64 * KiB, 8 * KiB
@@ -51,20 +52,19 @@ class Worker:
         self._budget = budget
         self._output = self._pending = b""
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._guard: subprocess.Popen[bytes] | None = None
         self._last_heard = time.monotonic()
 
-        self._popen, ledger = _spawn(environment)
-        self.tree = Tree(self._popen.pid)
+        self._launched, ledger = _spawn(environment)
         try:
-            if POSIX:
-                # If this process dies in any way, the pipe closes and the guard ends the worker's whole group.
-                script = ["/bin/sh", "-c", 'read line; kill -9 -"$0"', str(self._popen.pid)]
-                self._guard = subprocess.Popen(script, stdin=subprocess.PIPE, env={}, start_new_session=True)
+            self.tree = self.measured = Tree(self._launched.pid, self._launched.keeper)
             for read in (self._read_channel, self._read_output):
                 threading.Thread(target=read, daemon=True).start()
             self.started = self._start(environment, ledger)
-            self.tree = Tree(self.started.pid)  # on Windows the process that we started is only a launcher
+            # On Windows the process that we started is only a launcher.
+            self.tree = self.measured = Tree(self.started.pid, self._launched.keeper)
+        except psutil.NoSuchProcess:
+            self.close()
+            raise InputError(f"{environment.python} ended at once. Give the path of a Python interpreter.") from None
         except BaseException:
             self.close()
             raise
@@ -86,11 +86,11 @@ class Worker:
 
     def ask(self, command: str, reply_type: type[Reply], **arguments: Any) -> Reply:
         """Send one command and wait for its reply."""
-        assert self._popen.stdin
+        assert self._launched.stdin
         message = json.dumps([command, arguments]).encode() + b"\n"
         with contextlib.suppress(OSError):  # a dead worker is explained below
             while message:
-                message = message[self._popen.stdin.write(message) :]
+                message = message[self._launched.stdin.write(message) :]
         self._last_heard = time.monotonic()
         reply = self._await_reply()
         if reply.startswith(FAILURE):
@@ -106,8 +106,8 @@ class Worker:
 
     def _receive(self) -> bytes:
         while True:
-            self._budget.check(self.tree, silent_for=time.monotonic() - self._last_heard)
-            gone = self._popen.poll() is not None  # a forked child may still hold the pipe open
+            self._budget.check(self.measured, silent_for=time.monotonic() - self._last_heard)
+            gone = self._launched.poll() is not None  # a forked child may still hold the pipe open
             try:
                 chunk = self._chunks.get(timeout=LAST_WORDS if gone else POLL)
             except queue.Empty:
@@ -118,8 +118,8 @@ class Worker:
             return chunk
 
     def _read_channel(self) -> None:
-        assert self._popen.stdout
-        with self._popen.stdout as channel:
+        assert self._launched.stdout
+        with self._launched.stdout as channel:
             while chunk := channel.read(PIPE_SIZE):
                 self._chunks.put(chunk)
                 row = ROW.search(chunk)
@@ -128,8 +128,8 @@ class Worker:
                     time.sleep(min(LONGEST_GATHERING, max(SHORTEST_GATHERING, GATHERED_ROWS * step_seconds)))
 
     def _read_output(self) -> None:
-        assert self._popen.stderr
-        with self._popen.stderr as output:
+        assert self._launched.stderr
+        with self._launched.stderr as output:
             while chunk := output.read(PIPE_SIZE):
                 self._output = (self._output + chunk)[-KEPT_OUTPUT:]
 
@@ -139,7 +139,7 @@ class Worker:
         return self._output.decode(errors="replace")
 
     def _death(self) -> Ended:
-        code, output = self._popen.returncode, self.output()
+        code, output = self._launched.poll() or 0, self.output()
         if code >= 0:
             detail = f"The worker exited with status {code}."
             if said := last_lines(output, 3):
@@ -151,16 +151,9 @@ class Worker:
         return Ended(Outcome.CRASHED, f"The worker crashed ({name}). {_clue_to_crash(output)}".strip())
 
     def close(self) -> None:
-        self.tree.find_children(at_once=True)
-        if sys.platform != "win32":
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._popen.pid, signal.SIGKILL)
-        self.tree.kill()
-        for popen in filter(None, (self._guard, self._popen)):
-            popen.kill()
-            popen.wait()
-            if popen.stdin:
-                popen.stdin.close()
+        if self._launched.keeper is None and hasattr(self, "tree"):
+            self.tree.kill()
+        self._launched.close()
 
     def __enter__(self) -> Self:
         return self
@@ -169,7 +162,7 @@ class Worker:
         self.close()
 
 
-def _spawn(environment: Environment) -> tuple[subprocess.Popen[bytes], int | None]:
+def _spawn(environment: Environment) -> tuple[Launched, int | None]:
     """The process, and the descriptor by which it has the ledger."""
     variables = dict(environment.variables)
     ledger, descriptors = None, []
@@ -179,22 +172,11 @@ def _spawn(environment: Environment) -> tuple[subprocess.Popen[bytes], int | Non
         descriptors.append(ledger)
         variables["LD_PRELOAD"] = f"/proc/self/fd/{ledger} {variables.get('LD_PRELOAD', '')}".strip()
     try:
-        popen = subprocess.Popen(
-            [environment.python, str(START)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            bufsize=0,
-            env=variables,
-            pass_fds=descriptors,
-            start_new_session=POSIX,
-        )
-    except OSError as error:
-        raise InputError(f"{environment.python} cannot be started ({error.strerror}).") from None
+        streams = (subprocess.PIPE, subprocess.PIPE, subprocess.PIPE)
+        return Launched([environment.python, str(START)], variables, streams, descriptors), ledger
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
-    return popen, ledger
 
 
 def _clue_to_crash(output: str) -> str:

@@ -26,13 +26,13 @@ from ..record.entries import (
 )
 from ..record.format import by_gauge
 from ..record.gauges import Figures, Gauge
-from ..record.words import Ending, HeapSampler, Outcome, Phase, Resource, Role
+from ..record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
 from ..runners.base import Backend
 from ..worker import replies
 from ..worker.steps import Limits
 from . import machine, probes
 from .budget import Budget, Ended
-from .environments import Environment
+from .environments import Environment, portable
 from .subject import Site, Subject
 from .tree import Tree
 from .worker import Raised, Worker
@@ -46,7 +46,9 @@ class Job:
     kind: str  # a key of kit.worker.workloads.WORKLOADS
     arguments: dict[str, Any]
     backend: Backend | None = None  # knows what its runtime's errors mean
+    name: str = "The workload"  # in a message, if it has no back end
     outputs_may_be_kept: bool = False
+    abilities: tuple[Ability, ...] = USUAL_ABILITIES
 
 
 class Stage(Enum):
@@ -59,14 +61,13 @@ class Stage(Enum):
 
 
 class WorkerSubject(Subject):
-    abilities = USUAL_ABILITIES
-
     def __init__(
         self, environment: Environment, budget: Budget, job: Job, inputs: Inputs, callers: int, trim_each_step: bool
     ) -> None:
         self._job, self._inputs, self._callers, self._trim_each_step = job, inputs, callers, trim_each_step
+        self.abilities = job.abilities
         self._worker = Worker(environment, budget)
-        self.tree, self.ledger = self._worker.tree, self._worker.started.ledger
+        self.tree = self._worker.tree
         self.probes = (self._read_inside, *probes.OUTSIDE)
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
@@ -77,6 +78,15 @@ class WorkerSubject(Subject):
         self._done_of_batch = 0
         self._labels: dict[int, str] = {}
 
+    def ledger_in(self, pid: int) -> int | None:
+        return self._worker.started.ledger if pid == self.tree.root.pid else None
+
+    def follow(self, server: Tree, pids: list[int], pages: list[str], has_ledger: bool) -> None:
+        """Be the client of a server. From now on the steps have its figures, and the memory cap is on it."""
+        followed = {"pids": pids, "pages": pages, "has_ledger": has_ledger, "portable": portable()}
+        self._columns = self._worker.ask("follow", replies.Loaded, **followed).columns
+        self._worker.measured = server
+
     def describe(self, role: Role) -> ProcessStart:
         started = self._worker.started
         heap = HeapSampler(started.heap) if started.heap else None
@@ -86,6 +96,8 @@ class WorkerSubject(Subject):
         job = {"kind": self._job.kind, "arguments": self._job.arguments}
         imported = self._worker.ask("imports", replies.Imported, **job, trim_each_step=self._trim_each_step)
         self._versions = imported.versions
+        if not imported.can_reload:
+            self.abilities = tuple(ability for ability in self.abilities if ability != Ability.RELOAD)
         return imported.warnings
 
     def load(self) -> None:
@@ -175,7 +187,7 @@ class WorkerSubject(Subject):
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
         """A model that never ran, or a file that cannot be imported, is wrong input. Later, the run broke."""
         backend = self._job.backend
-        what = f"{backend.name if backend else 'The workload'} {self._stage.value}"
+        what = f"{backend.name if backend else self._job.name} {self._stage.value}"
         if self._stage is Stage.LOAD and steps:
             what += " again"
         if self._stage is Stage.STEP:

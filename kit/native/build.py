@@ -14,12 +14,19 @@ from ..errors import InputError, last_lines
 
 HERE = Path(__file__).parent
 CENSUS_FILES = ["census.h", "census.c", "memory.c", "heap.c", "reach.c"]
+LEDGER_FILES = ["ledger.h", "ledger.c"]
+LEDGER_FLAGS = ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"]
 COMPILERS = ("cc", "gcc", "clang")
 
 
 def ledger() -> Path:
     """Raises InputError with a clause that says why it cannot be had."""
-    return _built("ledger", "ledger.so", ["ledger.c"], ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"])
+    return _built("ledger", "ledger.so", LEDGER_FILES, LEDGER_FLAGS)
+
+
+def program_ledger() -> Path:
+    """Likewise. This one keeps its counts in a file, and can sample where blocks are allocated."""
+    return _built("ledger", "ledger.so", [*LEDGER_FILES, "page.c", "trace.c"], [*LEDGER_FLAGS, "-DIN_A_PROGRAM"])
 
 
 def census() -> Path:

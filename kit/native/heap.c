@@ -114,41 +114,59 @@ static struct segment *segment_holding(address place, size_t among) {
     return low < among && segments[low].start <= place ? segments + low : NULL;
 }
 
-/* Other data can look like such a header, as the two numbers 2 and 3 do on a stack. But its size then leads nowhere. */
+/* Other data can look like such a header. Mostly its size then leads nowhere. */
 static bool starts_mapped_chunk(address page) {
     const uint64_t *words = words_at(page);
     if (!words || words[0] != 0 || words[1] <= page_size || words[1] % page_size != IS_MAPPED) return false;
     return words[1] < HIGHEST_ADDRESS && region_holding(page + chunk_size(page) - 1);
 }
 
+/* The rest is the number 2 before other small numbers, as a JVM has it, which gives a multiple of this size. */
+enum { ROUND_SIZE = 1 << 16 };
 static address main_heap_start;
 static uint64_t mapped_bytes;
 
-static bool agrees_on_mapped_chunks(address place) {
+static bool agrees_exactly(address place) {
     return word_at(place) == main_heap_start && word_at(place - MAPPED_BYTES_BEFORE) == mapped_bytes;
 }
 
+static bool agrees_but_for_round_sizes(address place) {
+    uint64_t total = word_at(place - MAPPED_BYTES_BEFORE);
+    return word_at(place) == main_heap_start && total >= mapped_bytes && (total - mapped_bytes) % ROUND_SIZE == 0;
+}
+
 /* The kernel merges neighbouring mappings and splits others, so the start of every page is looked at. */
-static void find_mapped_chunks(void) {
-    main_heap_start = segments[0].start;
-    size_t heaps = segment_count;
-    qsort(segments, heaps, sizeof *segments, by_start);
+static void add_mapped_chunks(size_t heaps, bool takes_round_sizes) {
+    segment_count = heaps;
+    mapped_bytes = 0;
     address page = 0;
     for (struct region *region = regions; region < regions + region_count; region++) {
         if (!region->slots || region->is_shared) continue;
         if (page < region->start) page = region->start;
         while (page < region->end) {
-            if (!starts_mapped_chunk(page) || segment_holding(page, heaps)) {
+            uint64_t size = chunk_size(page);
+            bool is_taken = starts_mapped_chunk(page) && (takes_round_sizes || size % ROUND_SIZE);
+            if (!is_taken || segment_holding(page, heaps)) {
                 page += page_size;
                 continue;
             }
-            uint64_t size = chunk_size(page);
             add_segment((struct segment){.start = page, .end = page + size, .first_chunk = page, .is_mapping = true});
             mapped_bytes += size;
             page += size;
         }
     }
-    if (!search_libc(agrees_on_mapped_chunks)) give_up(NOT_TILED);
+}
+
+/* A true chunk that is left out counts as a root, so it can only make fewer blocks look lost. */
+static void find_mapped_chunks(void) {
+    main_heap_start = segments[0].start;
+    size_t heaps = segment_count;
+    qsort(segments, heaps, sizeof *segments, by_start);
+    add_mapped_chunks(heaps, true);
+    if (!search_libc(agrees_exactly)) {
+        add_mapped_chunks(heaps, false);
+        if (!search_libc(agrees_but_for_round_sizes)) give_up(NOT_TILED);
+    }
     qsort(segments, segment_count, sizeof *segments, by_start);
 }
 

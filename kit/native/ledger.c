@@ -1,30 +1,22 @@
 /* The ledger: counts the bytes and blocks that glibc's malloc family hands out and takes back.
  *
- * It is preloaded into the worker. It uses no Python API, so one build serves every interpreter.
+ * It is preloaded into the worker, or into a program. It uses no Python API, so one build serves every interpreter.
  * A block counts at its usable size, which is known at both ends of its life without a header of our own.
  */
 #define _GNU_SOURCE
+#include "ledger.h"
+
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <stdint.h>
 
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
 void *__libc_memalign(size_t, size_t), *__libc_valloc(size_t), *__libc_pvalloc(size_t);
 void __libc_free(void *);
 
-enum { ALLOCATED, FREED, ALLOCATIONS, FREES, COUNTERS };
-enum { SLOTS = 512 };
-
-/* A thread owns a slot alone, so it counts without a locked instruction. The counts stay when the thread ends, and the
- * next thread adds to them. Threads that find no slot, or have given theirs back, share slot 0 and pay for atomics. */
-struct slot {
-    uint64_t count[COUNTERS];
-    int taken;
-} __attribute__((aligned(64)));
-
-static struct slot slots[SLOTS];
-static __thread struct slot *mine __attribute__((tls_model("initial-exec")));
+static struct slot own_slots[SLOTS];
+struct slot *slots = own_slots;
+static PER_THREAD struct slot *mine;
 static pthread_key_t on_thread_exit;
 static int ready;
 
@@ -34,6 +26,7 @@ static void give_back(void *slot) {
 }
 
 __attribute__((constructor)) static void start(void) {
+    share_counts();
     ready = pthread_key_create(&on_thread_exit, give_back) == 0;
 }
 
@@ -62,7 +55,10 @@ static inline void count(int which, size_t bytes) {
 }
 
 static inline void *counted(void *block) {
-    if (block) count(ALLOCATED, malloc_usable_size(block));
+    if (!block) return NULL;
+    size_t size = malloc_usable_size(block);
+    count(ALLOCATED, size);
+    if (is_tracing()) trace_allocation(block, size);
     return block;
 }
 
@@ -84,12 +80,14 @@ int posix_memalign(void **result, size_t alignment, size_t size) {
 void free(void *block) {
     if (!block) return;
     count(FREED, malloc_usable_size(block));
+    if (is_tracing()) trace_free(block);
     __libc_free(block);
 }
 
 /* glibc's reallocarray comes through here too. */
 void *realloc(void *block, size_t size) {
     size_t before = malloc_usable_size(block);
+    if (block && is_tracing()) trace_free(block);
     void *moved = __libc_realloc(block, size);
     if (block && (moved || size == 0)) count(FREED, before); /* a failed realloc frees nothing */
     return counted(moved);

@@ -28,7 +28,7 @@ from .entries import (
     Reading,
     Steps,
 )
-from .gauges import BY_KEY, RSS, Figures, Gauge
+from .gauges import BY_KEY, GPU, RSS, Figures, Gauge
 from .header import Header, Machine, ModelFacts, PlanFacts
 from .words import Mark, Outcome, Phase
 
@@ -77,6 +77,8 @@ def header_json(header: Header) -> Json:
     """As the file holds it, and as `run.info` shows it."""
     plan = _as_json(header.plan)
     model = plan.pop("model") or {}
+    if plan["count"] is None:
+        del plan["count"]
     plan |= {key: value for key, value in model.items() if value is not None}
     return {
         "kit": header.kit,
@@ -182,7 +184,8 @@ def _parse_reading(raw: Json) -> Reading | None:
     if not _is_figure(raw["time"]):
         raise ValueError("a reading lacks its time")
     figures = by_gauge(raw)
-    if RSS not in figures:
+    is_of_a_gpus_log = raw["phase"] == Phase.LOG and GPU in figures
+    if RSS not in figures and not is_of_a_gpus_log:
         return None
     trimmed = by_gauge({key.removeprefix(TRIMMED): raw[key] for key in raw if key.startswith(TRIMMED)})
     return Reading(Phase(raw["phase"]), Mark(raw["after"]), raw["time"], figures, trimmed)

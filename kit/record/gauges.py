@@ -90,6 +90,7 @@ FREES = Gauge("frees", "blocks freed")
 MALLOC = Gauge("malloc", "malloc's address space")
 REGIONS = Gauge("regions", "number of mappings")
 CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
+PROCESSES = Gauge("processes", "processes")  # that the figures are summed over
 GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed
 PYTHON_THREADS = Gauge("python_threads", "the workload's own Python threads")
 RUNTIME = Gauge("runtime", "runtime's own")

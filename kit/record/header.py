@@ -44,6 +44,7 @@ class PlanFacts:
     settings: Settings = field(default_factory=dict)
     max_memory: int | None = None
     inherited: dict[str, str] = field(default_factory=dict)  # variables that affect memory
+    count: int | None = None  # of the inputs, if the user gave only so many
     model: ModelFacts | None = None  # where the kit itself runs a model and makes its inputs
 
 

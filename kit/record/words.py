@@ -37,12 +37,14 @@ class Phase(Word):
     RECHECK = "recheck"
     TEARDOWN = "teardown"
     RELOAD = "reload"
+    WATCH = "watch"  # all of a run on a program whose work the kit does not steer
+    LOG = "log"  # all of one that was read from another tool's log
 
 
 class Mark(Word):
     """What a reading came after."""
 
-    START = "start"  # of the process, before its imports
+    START = "start"  # of the process, before its imports; in a log, also a restart
     IMPORT = "import"
     LOAD = "load"
     FIRST_STEP = "first step"
@@ -79,6 +81,7 @@ class Ending(Word):
     ANSWERED = "plain"  # its question had an answer
     EXHAUSTED = "exhausted"  # no new input was left
     CUT = "cut"  # a limit broke off a load's steps
+    EXITED = "exited"  # the program that was watched ended
     TIME = "time"
     MEMORY = "memory"
     DESCRIPTORS = "descriptors"

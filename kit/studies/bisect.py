@@ -10,7 +10,7 @@ from typing import Any
 from ..errors import InputError
 from ..measure.environments import package_name, releases
 from ..measure.progress import Progress
-from ..request import Request
+from ..request import Request, TargetLike
 from ..run import Run
 from ..saving import PathLike
 from ..targets import kind_of
@@ -53,7 +53,7 @@ class Bisection:
 
 
 def bisect(
-    target: PathLike,
+    target: TargetLike,
     package: str,
     first: str,
     last: str,
@@ -68,7 +68,7 @@ def bisect(
     if not re.fullmatch(r"\w[\w.-]*", package) or not _is_version(first) or not _is_version(last):
         raise InputError("Give the package's bare name and two versions, such as onnxruntime, 1.20.1 and 1.23.2.")
     # A slip in the options would otherwise fail on every release, one installation at a time.
-    kind_of(request.target).check_package(request.but(requirements=[package, *request.requirements]), package)
+    kind_of(request).check_package(request.but(requirements=[package, *request.requirements]), package)
     versions = releases(package, first, last, request.python)
 
     search = _Search(package, request, Jobs(None, out, progress))

@@ -37,6 +37,8 @@ def candidates(run: Run) -> list[Remedy]:
         found += [TRIM, FEWER_ARENAS, FIXED_MMAP_THRESHOLD]
         if caches_off:
             found.append(caches_off + TRIM)
+    if request.is_of_a_server:  # which takes variables, and none of the worker's settings
+        found = [remedy for remedy in found if not remedy.settings]
     return [remedy for remedy in found if not remedy.is_part_of(plan.settings, request.env)]
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..measure.progress import Progress
-from ..request import Request
+from ..request import Request, TargetLike
 from ..saving import PathLike
 from ..views.drawing import Picture
 from . import display
@@ -58,7 +58,7 @@ class Comparison:
 
 
 def compare(
-    target: PathLike,
+    target: TargetLike,
     variants: Mapping[str, Mapping[str, Any]],
     *,
     repeats: int = 3,

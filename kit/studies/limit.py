@@ -14,7 +14,7 @@ from ..record.entries import Reading
 from ..record.gauges import CHILDREN_OWN, PEAK, SHARED
 from ..record.recording import Process, peak
 from ..record.words import Ending, Mark, Per, Phase, Resource
-from ..request import Request
+from ..request import Request, TargetLike
 from ..run import Run
 from ..saving import PathLike
 from ..units import MiB, counted, parse_size, roughly, size
@@ -64,7 +64,7 @@ class Limit:
 
 
 def memory_limit(
-    target: PathLike,
+    target: TargetLike,
     *,
     given: str | int | None = None,
     executor: Executor | None = None,

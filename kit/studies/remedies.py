@@ -11,7 +11,7 @@ import pandas as pd
 from ..errors import InputError
 from ..measure.progress import Progress
 from ..record.words import Ending, Phase
-from ..request import Request
+from ..request import Request, TargetLike
 from ..run import Run
 from ..saving import PathLike
 from ..views import html
@@ -94,7 +94,7 @@ class Remedies:
 
 
 def remedies(
-    target: PathLike,
+    target: TargetLike,
     *,
     repeats: int = 3,
     executor: Executor | None = None,

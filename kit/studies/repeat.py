@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import pandas as pd
 
 from ..errors import InputError
+from ..functions import is_function
 from ..measure.privacy import HIDDEN, restored
 from ..record.header import Header
 from ..record.recording import Recording
@@ -48,7 +49,11 @@ def request_to_repeat(header: Header, changes: dict[str, Any]) -> Request:
                 f"The recording leaves out the value of {name}, which looked secret. Set it, and try again."
             )
     python = request.python and restored(request.python)
-    return replace(request, target=restored(request.target), python=python, env=env)
+    if any(HIDDEN in (text or "") for text in (request.target, request.program, request.url)):
+        raise InputError("The recording leaves out a part of the command, which looked secret. Run it afresh.")
+    request = replace(request, program=request.program and restored(request.program))
+    target = request.target if is_function(request.target) else restored(request.target)
+    return replace(request, target=target, python=python, env=env)
 
 
 def consent(request: Request) -> None:
@@ -61,7 +66,7 @@ def consent(request: Request) -> None:
 
 def _consequences(request: Request) -> list[str]:
     lines = ["Repeating this recording would run:", f"  {request.as_command()}"]
-    lines += kind_of(request.target).hazards(request)
+    lines += kind_of(request).hazards(request)
     if request.python:
         lines.append(f"It starts the program {request.python}.")
     if request.env:

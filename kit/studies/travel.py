@@ -29,7 +29,7 @@ def pack(request: Request, extra: Iterable[Path], contents: dict[Path, bytes]) -
     sources: dict[str, Path] = {}  # by their names in the parcel
     local = request
 
-    own_files = kind_of(request.target).files(request)
+    own_files = kind_of(request).files(request)
     if own_files:
         target, *companions = own_files
         for path in companions:

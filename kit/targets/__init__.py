@@ -2,25 +2,58 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import shutil
+
 from ..errors import InputError
 from ..inputs import files
 from ..request import Request
-from .base import Target
+from .base import Planned
+from .function import FunctionTarget
+from .log import LogFile
 from .model import ModelFile
+from .native import NativeFile
+from .server import Server
+from .watched import Watched
 from .workload import WorkloadFile
 
-TARGETS: list[type[Target]] = [WorkloadFile, ModelFile]
+TARGETS: list[type[Planned]] = [Watched, LogFile, Server, FunctionTarget, WorkloadFile, NativeFile, ModelFile]
+LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".dat", ".json")
 
 
-def kind_of(target: str) -> type[Target]:
-    """By its name alone."""
+def kind_of(request: Request) -> type[Planned]:
+    """Without reading any file."""
     for kind in TARGETS:
-        if files.suffix_of(target) in kind.suffixes:
+        if kind.takes(request):
             return kind
-    name = files.locate(target).name  # which says so first, if there is no such file
+    if advice := _other_command(request.target):
+        raise InputError(advice)
+    name = files.locate(request.target).name  # which says so first, if there is no such file
     known = sorted(suffix for kind in TARGETS for suffix in kind.suffixes)
     raise InputError(f"The kit cannot tell what {name} is. It takes files that end in {', '.join(known)}.")
 
 
-def plan(request: Request) -> Target:
-    return kind_of(request.target)(request)
+def _other_command(target: str) -> str | None:
+    """For what `run` does not take, and another command does."""
+    quoted, suffix = shlex.quote(target), files.suffix_of(target)
+    if target.isdecimal() and not os.path.exists(target):
+        return f"To look at a running process, use `python -m kit watch --pid {target} --census`."
+    if target.startswith(("http://", "https://")):
+        return (
+            "To measure a server, give requests for it, and its process: "
+            "`python -m kit run requests.jsonl --url URL --pid N`, or --program COMMAND in place of --pid."
+        )
+    if suffix in LOG_SUFFIXES:
+        return f"If it is a log of memory, use `python -m kit read {quoted}`. A trace of shapes goes in --shapes."
+    if suffix == ".recording":
+        return f"To see a recording's verdict, use `python -m kit show {quoted}`."
+    if shutil.which(target) or (os.path.isfile(target) and os.access(target, os.X_OK) and not suffix):
+        return f"To watch a program as it is, use `python -m kit watch -- {quoted}`."
+    if not os.path.exists(target) and shutil.which(target.partition(" ")[0]):
+        return f"To watch a command as it is, use `python -m kit watch -- {target}`."
+    return None
+
+
+def plan(request: Request) -> Planned:
+    return kind_of(request)(request)

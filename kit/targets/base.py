@@ -2,52 +2,69 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 from ..errors import InputError, unknown
 from ..inputs import files
 from ..inputs.base import Inputs
-from ..measure.budget import Budget
+from ..measure.budget import Budget, usual_cap
+from ..measure.progress import Progress
 from ..measure.subject import Subject
+from ..record.file import Writer
 from ..record.header import PlanFacts
 from ..request import Request
 from ..runners.base import Backend, Setting, Settings
 
+FOR_MODELS = ("backend", "shapes", "schedule", "values", "feeds", "samples")
 TRIM = {"trim": Setting("Ask malloc to give free pages back after each call", bool)}
 
 
-class Target(ABC):
-    suffixes: ClassVar[tuple[str, ...]]  # of the files that it takes
+class Planned:
+    """What every kind has."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()  # of the files that it takes
     backend: Backend | None = None
+
+    @classmethod
+    def takes(cls, request: Request) -> bool:
+        return files.suffix_of(request.target) in cls.suffixes
 
     def __init__(self, request: Request) -> None:
         """Check the request, and settle all that can be settled quickly. Raises InputError."""
         self.request = request
-        self.path = files.locate(request.target)
+        self.path = self.locate()
         self.inputs = Inputs(request.steps)
         self.settings: Settings = {}
+
+    def locate(self) -> Path | None:
+        """Its file, if it is one."""
+        return files.locate(self.request.target)
+
+    @cached_property
+    def scratch(self) -> Path:
+        """A folder that only the user can read, and that goes when the target does."""
+        folder = tempfile.mkdtemp(prefix="leak-or-cache-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
 
     def prepare(self) -> list[str]:
         """Install, convert or build what it needs, which may be slow. Returns notes for the reader."""
         return []
 
+    def usual_cap(self) -> int:
+        """The memory cap, unless the request has one."""
+        return usual_cap()
+
     def facts(self) -> PlanFacts:
-        return PlanFacts(files.digest(self.path), self.settings)
-
-    @abstractmethod
-    def open(self, budget: Budget) -> Subject:
-        """Start a fresh process."""
-
-    def open_traced(self, budget: Budget) -> Subject:
-        """Start one in which `kept_during` works."""
-        raise InputError("This kind of target cannot be traced.")
-
-    def without_caches(self) -> Target | None:
-        """The same with its runtime's caches off, if it has any that are on."""
-        return None
+        digest = files.digest(self.path) if self.path else None
+        return PlanFacts(digest, self.settings, count=self.inputs.count)
 
     # The rest are for the studies, which need them before anything is planned.
 
@@ -65,6 +82,36 @@ class Target(ABC):
     def check_package(cls, request: Request, package: str) -> None:
         """Raise InputError now, if the request would fail on every release of the package."""
         cls(request)
+
+
+class Target(Planned, ABC):
+    """One on which the kit runs the experiment."""
+
+    @abstractmethod
+    def open(self, budget: Budget) -> Subject:
+        """Start a fresh process."""
+
+    def open_traced(self, budget: Budget) -> Subject:
+        """Start one in which `kept_during` works."""
+        raise InputError("This kind of target cannot be traced.")
+
+    def without_caches(self) -> Target | None:
+        """The same with its runtime's caches off, if it has any that are on."""
+        return None
+
+
+class ObservedTarget(Planned, ABC):
+    """One whose work the kit cannot steer."""
+
+    @abstractmethod
+    def observe(self, writer: Writer, budget: Budget, report: Callable[[Progress], None]) -> str:
+        """Record what there is to see. Returns a sentence on how it ended."""
+
+
+def refuse_model_options(request: Request, what: str) -> None:
+    for name in FOR_MODELS:
+        if name in request.options():
+            raise InputError(f"{what} chooses its own runtime and inputs, so drop the {name} option.")
 
 
 def parse_settings(request: Request, known: Mapping[str, Setting], variables: Mapping[str, str]) -> Settings:

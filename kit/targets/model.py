@@ -25,6 +25,7 @@ BUCKETS = {"buckets": Setting("Round each dimension up to one of this many sizes
 
 class ModelFile(PythonTarget):
     suffixes = tuple({suffix for backend in BACKENDS.values() for suffix in backend.suffixes})
+    path: Path
     backend: Backend
     inputs: ModelInputs
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from ..errors import InputError
 from ..measure.budget import Budget
 from ..measure.environments import Environment, can_import, environment
+from ..measure.subject import Subject
 from ..measure.worker_subject import Job, WorkerSubject
 from .base import Target
 
@@ -35,10 +36,10 @@ class PythonTarget(Target):
             raise InputError(f"Finding the owner needs memray. Run `{python} -m pip install memray`, or drop --owner.")
         return self.environment.notes
 
-    def open(self, budget: Budget) -> WorkerSubject:
+    def open(self, budget: Budget) -> Subject:
         trim_each_step = bool(self.settings.get("trim"))
         return WorkerSubject(self.environment, budget, self.job(), self.inputs, self.request.callers, trim_each_step)
 
-    def open_traced(self, budget: Budget) -> WorkerSubject:
+    def open_traced(self, budget: Budget) -> Subject:
         unledgered = replace(self.environment, ledger=None)  # memray must be the one that wraps malloc
         return WorkerSubject(unledgered, budget, self.job(), self.inputs, self.request.callers, trim_each_step=False)

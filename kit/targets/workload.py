@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ..errors import InputError
 from ..inputs import files
 from ..measure.worker_subject import Job
 from ..request import Request
-from .base import TRIM, parse_settings
+from .base import TRIM, parse_settings, refuse_model_options
 from .python import PythonTarget
 
-FOR_MODELS = ("backend", "shapes", "schedule", "values", "feeds", "samples")
 CODE = (".py", ".so", ".pyd", ".dll", ".dylib")
 
 
@@ -20,9 +18,7 @@ class WorkloadFile(PythonTarget):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        for name in FOR_MODELS:
-            if name in request.options():
-                raise InputError(f"A workload file chooses its own runtime and inputs, so drop the {name} option.")
+        refuse_model_options(request, "A workload file")
         self.settings = parse_settings(request, TRIM, {})
 
     def job(self) -> Job:

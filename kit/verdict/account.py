@@ -50,7 +50,8 @@ def census_account(recording: Recording) -> dict[str, float] | None:
 
     `lost` leaves out the few blocks that looked lost from the first census on, as every healthy process has those.
     """
-    so_far = Lost(recording.main).so_far()
+    lost_blocks = Lost(recording.main)
+    so_far = lost_blocks.with_standing() if recording.request.mode == "watch" else lost_blocks.so_far()
     if not so_far:
         return None
     taken, lost = so_far[-1]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict
 from ..record.entries import Stack
 from ..record.gauges import COUNTED, Judged
 from ..record.words import Kind, Per, Resource
-from ..units import GiB, counted, roughly, size
+from ..units import GiB, counted, duration, roughly, size
 
 # In order of precedence: the verdict is the first kind that a run has.
 KINDS: dict[Kind, str] = {
@@ -36,6 +36,7 @@ WHERE: dict[Resource, str] = {
 MANY_HANDLES = 1000  # about where the usual limit on descriptors lies
 RARE = 0.75  # a lower count for each step reads better as "one in so many"
 TEXT_WIDTH = 100
+HOUR = 3600  # seconds
 
 
 def rank(kind: str) -> int:
@@ -169,6 +170,7 @@ class Verdict:
     horizon: Horizon
     limits: dict[Resource, float]  # the smallest steady leak a step that would have shown
     notes: list[str]
+    is_observed: bool = False  # the kit did not steer the work, and the limits are by the second
 
     @property
     def kind(self) -> Kind:
@@ -185,6 +187,8 @@ class Verdict:
     @property
     def gist(self) -> str:
         """What the verdict means, in a sentence."""
+        if self.kind == "leak" and self.is_observed:
+            return "Blocks that nothing points to keep piling up."
         if self.kind == "leak" and self.findings[0].per in OTHER_LEAKS:
             return OTHER_LEAKS[self.findings[0].per]
         return KINDS[self.kind]
@@ -192,6 +196,8 @@ class Verdict:
     @property
     def reach(self) -> str:
         """How far the run looked, and how closely."""
+        if self.is_observed:
+            return self._reach_in_time
         h = self.horizon
         text = (
             f"The run covered {counted(h['steps'], 'step')} ({h['repeats']:,.0f} of them judged as repeats), "
@@ -214,6 +220,16 @@ class Verdict:
             f"{text} The smallest leak that it could have seen is {', or '.join(seen)}. "
             "It says nothing of other inputs, or of what starts later."
         )
+
+    @property
+    def _reach_in_time(self) -> str:
+        text = f"The readings cover {duration(self.horizon['seconds'])}"
+        if self.horizon["steps"]:
+            text += f" and {counted(self.horizon['steps'], 'step')}"
+        in_bytes = [limit for resource, limit in self.limits.items() if resource in WHERE]
+        if in_bytes and rank(self.kind) > rank("inconclusive"):
+            text += f". The slowest rise that they could have shown is {size(max(in_bytes) * HOUR)} an hour"
+        return f"{text}. They say nothing of other work, or of what starts later."
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -14,6 +14,7 @@ from .findings import Finding, Verdict, rank
 from .leaks import leak_findings
 from .leftovers import leftover_findings
 from .notes import notes
+from .observed import judge_observed, with_owners
 
 KINDS_WITH_OWNERS = ("leak", "growing-cache", "bounded-cache")
 OWNED: tuple[Resource, ...] = ("heap", "mappings")  # what memray can see
@@ -22,6 +23,9 @@ LEAST_EXPLAINED = 1 / 4
 
 
 def judge(recording: Recording) -> Verdict:
+    if recording.request.mode != "run":
+        verdict = judge_observed(recording)
+        return with_owners(verdict, recording) if recording.request.owner else verdict
     e = Evidence(recording)
     findings = leak_findings(e)
     if not findings and (unsure := doubt(e)):

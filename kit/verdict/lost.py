@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from ..record.entries import Census, Losses, Reading
 from ..record.recording import Process, Taken
 from ..record.words import Mark, Phase
-from .series import MOST, SHAPES, STEPS, Axis
+from ..units import KiB
+from .series import MOST, SECONDS, SHAPES, STEPS, Axis
 
 INTERVALS = 3  # running, must each lose something. Things that start lazily do so in one or two.
 FEWEST_BLOCKS = 4  # in those; a stale pointer that is overwritten can uncover one or two
 SHORT_INTERVAL = 1 / 2  # of one that lost something. Stale pointers can hide all that so short a one lost.
 LEAST_LATE_RATE = 1 / 4  # of the rate before; a last interval below this shows losses that are dying out
+HARMLESS = 256 * KiB  # healthy processes hold up to about 100 kB that looks lost
 # Stale pointers can hide most of the lost blocks. If they would have to hide more than this, other blocks are growing.
 MOST_HIDDEN = 15 / 16
 
@@ -35,7 +37,7 @@ class Interval:
 
     @property
     def is_repeat(self) -> bool:
-        return self.end.unsettled == self.start.unsettled
+        return self.end.phase != Phase.WATCH and self.end.unsettled == self.start.unsettled
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,13 @@ class Lost:
             if taken.reading.after != Mark.TEARDOWN
         ]
 
+    def with_standing(self) -> list[tuple[Taken, float]]:
+        """As `so_far`, and with what was lost before the first census, if that is more than healthy processes have."""
+        standing = min((taken.census.lost for taken in self._censuses), default=0)
+        if standing < HARMLESS:
+            standing = 0
+        return [(taken, standing + amount) for taken, amount in self.so_far()]
+
     def running(self, axis: Axis, *phases: Phase) -> list[Interval]:
         """The last intervals of these phases, as far back as each of them lost something."""
         intervals = [interval for interval in self.intervals(*phases) if interval.length(axis) > 0]
@@ -159,6 +168,11 @@ def _whole(intervals: Sequence[Interval], axis: Axis) -> float | None:
 def axis_of(phase: Phase) -> Axis:
     """In a model's schedule, only a step on a new shape is new work."""
     return SHAPES if phase == Phase.SCHEDULE else STEPS
+
+
+def axis_of_watch(process: Process) -> Axis:
+    """Steps, if its output marked any."""
+    return STEPS if process.count else SECONDS
 
 
 def streak(process: Process, phase: Phase) -> int:

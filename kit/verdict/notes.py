@@ -5,8 +5,8 @@ from __future__ import annotations
 from ..inputs.base import LAP
 from ..record.entries import USUAL_ABILITIES
 from ..record.gauges import GPU_DEVICE, RSS
-from ..record.words import Ability, Mark, Phase
-from ..units import size
+from ..record.words import Ability, Ending, Mark, Phase
+from ..units import counted, size
 from . import reach
 from .evidence import Evidence
 from .findings import Finding
@@ -50,7 +50,7 @@ def _what_was_not_measured(e: Evidence) -> list[str]:
     if e.main.gpu and e.main.gpu.problem:
         found.append(f"GPU memory was not always read: {e.main.gpu.problem}.")
     imports = change(RSS, e.main.first(Mark.START), e.imported)
-    if imports is not None:
+    if imports is not None and not e.recording.request.is_of_a_server:
         found.append(f"The imports took {size(imports)} of RSS, which is not judged.")
     return found
 
@@ -66,6 +66,10 @@ def _what_was_not_tried(e: Evidence) -> list[str]:
     if len(reloads) > 1 and reloads[0].step == reloads[-1].step:
         found.append("As the outputs vary, later loads made no calls. A leak in a load's first call would not show.")
     lap = e.main.lap(Phase.REPLAY)
-    if 0 < len(lap) < LAP and not e.main.has_shapes:
-        found.append(f"The replay used {len(lap)} of the {LAP} inputs of a lap, to fit the budget.")
+    count = e.recording.plan.count
+    whole_lap = min(LAP, count or LAP)
+    if 0 < len(lap) < whole_lap and not e.main.has_shapes:
+        found.append(f"The replay used {len(lap)} of the {whole_lap} inputs of a lap, to fit the budget.")
+    if count and e.ending(Phase.NEW_INPUTS) == Ending.EXHAUSTED:
+        found.append(f"The {counted(count, 'input')} that you gave ran out. Give more, to see what new ones add.")
     return found

@@ -102,6 +102,8 @@ def caveats(e: Evidence) -> list[str]:
     notes = [f"{text}."]
 
     held = change(LIVE, e.imported, laps[-1]) or 0
+    if e.recording.request.is_of_a_server:  # which had loaded all that it holds before the first reading
+        held = laps[-1].figures.get(LIVE, 0)
     hidden = held / (e.loaded.step - laps[0].step)
     if held >= SMALLEST_ARENA and hidden > e.replay[gauge].limit:
         notes.append(

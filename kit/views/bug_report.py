@@ -12,7 +12,7 @@ from ..record.recording import Process, Recording
 from ..run import Run
 from ..units import size
 from . import terminal
-from .reproducer import argument_name, reproducer
+from .reproducer import argument_name, reproducer, why_no_reproducer
 
 VALGRIND = (
     "PYTHONMALLOC=malloc valgrind --leak-check=full --show-leak-kinds=all --num-callers=30 "
@@ -24,25 +24,39 @@ def bug_report(run: Run) -> str:
     recording = run.recording
     verdict = [terminal.title(recording), *terminal.plan_lines(recording.plan), "", str(run.verdict)]
     facts = [f"{name}: {value}" for name, value in terminal.environment(recording).items()]
-    argument = argument_name(recording)
     paragraphs = [
         f"## Memory report: {run.verdict.kind}",
         _fenced("\n".join(verdict)),
+        *_figures(recording),
+        "### Environment",
+        _fenced("\n".join(facts)),
+        "### To reproduce",
+    ]
+    if not why_no_reproducer(recording):
+        paragraphs += [*_with_the_script(run), "With Leak or Cache:"]
+    paragraphs.append(_fenced(run.command, "sh"))
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _figures(recording: Recording) -> list[str]:
+    if recording.request.mode != "run":
+        return [line for line in (terminal.totals(recording), *terminal.census_lines(recording)) if line]
+    return [
         "### Allocated and freed",
         "Counted at malloc and free, so these do not depend on what the allocator keeps resident. "
         "They include making the inputs and measuring, which is all freed again.",
         _table_of_phases(recording.main),
-        "### Environment",
-        _fenced("\n".join(facts)),
-        "### To reproduce",
-        f"Save the script as `reproducer.py`, and run `python reproducer.py {argument}`. It needs {_needs(recording)}.",
+    ]
+
+
+def _with_the_script(run: Run) -> list[str]:
+    argument, needs = argument_name(run.recording), _needs(run.recording)
+    return [
+        f"Save the script as `reproducer.py`, and run `python reproducer.py {argument}`. It needs {needs}.",
         f"<details><summary>reproducer.py</summary>\n\n{_fenced(reproducer(run), 'python')}\n\n</details>",
         "Under Valgrind:",
         _fenced(VALGRIND.format(argument=argument), "sh"),
-        "With Leak or Cache:",
-        _fenced(run.command, "sh"),
     ]
-    return "\n\n".join(paragraphs) + "\n"
 
 
 def _table_of_phases(process: Process) -> str:

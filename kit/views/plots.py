@@ -11,7 +11,7 @@ from ..errors import unknown
 from ..record.recording import Recording
 from ..record.words import Mark
 from ..verdict.findings import Verdict
-from . import questions, timeline
+from . import observed, questions, timeline
 from .drawing import FULL_WIDTH, Picture, absent, picture
 
 WIDE_HEIGHT, NARROW_HEIGHT, HEADING_HEIGHT, ONE_PANEL_WIDTH = 2.2, 2.7, 0.35, 6.5  # inches
@@ -23,10 +23,13 @@ Rows = list[list[str]]  # the names of panels
 
 def draw(recording: Recording, verdict: Verdict, names: Sequence[str]) -> Picture:
     """These panels, or with no names the usual ones."""
-    known = [*timeline.PANELS, *questions.PANELS]
+    known = [*observed.PANELS] if verdict.is_observed else [*timeline.PANELS, *questions.PANELS]
     for name in names:
         if name not in known:
             raise unknown("panel", name, known)
+    if verdict.is_observed:
+        chosen = list(dict.fromkeys(names)) or observed.usual_panels(recording.main)
+        return observed.draw(recording, verdict, chosen, _heading(recording, verdict))
     chosen = list(dict.fromkeys(names)) or _usual_panels(recording, verdict)
 
     # The wide panels share a part of the figure, so that their phases line up.

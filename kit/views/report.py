@@ -21,9 +21,8 @@ CELLS = [
     ("# Leak or cache?", "report.heading(run)"),
     (None, "run.verdict"),
     (
-        "## The evidence\n\nThe model ran the schedule, replayed the same inputs, met new ones, and was torn down and "
-        "loaded again. A leak grows in the replay, or leaves blocks that nothing points to. A cache grows only on "
-        "new inputs, and stays reachable.",
+        "## The evidence\n\nA leak grows when the same work is done again, or leaves blocks that nothing points to. "
+        "A cache grows only on new work, and stays reachable.",
         "run.plot()",
     ),
     ("## Where RSS went", "report.account_table(run)"),
@@ -124,6 +123,8 @@ def heading(run: Run) -> Fragment:
 def account_table(run: Run) -> Fragment:
     parts = account(run.recording)
     table = html.table((name, terminal.part_text(amount), PARTS[name]) for name, amount in parts.items())
+    if run.verdict.is_observed:
+        table = html.text("Only the whole experiment can split RSS into its parts.", html.MUTED)
     return Fragment(table + "".join(map(html.text, terminal.census_lines(run.recording))))
 
 

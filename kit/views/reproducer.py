@@ -10,6 +10,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import InputError
+from ..functions import is_function
+from ..inputs.files import suffix_of
+from ..native.workloads import SUFFIXES as NATIVE_SUFFIXES
 from ..record.header import ModelFacts
 from ..record.recording import Process, Recording
 from ..record.words import Per, Phase
@@ -170,6 +173,25 @@ def step(state, i):
 
 def teardown(state):
     finish(workload.get("teardown", id)(state))"""
+NATIVE_WORKLOAD = """\
+library = ctypes.CDLL(os.path.abspath(sys.argv[1]))  # the workload file, built with -shared -fPIC
+library.setup.restype = ctypes.c_void_p
+
+
+def setup():
+    return ctypes.c_void_p(library.setup())
+
+
+def for_caller(state):
+    return state
+
+
+def step(state, i):
+    library.step(state, ctypes.c_long(i))
+
+
+def teardown(state):
+    getattr(library, "teardown", id)(state)"""
 MODEL_WORKLOAD = """\
 {sources}
 
@@ -197,8 +219,19 @@ def teardown(runner):
     getattr(runner, "close", int)()"""
 
 
+def why_no_reproducer(recording: Recording) -> str | None:
+    if is_function(recording.request.target):
+        return "A recording does not hold a function's code. For a reproducer, put it in a workload file."
+    request = recording.request
+    if request.mode != "run" or request.is_of_a_server:
+        return "A reproducer script is for a model or a workload file. Here, the program itself is the reproducer."
+    return None
+
+
 def reproducer(run: Run) -> str:
     recording = run.recording
+    if why := why_no_reproducer(recording):
+        raise InputError(why)
     backend = backend_of(recording)
     per = _loop_to_show(run.verdict)
     lap = _lap(recording.main, run.verdict)
@@ -214,6 +247,8 @@ def reproducer(run: Run) -> str:
     workload = FILE_WORKLOAD
     if backend and recording.plan.model:
         workload = _model_workload(backend, recording.plan.model, settings, recording.request.seed)
+    elif _is_native(recording):
+        workload = NATIVE_WORKLOAD
     else:
         helpers.append(calling.Finisher)
     work = ONE_CALLER
@@ -245,7 +280,13 @@ def argument_name(recording: Recording) -> str:
     """What the script takes on its command line."""
     if backend_of(recording):
         return "MODEL"
+    if _is_native(recording):
+        return "LIBRARY.so"
     return "WORKLOAD.py"
+
+
+def _is_native(recording: Recording) -> bool:
+    return suffix_of(recording.request.target) in NATIVE_SUFFIXES
 
 
 def _loop_to_show(verdict: Verdict) -> Per:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 import time
 from collections.abc import Mapping
 from typing import Any
 
 from ..measure.progress import Progress
-from ..record.gauges import LEDGER, PEAK
+from ..record.gauges import ALLOCATED, FREED, LEDGER, LIVE, PEAK, RSS
 from ..record.header import PlanFacts, Sizes
 from ..record.recording import Recording, peak
 from ..record.words import Mark
@@ -19,6 +20,7 @@ from ..units import printable, size
 from ..verdict.account import account, census_account
 
 LOG_EVERY = 10  # seconds between lines of progress, where a line cannot be rewritten
+BARS, SPARKS = "▁▂▃▄▅▆▇█", 12
 CLEAR_LINE = "\r\x1b[K"
 
 
@@ -30,9 +32,11 @@ def backend_of(recording: Recording) -> Backend | None:
 
 
 def title(recording: Recording) -> str:
-    backend = backend_of(recording)
+    backend, request = backend_of(recording), recording.request
+    if request.is_of_a_server:
+        return f"{request.program or f'process {request.pid}'}, driven by {request.target}"
     if backend is None:
-        return recording.request.target
+        return request.target
     text = f"{recording.request.target} on {backend.name}"
     own_packages = [package.lower().partition("[")[0] for package in backend.packages]
     for package, version in recording.main.start.versions.items():
@@ -88,8 +92,8 @@ def environment(recording: Recording) -> dict[str, str]:
 def totals(recording: Recording) -> str:
     """The figures that maintainers ask for. Empty if the run ended during its imports."""
     main = recording.main
-    start = main.first(Mark.IMPORT)
-    if start is None:
+    start = main.first(Mark.IMPORT) or main.first(Mark.WAIT)
+    if start is None or RSS not in start:
         return ""
     last = main.readings[-1]
     which = "Peak" if PEAK in last else "Highest sampled"
@@ -111,7 +115,7 @@ def _account_lines(recording: Recording) -> list[str]:
     parts = account(recording)
     known = [amount for amount in parts.values() if amount is not None]
     if not known:
-        return []
+        return census_lines(recording)
     rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items()]
     return [f"RSS grew by {size(sum(known))} after the imports:", *rows, *census_lines(recording)]
 
@@ -120,7 +124,10 @@ def census_lines(recording: Recording) -> list[str]:
     census = census_account(recording)
     if census is None:
         return []
-    return [f"Of the live heap, a census found {size(census['lost'])} lost and {size(census['reachable'])} reachable."]
+    text = f"Of the live heap, a census found {size(census['lost'])} lost and {size(census['reachable'])} reachable."
+    if recording.request.mode == "watch":
+        text += f" {size(census['free_resident'])} more was freed but resident."
+    return [text]
 
 
 def summary(run: Run) -> str:
@@ -148,7 +155,7 @@ class ProgressLine:
     def __call__(self, progress: Progress) -> None:
         text = printable(_progress_text(progress))
         if self._on_terminal:
-            print(CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
+            print(CLEAR_LINE + text[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
         elif time.monotonic() - self._last_logged >= LOG_EVERY:
             self._last_logged = time.monotonic()
             print(text, file=sys.stderr, flush=True)
@@ -166,7 +173,18 @@ def _progress_text(progress: Progress) -> str:
     if recording is None:
         return progress.phase
     text = f"{progress.phase}, {progress.seconds:.0f} s of at most {recording.request.seconds:g}"
-    text += f", {progress.steps:,} steps"
-    if readings := recording.processes[-1].readings:
+    if progress.steps or recording.request.mode == "run":
+        text += f", {progress.steps:,} steps"
+    readings = recording.processes[-1].readings
+    if readings:
         text += f", RSS {size(readings[-1].rss)}"
+    if recording.request.mode == "watch" and readings and ALLOCATED in readings[-1]:
+        text += f", allocated {size(readings[-1][ALLOCATED])}, freed {size(readings[-1][FREED])}, live "
+        text += _sparkline([reading[LIVE] for reading in readings if LIVE in reading])
     return text
+
+
+def _sparkline(values: list[float]) -> str:
+    shown = [values[k * (len(values) - 1) // (SPARKS - 1)] for k in range(SPARKS)]
+    low, height = min(shown), max(1, max(shown) - min(shown))
+    return "".join(BARS[round((value - low) / height * (len(BARS) - 1))] for value in shown)

@@ -9,15 +9,25 @@ import platform
 import re
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from . import containers, replies
 from .calling import Callers, collect_garbage
+from .client import RequestsWorkload, ServerSamplers
+from .functions import FunctionWorkload, NativeWorkload
 from .samplers import Samplers
 from .steps import Limits, Loop
-from .workloads import WORKLOADS, Workload
+from .workloads import FileWorkload, ModelWorkload, Workload
 
+WORKLOADS: dict[str, Callable[..., Workload]] = {
+    "file": FileWorkload,
+    "function": FunctionWorkload,
+    "model": ModelWorkload,
+    "native": NativeWorkload,
+    "requests": RequestsWorkload,
+}
 SAMPLED_VALUES = 64  # of each output: enough to notice a change, and too few to give a model away
 
 
@@ -56,7 +66,7 @@ class Commands:
         warnings = list(self._workload.warnings)
         if not self._samplers.sees_cxx():
             warnings.append("C++ allocations bypass malloc here, and show only in RSS.")
-        reply = replies.Imported(_versions(), warnings)
+        reply = replies.Imported(_versions(), warnings, self._workload.can_reload)
         # With the imported objects out of the collector's sight, a collection takes microseconds.
         collect_garbage()
         gc.freeze()
@@ -69,6 +79,14 @@ class Commands:
         if callers > 1:
             self._callers = Callers(callers)
         return replies.Loaded(list(self._workload.figures(self._states[0])))
+
+    def follow(self, pids: list[int], pages: list[str], has_ledger: bool, portable: bool) -> replies.Loaded:
+        """From now on, each step reports the figures of a server."""
+        assert self._workload
+        samplers = ServerSamplers(pids, pages, has_ledger, portable)
+        self._workload.ignore_gpu()
+        self._loop = Loop(self._workload, samplers, self._channel, trim_each_step=False)
+        return replies.Loaded(samplers.columns)
 
     def run(self, items: list[Any], laps: int, limits: list[float]) -> replies.Ran:
         return replies.Ran(self._loop.run(self._states, self._callers, items, laps, Limits(*limits)))
@@ -88,14 +106,18 @@ class Commands:
         lengths = {}
         # Any object may be met, and a fault in looking at one must not end the run.
         with self._samplers.uncounted(), contextlib.suppress(Exception):
-            lengths = containers.count(self._states)
+            lengths = containers.count(self._roots())
         return replies.Counted(list(lengths), list(lengths.values()))
 
     def grown_containers(self, ids: list[int], lengths: list[int]) -> replies.Grown:
         grown = []
         with self._samplers.uncounted(), contextlib.suppress(Exception):
-            grown = containers.grown(self._states, dict(zip(ids, lengths)))
+            grown = containers.grown(self._roots(), dict(zip(ids, lengths)))
         return replies.Grown(grown)
+
+    def _roots(self) -> list[tuple[str, Any]]:
+        assert self._workload
+        return self._workload.roots(self._states)
 
     def peers(self) -> replies.Connected:
         assert self._workload

@@ -42,16 +42,16 @@ class Found(NamedTuple):
     name: str = ""  # of a root
 
 
-def count(states: list[Any]) -> dict[int, int]:
+def count(roots: list[tuple[str, Any]]) -> dict[int, int]:
     """The length of each container that is not empty, by its id."""
-    lengths = ((id(found.thing), _length(found.thing)) for found in _search(states))
+    lengths = ((id(found.thing), _length(found.thing)) for found in _search(roots))
     return {key: length for key, length in lengths if length}
 
 
-def grown(states: list[Any], before: dict[int, int]) -> list[Container]:
+def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Container]:
     """Those that are longer than `count` found them, the largest gain in bytes first."""
     containers = []
-    for found in _search(states):
+    for found in _search(roots):
         if id(found.thing) not in before:
             continue  # it is empty, or is itself a new entry
         length = _length(found.thing)
@@ -91,10 +91,10 @@ def _bound(found: Found) -> int | None:
 # --- The search
 
 
-def _search(states: list[Any]) -> Iterator[Found]:
-    """Breadth first, so that each gets its shortest name: from the user's modules and state, and then the libraries."""
+def _search(roots: list[tuple[str, Any]]) -> Iterator[Found]:
+    """Breadth first, so that each gets its shortest name: the user's modules and the roots, then libraries."""
     own, libraries = _modules()
-    own += [Found(state, None, "state") for state in states]
+    own += [Found(thing, None, name) for name, thing in roots]
     seen = {id(found.thing) for found in own + libraries} | {id(sys.modules)}
     for level in (own, libraries):
         for _ in range(DEEPEST):

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from ..runners.base import CUDA_DRIVER
@@ -44,21 +44,27 @@ class Nvml:
                 names = ", ".join(str(self._nvml.nvmlDeviceGetName(device)) for device in self._devices)
                 self.name = f"{names}, driver {self._nvml.nvmlSystemGetDriverVersion()}"
 
+    def bytes_of(self, pids: Collection[int]) -> int | None:
+        """Of other processes together."""
+        with self._noting_errors():
+            return self._bytes_of(pids)
+        return None
+
     def figures(self) -> dict[str, int | None]:
         own = None
         whole = None
         with self._noting_errors():
-            own = self._own_bytes()
+            own = self._bytes_of([os.getpid()])
             if own is None and len(self._devices) == 1 and _uses_cuda():
                 whole = self._nvml.nvmlDeviceGetMemoryInfo(self._devices[0]).used
         return {"gpu": own, "gpu_device": whole}
 
-    def _own_bytes(self) -> int | None:
+    def _bytes_of(self, pids: Collection[int]) -> int | None:
         # A process is listed once it has a context. In a container it may have another id there, or none.
         used = []
         for device in self._devices:
             for process in self._processes_on(device):
-                if process.pid == os.getpid():
+                if process.pid in pids:
                     used.append(process.usedGpuMemory)
         if not used or not all(used):  # some drivers list a process without its figure
             return None

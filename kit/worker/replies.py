@@ -40,6 +40,7 @@ class Inspected:
 class Imported:
     versions: dict[str, str]
     warnings: list[str]
+    can_reload: bool
 
 
 @dataclass

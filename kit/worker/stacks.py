@@ -19,6 +19,7 @@ from .calling import clear_type_cache, collect_garbage
 from .replies import Allocation
 
 KIT = os.path.dirname(os.path.dirname(__file__))
+MAKES_INPUTS = os.path.join(KIT, "worker", "arrays.py")
 # Frames that only pass a request on to the allocator, and so own nothing.
 PLUMBING = re.compile(
     r"operator new|std::|__gnu_cxx::|void std::|_*(libc_)?(m|c|re)alloc$|posix_memalign|aligned_alloc|memalign|mmap"
@@ -28,6 +29,7 @@ PLUMBING = re.compile(
 INTERPRETER = re.compile(
     r"_PyEval_Eval|_PyObject_MakeTpCall|_?PyObject_(Vectorcall|Call)|cfunction_|method_vectorcall|ffi_call"
 )
+LONGEST_NAME = 200  # characters; templates can make thousands
 SEARCHED = 50  # stacks whose library is looked up
 
 
@@ -66,10 +68,10 @@ class Window:
 
 
 def _is_the_kits(frames: list[tuple[str, str, int]], function: str | None) -> bool:
-    """What a runner calls natively is the runtime's. What the worker itself calls, to make an input, is not."""
+    """Native code that the kit calls is the user's or a runtime's, unless it is called to make an input."""
     if not frames or _line(frames):
         return False
-    return not function or os.path.dirname(frames[0][1]) == os.path.dirname(__file__)
+    return not function or frames[0][1] == MAKES_INPUTS
 
 
 def _function(frames: list[tuple[str, str, int]]) -> str | None:
@@ -78,9 +80,16 @@ def _function(frames: list[tuple[str, str, int]]) -> str | None:
         if INTERPRETER.match(name):
             break
         in_cpython = re.search(r"(^|/)(Objects|Python|Modules|Include)/", source) or re.match(r"_?Py[A-Z_]", name)
-        if name != "<unknown>" and not PLUMBING.match(name) and not in_cpython:
-            return re.sub(r"(?<=[\w>])\(.*", "", name)[:200]
+        if not in_cpython and (owner := native_owner(name)):
+            return owner
     return None
+
+
+def native_owner(function: str) -> str | None:
+    """Its name without its parameters, unless it has none, or only passes a request on."""
+    if function in ("", "<unknown>") or PLUMBING.match(function):
+        return None
+    return re.sub(r"(?<=[\w>])\(.*", "", function)[:LONGEST_NAME]
 
 
 def _python_frames(record: Any) -> list[tuple[str, str, int]]:
@@ -93,7 +102,7 @@ def _python_frames(record: Any) -> list[tuple[str, str, int]]:
 def _line(frames: list[tuple[str, str, int]]) -> str | None:
     """The innermost line of the user's own code; failing that, of a library that the kit called."""
     called = list(itertools.takewhile(lambda frame: not frame[1].startswith(KIT + os.sep), frames))
-    installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen", "<string>")
     own = [frame for frame in called if not frame[1].startswith(installed)]
     return next((f"{name} ({os.path.basename(path)}:{line})" for name, path, line in own or called), None)
 

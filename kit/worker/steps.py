@@ -7,10 +7,9 @@ import os
 import threading
 from collections.abc import Iterator
 from time import perf_counter_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .calling import Callers
-from .samplers import Samplers
 from .workloads import Workload
 
 
@@ -22,8 +21,18 @@ class Limits(NamedTuple):
     descriptors: float
 
 
+class StepSamplers(Protocol):
+    columns: list[str]
+
+    def step(self) -> tuple[int, ...]: ...
+
+    def in_use(self, sample: tuple[int, ...]) -> int: ...
+
+    def trim(self) -> bool: ...
+
+
 class Loop:
-    def __init__(self, workload: Workload, samplers: Samplers, channel: int, trim_each_step: bool) -> None:
+    def __init__(self, workload: Workload, samplers: StepSamplers, channel: int, trim_each_step: bool) -> None:
         self._workload, self._samplers, self._channel = workload, samplers, channel
         self._trim_each_step = trim_each_step
         self._row = b"%d %d" + b" %d" * len(samplers.columns) + b"%s\t%s\n"

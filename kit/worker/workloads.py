@@ -1,4 +1,4 @@
-"""The two kinds of workload: the user's own file, and a model on a runner."""
+"""What a workload is, and two kinds of it: the user's own Python file, and a model on a runner."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import inspect
 import os
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
 from ..errors import InputError
@@ -48,6 +47,14 @@ class Workload:
     def teardown(self, state: Any) -> None:
         raise NotImplementedError
 
+    @property
+    def can_reload(self) -> bool:
+        return True
+
+    def roots(self, states: list[Any]) -> list[tuple[str, Any]]:
+        """Where to look for containers besides the modules, each with its name."""
+        return [("state", state) for state in states]
+
     def peers(self) -> list[str]:
         return []
 
@@ -60,21 +67,44 @@ class Workload:
             return {}
         return self._nvml.figures()
 
+    def ignore_gpu(self) -> None:
+        self._nvml = None
+
     def gpu_status(self) -> Gpu | None:
         if self._nvml is None:
             return None
         return Gpu(self._nvml.name, self._nvml.problem)
 
 
-class FileWorkload(Workload):
-    def __init__(self, path: str) -> None:
-        """Import the file as Python would run a script: its folder comes first on the path."""
-        # The kit cannot know whether the file uses a GPU, so it watches any that there is.
+class UsersCode(Workload):
+    def __init__(self) -> None:
+        # The kit cannot know whether it uses a GPU, so it watches any that there is.
         if has_nvml():
             self._nvml = Nvml() or None
         if self._nvml:
             self._nvml.choose(None)
         self._finisher, self._peers = Finisher(), Peers()
+
+    def finish(self, outputs: Any) -> str:
+        if outputs is None:
+            return ""
+        parts: list[str] = []
+
+        def note(part: Any) -> None:
+            if len(parts) < MOST_OUTPUTS:
+                parts.append(shapes_of(part))
+
+        note(self._finisher.finish(outputs, note))
+        return " ".join(filter(None, parts))
+
+    def peers(self) -> list[str]:
+        return sorted(self._peers.addresses)
+
+
+class FileWorkload(UsersCode):
+    def __init__(self, path: str) -> None:
+        """Import the file as Python would run a script: its folder comes first on the path."""
+        super().__init__()
         sys.path.insert(0, os.path.dirname(path))
         sys.argv = [path]
         # Under its own name, so that child processes can import and unpickle what it defines.
@@ -103,21 +133,6 @@ class FileWorkload(Workload):
     def teardown(self, state: Any) -> None:
         if self._teardown:
             self._finisher.finish(self._teardown(state))
-
-    def finish(self, outputs: Any) -> str:
-        if outputs is None:
-            return ""
-        parts: list[str] = []
-
-        def note(part: Any) -> None:
-            if len(parts) < MOST_OUTPUTS:
-                parts.append(shapes_of(part))
-
-        note(self._finisher.finish(outputs, note))
-        return " ".join(filter(None, parts))
-
-    def peers(self) -> list[str]:
-        return sorted(self._peers.addresses)
 
 
 def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
@@ -181,9 +196,6 @@ class ModelWorkload(Workload):
     def teardown(self, runner: Any) -> None:
         if hasattr(runner, "close"):
             runner.close()
-
-
-WORKLOADS: dict[str, Callable[..., Workload]] = {"file": FileWorkload, "model": ModelWorkload}
 
 
 def shapes_of(outputs: Any, depth: int = 0) -> str:

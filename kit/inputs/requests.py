@@ -1,0 +1,103 @@
+"""A .jsonl file of HTTP requests. Its row `i` is input `i`."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ..errors import InputError, unknown
+from ..units import GiB, size
+
+KEYS = ("path", "method", "headers", "json", "body", "file")
+BODIES = ("json", "body", "file")
+LARGEST = GiB  # of all bodies together, which the client holds in memory
+EXAMPLE = '{"path": "/embed", "json": {"text": "hello"}}'
+TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # what HTTP allows as a method, or as a header's name
+AS_THEY_ARE = "/?&=%+:;,@!$'()*~[]"  # in a path
+
+
+class HttpRequest(NamedTuple):
+    method: str
+    path: str
+    headers: dict[str, str]  # by their names in lower case
+    body: bytes | None
+
+
+def read_requests(path: Path) -> list[HttpRequest]:
+    if path.stat().st_size > LARGEST:
+        raise InputError(f"{path.name} is larger than {size(LARGEST)}. Keep its first rows only.")
+    data = path.read_bytes()
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not text in UTF-8. Save it so.") from None
+    requests, total = [], 0
+    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            requests.append(_request(line, path.parent))
+        except InputError as error:
+            raise InputError(f"Line {number} of {path.name}: {error}") from None
+        total += len(requests[-1].body or b"")
+        if total > LARGEST:
+            raise InputError(f"The bodies in {path.name} come to more than {size(LARGEST)}. Keep its first rows only.")
+    if not requests:
+        raise InputError(f"{path.name} has no requests. Write one on each line, such as {EXAMPLE}.")
+    return requests
+
+
+def _request(line: str, folder: Path) -> HttpRequest:
+    """No message quotes a value, as it may be secret."""
+    try:
+        row = json.loads(line)
+    except (ValueError, RecursionError):
+        row = None
+    if not isinstance(row, dict):
+        raise InputError(f"It is not a JSON object. Write one on each line, such as {EXAMPLE}.")
+    for key in row:
+        if key not in KEYS:
+            raise unknown("key", key, KEYS)
+    path = row.get("path")
+    if not isinstance(path, str) or not path.startswith("/"):
+        raise InputError('"path" must be text that starts with a slash. The host goes in --url.')
+
+    headers, body = _headers(row.get("headers", {})), _body(row, folder)
+    if "json" in row:
+        headers.setdefault("content-type", "application/json")
+    method = row.get("method", "GET" if body is None else "POST")
+    if not isinstance(method, str) or not TOKEN.fullmatch(method):
+        raise InputError('"method" must be a word, such as GET or POST.')
+    return HttpRequest(method.upper(), quote(path, AS_THEY_ARE, errors="replace"), headers, body)
+
+
+def _headers(given: object) -> dict[str, str]:
+    if not isinstance(given, dict):
+        raise InputError('"headers" must be an object of names and values.')
+    headers = {name.lower(): str(value) for name, value in given.items()}
+    for name, value in headers.items():
+        if not TOKEN.fullmatch(name) or not (value.isascii() and value.isprintable()):
+            raise InputError('"headers" may hold only printable ASCII, with no space in a name.')
+    return headers
+
+
+def _body(row: dict[str, Any], folder: Path) -> bytes | None:
+    given = [key for key in BODIES if key in row]
+    if len(given) > 1:
+        raise InputError(f"It has both {given[0]} and {given[1]}. Keep one.")
+    if not given:
+        return None
+    if "json" in row:
+        return json.dumps(row["json"]).encode()
+    value = row[given[0]]
+    if not isinstance(value, str):
+        raise InputError(f'"{given[0]}" must be text. For an object, use "json".')
+    if "body" in row:
+        return value.encode(errors="replace")
+    try:
+        return (folder / value).read_bytes()
+    except (OSError, ValueError):
+        raise InputError(f"{folder / value} cannot be read. Its path starts from the folder of the requests.") from None

@@ -1,0 +1,105 @@
+"""`watch` and `read_log`, for what the kit can look at and cannot steer."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .errors import InputError
+from .measure.progress import Progress
+from .request import Request
+from .run import Run, make_run
+from .saving import PathLike
+
+CENSUS_SECONDS = 15  # for a running process: enough for a proof, and soon enough for somebody who is waiting
+REDRAW_EVERY = 1.5  # seconds; drawing takes a core from the program
+
+
+def watch(
+    command_or_pid: str | PathLike | Sequence[str | PathLike] | int,
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    progress: Callable[[Progress], None] | None = None,
+    stop: threading.Event | None = None,
+    **options: Any,
+) -> Run:
+    """Start a command, or find a running process by its id, and watch it do its own work.
+
+    seconds     how long to watch, unless it ends sooner; 60, or 15 for a running process with `census`
+    given       a memory limit, such as "2GiB": if memory is rising, say when it would be reached
+    census      for a running process: allow the short pauses of a census. A command always gets them.
+    step_on     for a command: a regular expression; each line of its output that matches counts as a step
+    owner       for a command: also find who allocated the blocks that are lost
+    env         for a command: environment variables
+    max_memory  for a command: it is ended at this much; the smaller of 4 GiB and half the free memory
+
+    The other options are those of `investigate`. In a notebook, the curves are drawn as they come.
+    """
+    request = watch_request(command_or_pid, **options)
+    if progress or "ipykernel" not in sys.modules:
+        return make_run(request, out, overwrite, progress, stop)
+    figure = LiveFigure()
+    try:
+        return make_run(request, out, overwrite, figure.draw, stop)
+    finally:
+        figure.draw_last()
+
+
+def watch_request(command_or_pid: object, **options: Any) -> Request:
+    if isinstance(command_or_pid, int):
+        if options.get("census") and options.get("seconds") is None:
+            options["seconds"] = CENSUS_SECONDS
+        return Request.of(f"process {command_or_pid}", mode="watch", pid=command_or_pid, **options)
+    if isinstance(command_or_pid, os.PathLike):
+        command_or_pid = [command_or_pid]
+    if isinstance(command_or_pid, list | tuple):
+        command_or_pid = shlex.join(map(str, command_or_pid))
+    if not isinstance(command_or_pid, str) or not command_or_pid.strip():
+        raise InputError(
+            "Give a command to start, as in `watch -- ./server`, or a running process, as in `--pid 1234`."
+        )
+    return Request.of(command_or_pid, mode="watch", **options)
+
+
+def read_log(path: PathLike, *, out: PathLike | None = None, overwrite: bool = False, **options: Any) -> Run:
+    """Read a log of memory that another tool wrote. The verdict is never `leak`, which a log cannot show.
+
+    column  the series to read, if it has several
+    unit    that of its numbers, such as "MiB", if it does not say
+    dates   "day-first" or "month-first", if its dates could be either
+    given   a memory limit, such as "2GiB": if memory is rising, say when it would be reached
+    """
+    return make_run(Request.of(path, mode="read", **options), out, overwrite, None, None)
+
+
+class LiveFigure:
+    def __init__(self) -> None:
+        self._shown: Any = None
+        self._latest: Progress | None = None
+        self._drawn = time.monotonic()
+
+    def draw(self, progress: Progress) -> None:
+        self._latest = progress
+        if time.monotonic() - self._drawn > REDRAW_EVERY:
+            self.draw_last()
+            self._drawn = time.monotonic()
+
+    def draw_last(self) -> None:
+        from IPython.display import display
+
+        from .views import observed
+
+        recording = self._latest and self._latest.recording
+        if not recording:
+            return
+        figure = observed.draw(recording, None, observed.usual_panels(recording.main), "While it was watched")
+        if self._shown is None:
+            self._shown = display(figure, display_id=True)
+        else:
+            self._shown.update(figure)

@@ -1,0 +1,86 @@
+"""A Python function, which a fresh worker gets as a pickle."""
+
+from __future__ import annotations
+
+import sys
+import sysconfig
+from pathlib import Path
+
+from ..errors import InputError
+from ..functions import PREFIX, Function, is_function
+from ..inputs.base import Inputs, Listed
+from ..measure.worker_subject import Job
+from ..record.words import Ability
+from ..request import Request
+from .base import TRIM, parse_settings, refuse_model_options
+from .python import PythonTarget
+
+INSTALLED = ("stdlib", "platstdlib", "purelib", "platlib")
+
+
+class FunctionTarget(PythonTarget):
+    @classmethod
+    def takes(cls, request: Request) -> bool:
+        return is_function(request.target)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.function = _function_of(request)
+        refuse_model_options(request, "A function")
+        self.settings = parse_settings(request, TRIM, {})
+        self.inputs = Inputs(request.steps)
+        if not self.function.takes_argument:
+            self.inputs = Listed(request.steps, 1)
+        elif self.function.length:
+            self.inputs = Listed(request.steps, self.function.length)
+
+    def locate(self) -> None:
+        return None
+
+    def packages(self) -> list[tuple[str, ...]]:
+        return [("cloudpickle",), *super().packages()]
+
+    def prepare(self) -> list[str]:
+        # By file, so that a large model does not pass through the worker's heap as text.
+        (self.scratch / "function").write_bytes(self.function.pickled)
+        if self.function.inputs:
+            (self.scratch / "inputs").write_bytes(self.function.inputs)
+        return super().prepare()
+
+    def job(self) -> Job:
+        arguments = {
+            "folder": str(self.scratch),
+            "name": self.function.removeprefix(PREFIX),
+            "takes_argument": self.function.takes_argument,
+            "path": self._import_path(),
+            "python": self.function.python,
+        }
+        # It has no load of its own. Unpickling it again would measure the pickle, and not the user's program.
+        abilities = [Ability.REPLAY, Ability.TRIM]
+        if self.function.takes_argument:
+            abilities.append(Ability.NEW_INPUTS)
+        return Job("function", arguments, abilities=tuple(abilities))
+
+    def _import_path(self) -> list[str]:
+        """Another environment must get its own packages, and not the caller's."""
+        if self.environment.python == sys.executable:
+            return self.function.path
+        installed = [sysconfig.get_path(name) for name in INSTALLED]
+        return [entry for entry in self.function.path if not any(map(Path(entry).is_relative_to, installed))]
+
+    @classmethod
+    def hazards(cls, request: Request) -> list[str]:
+        return [f"It calls {_function_of(request).removeprefix(PREFIX)}."]
+
+    @classmethod
+    def files(cls, request: Request) -> list[Path]:
+        return []
+
+
+def _function_of(request: Request) -> Function:
+    if not isinstance(request.target, Function):
+        raise InputError(
+            f"A recording does not hold the code of {request.target}. "
+            "Give the function again, in Python: run.repeat(target=FUNCTION), with its inputs= if it had any."
+        )
+    return request.target

@@ -1,0 +1,151 @@
+"""A server, with a client that drives it: a workload file, or a .jsonl file of HTTP requests."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import socket
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from ..errors import InputError
+from ..inputs import files
+from ..inputs.base import Listed
+from ..inputs.requests import read_requests
+from ..measure.budget import Budget
+from ..measure.program import Program, StartedProgram
+from ..measure.server import Output, ServerSubject, answers, await_start
+from ..measure.worker_subject import Job, WorkerSubject
+from ..request import Request, split_command
+from .base import refuse_model_options
+from .programs import cap_beside, prepare_native_parts, variables_of
+from .python import PythonTarget
+
+REQUESTS, PORT = ".jsonl", "{port}"
+ONE_CONNECTION = (
+    "Each caller kept its connection open, so a leak for each connection would not show. To look for one, give the "
+    'requests the header "Connection": "close".'
+)
+NOT_PAUSED = "it would pause a process that the kit did not start, which --census allows"
+
+
+class Server(PythonTarget):
+    suffixes = (REQUESTS,)
+    path: Path
+
+    @classmethod
+    def takes(cls, request: Request) -> bool:
+        return bool(request.program or request.pid or request.url) or super().takes(request)
+
+    def __init__(self, request: Request) -> None:
+        _check(request)
+        super().__init__(request)
+        self._requests = None
+        if files.suffix_of(request.target) == REQUESTS:
+            self._requests = read_requests(self.path)
+            self.inputs = Listed(request.steps, len(self._requests))
+
+    def packages(self) -> list[tuple[str, ...]]:
+        return []
+
+    def usual_cap(self) -> int:
+        return cap_beside(self.request.pid)
+
+    def prepare(self) -> list[str]:
+        prepare_native_parts()
+        if self._requests is None:
+            return []
+        # By file, since the requests may be secret, and a command line or a recording is not.
+        (self.scratch / "requests").write_bytes(pickle.dumps([tuple(each) for each in self._requests], protocol=4))
+        if any(each.headers.get("connection") == "close" for each in self._requests):
+            return []
+        return [ONE_CONNECTION]
+
+    def job(self, url: str | None = None) -> Job:
+        if self._requests is None:
+            return Job("file", {"path": str(self.path)}, name="The client")
+        return Job("requests", {"url": url, "path": str(self.scratch / "requests")}, name="The request")
+
+    def open(self, budget: Budget) -> ServerSubject:
+        request, url, output = self.request, self.request.url, None
+        with contextlib.ExitStack() as on_failure:
+            if request.program:
+                port = str(_free_port())
+                if PORT in request.program:
+                    url = (url or f"http://127.0.0.1:{PORT}").replace(PORT, port)
+                elif url and answers(url):
+                    raise InputError(f"Something answers at {url} already. Stop it, or put {PORT} in the command.")
+                command = [word.replace(PORT, port) for word in split_command(request.program)]
+                streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
+                started = StartedProgram(command, variables_of(request), streams, with_helper=True)
+                on_failure.callback(started.close)
+                output = Output(started.launched.stdout)
+                await_start(started, output, url, budget)
+                program: Program = started
+            else:
+                program = Program(request.pid or 0)
+            client = self._client(url, budget)
+            on_failure.pop_all()
+        subject = ServerSubject(program, output, client, budget)
+        if request.pid and not request.census:
+            subject.why_no_census = NOT_PAUSED
+        return subject
+
+    def open_traced(self, budget: Budget) -> ServerSubject:
+        return self.open(budget)
+
+    def _client(self, url: str | None, budget: Budget) -> WorkerSubject:
+        variables = dict(self.environment.variables)
+        if url:
+            variables |= {"LEAK_OR_CACHE_URL": url, "LEAK_OR_CACHE_PORT": str(urlsplit(url).port or "")}
+        unmeasured = replace(self.environment, variables=variables, ledger=None)
+        return WorkerSubject(unmeasured, budget, self.job(url), self.inputs, self.request.callers, trim_each_step=False)
+
+    @classmethod
+    def hazards(cls, request: Request) -> list[str]:
+        lines = [f"It drives a server with {request.target}."]
+        if request.program:
+            lines.append(f"It runs the command: {request.program}")
+        return lines
+
+    @classmethod
+    def files(cls, request: Request) -> list[Path]:
+        raise InputError("A server cannot be sent to another machine. Run the study without an executor.")
+
+    @classmethod
+    def check_package(cls, request: Request, package: str) -> None:
+        raise InputError("The kit cannot change a server's packages. Bisect with a workload file that calls its code.")
+
+
+def _check(request: Request) -> None:
+    if bool(request.program) == bool(request.pid):
+        raise InputError('Name the server, by one of --program "COMMAND" and --pid N. It is what gets measured.')
+    if files.suffix_of(request.target) not in (REQUESTS, ".py"):
+        raise InputError("A server's client must be a workload file in Python, or a .jsonl file of requests.")
+    refuse_model_options(request, "A server")
+    if request.settings or request.requirements:
+        raise InputError("A server has its own settings and packages. Change them in its command, or with --env.")
+    if request.pid and (request.env or request.owner):
+        raise InputError("A running process takes no --env or --owner. Let the kit start it, with --program.")
+    has_port = PORT in (request.program or "")
+    if files.suffix_of(request.target) == REQUESTS and not (request.url or has_port):
+        raise InputError(f"Say where the requests go: give --url, or put {PORT} in the command of --program.")
+    if request.url:
+        _check_url(request.url.replace(PORT, "1") if has_port else request.url)
+
+
+def _check_url(url: str) -> None:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.username or parts.query:
+            raise InputError("--url takes no login or query. Put them in each request's headers or path.")
+        if parts.scheme in ("http", "https", "tcp") and parts.hostname and parts.port != 0:
+            return
+    raise InputError("--url must look like http://127.0.0.1:8000.")
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])

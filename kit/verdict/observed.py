@@ -1,0 +1,265 @@
+"""The verdict where the kit could not repeat the work: on a program that it watched, or on a log.
+
+Only lost blocks make a leak here. Any other rise may be a cache that is still filling, so it leaves the question open.
+"""
+
+from __future__ import annotations
+
+import itertools
+import shlex
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ..record import gauges
+from ..record.entries import Reading
+from ..record.gauges import ANONYMOUS, COUNTED, GPU, LEAST_COUNTED, LEAST_RESIDENT, LIVE, RSS, Judged
+from ..record.recording import Recording
+from ..record.words import Ending, Mark, Phase, Resource
+from ..units import counted, duration, size
+from . import lost
+from .course import DAY, FEWEST_POINTS, Course, course
+from .doubts import SUSPICIOUS_BLOCKS
+from .findings import Estimate, Finding, Horizon, Verdict, quantity, rank
+from .growth import trend_of
+from .leaks import UNTESTED
+from .series import MOST, NEARLY_ALL, SECONDS
+
+LAST_BEFORE_EXIT = 1 / 3  # of the readings, in which a program that ends may be freeing what it held
+LONG_ENOUGH = 1 / 2  # of the longest stretch between restarts; a shorter one may still be warming up
+MUCH_OF_RSS = 1 / 10  # less free memory than this share is no reason for what anybody sees
+ROUGHLY = 2  # an uneven rise is given with a range of this factor above it
+LONGER = 4  # times as long, for the next look
+CLIENT = "requests.jsonl"
+
+
+class Observed:
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self.request, self.main = recording, recording.request, recording.main
+        self.is_log = self.request.mode == "read"
+        self.lost = lost.Lost(self.main)
+
+    @cached_property
+    def stretches(self) -> list[list[Reading]]:
+        """The readings of each process, from one restart to the next."""
+        readings = list({reading.time: reading for reading in self.main.readings}.values())
+        end = self.main.phases.get(Phase.WATCH)
+        if readings and end and end.ended == Ending.EXITED:
+            late = int((1 - LAST_BEFORE_EXIT) * len(readings))
+            levels = [reading.figures.get(LIVE, reading.rss) for reading in readings[late:]]
+            readings = readings[: len(readings) - int(np.argmax(levels[::-1]))]
+        starts = [k for k, reading in enumerate(readings) if k == 0 or reading.after == Mark.START]
+        return [readings[start:end] for start, end in itertools.pairwise([*starts, len(readings)])]
+
+    @cached_property
+    def judged(self) -> list[list[Reading]]:
+        """The latest stretch that is long, and before it the very latest, which may be a new release."""
+        lengths = [stretch[-1].time - stretch[0].time for stretch in self.stretches]
+        long = [k for k, length in enumerate(lengths) if length >= LONG_ENOUGH * max(lengths)]
+        return [self.stretches[k] for k in sorted({*long[-1:], *range(len(lengths))[-1:]})]
+
+    @cached_property
+    def courses(self) -> dict[Judged, Course]:
+        found: dict[Judged, Course] = {}
+        for stretch, gauge in itertools.product(self.judged, gauges.JUDGED):
+            if gauge.is_everyones or gauge.of_children or (gauge in found and found[gauge].rate):
+                continue
+            if (seen := self._course(gauge, stretch)) and (gauge not in found or seen.rate):
+                found[gauge] = seen
+        return found
+
+    def _course(self, gauge: Judged, stretch: list[Reading]) -> Course | None:
+        readings = [reading for reading in stretch if reading.level(gauge) is not None]
+        # A process is listed on a GPU only once it uses one.
+        if gauge is not GPU and len(readings) < NEARLY_ALL * len(stretch):
+            return None
+        x = np.array([reading.time for reading in readings])
+        y = np.array([reading.level(gauge) for reading in readings], float)
+        return course(x, y, gauge.floors["second"], wanders=gauge in (ANONYMOUS, GPU))
+
+    @property
+    def seconds(self) -> float:
+        readings = self.main.readings
+        if not readings:
+            return 0
+        return readings[-1].time - readings[0].time if self.is_log else readings[-1].time
+
+
+def judge_observed(recording: Recording) -> Verdict:
+    o = Observed(recording)
+    leak, rising = _leak(o), _rising(o)
+    findings = rising
+    if leak:
+        findings = [leak, *(finding for finding in rising if _is_besides(o, finding, leak))]
+    elif not rising:
+        findings = [doubt] if (doubt := _doubt(o)) else _levels(o)
+    findings.sort(key=lambda finding: rank(finding.kind))
+    horizon = Horizon(steps=o.main.count, repeats=0, inputs=0, shapes=0, loads=0, seconds=o.seconds)
+    limits: dict[Resource, float] = {g.resource: c.limit for g, c in o.courses.items() if np.isfinite(c.limit)}
+    return Verdict(findings, horizon, limits, _notes(o), is_observed=True)
+
+
+def _leak(o: Observed) -> Finding | None:
+    axis = lost.axis_of_watch(o.main)
+    piling = o.lost.piling(axis, Phase.WATCH)
+    if piling is None:
+        return None
+    over = duration(piling.span) if axis is SECONDS else counted(piling.span, "step")
+    evidence = (
+        "Censuses of the heap kept finding more blocks that nothing points to: "
+        f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, over {over}."
+    )
+    running = o.lost.running(axis, Phase.WATCH)
+    a_second = piling.bytes / sum(interval.length(SECONDS) for interval in running)
+    meaning = f"It loses at least this much, since stale pointers hide some blocks. {_outlook(o, LIVE, a_second)}"
+    trend = trend_of(piling)
+    estimate = Estimate(trend.rate, trend.low, trend.high)
+    return Finding.about(LIVE, "leak", axis.per, estimate, evidence, f"{meaning} {UNTESTED}", lost=True, phase="watch")
+
+
+def _is_besides(o: Observed, rising: Finding, leak: Finding) -> bool:
+    """Whether a rise is more than the leak itself."""
+    if rising.resource not in ("heap", "resident"):
+        return True
+    a_second = leak.high * (o.main.count / o.seconds if leak.per == "step" else 1)
+    return MOST * rising.amount > a_second
+
+
+def _rising(o: Observed) -> list[Finding]:
+    rising = {gauge: seen for gauge, seen in o.courses.items() if seen.rate}
+    if LIVE in rising and ANONYMOUS in rising and rising[LIVE].rate >= MOST * rising[ANONYMOUS].rate:
+        del rising[ANONYMOUS]
+    if LIVE not in o.courses and ANONYMOUS not in rising and (by_census := _reachable_rise(o)):
+        rising[LIVE] = by_census
+    return [_still_rising(o, gauge, seen) for gauge, seen in rising.items()]
+
+
+def _reachable_rise(o: Observed) -> Course | None:
+    """Live bytes can rise into pages that are resident already, and without the ledger only the censuses show it."""
+    censuses = o.main.censuses[-lost.INTERVALS - 1 :]
+    rises = np.diff([taken.census.live for taken in censuses])
+    if len(rises) < lost.INTERVALS or rises.min() <= 0 or rises.sum() < LIVE.floors["second"].total:
+        return None
+    span = censuses[-1].reading.time - censuses[0].reading.time
+    return Course(span, float(rises.sum()) / span, float(rises.sum()))
+
+
+def _still_rising(o: Observed, gauge: Judged, seen: Course) -> Finding:
+    subject = "resident memory" if gauge is ANONYMOUS else gauge.subject
+    if o.is_log:
+        subject = "the memory in the log"
+    evidence = f"Over the last {duration(seen.span)}, {subject} rose by {quantity(seen.rise, gauge.resource)}"
+    evidence += ", with each day's cycle averaged out." if seen.by_days else ", and had not stopped."
+    if gauge in (LIVE, ANONYMOUS) and len(o.main.censuses) > lost.INTERVALS and not _leak(o):
+        evidence += " No lost blocks piled up, so it is reachable, or is outside malloc."
+    evidence += " A cache that is still filling looks the same as a leak."
+    meaning = f"{_outlook(o, gauge, seen.rate)} {_next_step(o)}"
+    estimate = Estimate(seen.rate, 0, ROUGHLY * seen.rate)
+    phase = Phase.LOG if o.is_log else Phase.WATCH
+    return Finding.about(gauge, "inconclusive", "second", estimate, evidence, meaning, phase=phase.value)
+
+
+def _outlook(o: Observed, gauge: Judged, a_second: float) -> str:
+    text = f"That is {quantity(a_second * DAY, gauge.resource)} a day."
+    given = o.request.given
+    if given is None or gauge.resource in COUNTED or (gauge is GPU and not o.is_log):
+        return text
+    last = o.stretches[-1][-1]
+    level = last.figures.get(RSS, last.figures.get(GPU, 0))
+    if level >= given:
+        return f"{text} At {size(level)}, it has reached {size(given)} already."
+    return f"{text} From {size(level)}, it would reach {size(given)} in {duration((given - level) / a_second)}."
+
+
+def _next_step(o: Observed) -> str:
+    experiment = f"python -m kit run {CLIENT}"
+    if o.is_log:
+        return (
+            "A log cannot settle it. While the process is running, `python -m kit watch --pid PID --census` looks for "
+            f'lost blocks. For a server, `{experiment} --program "COMMAND"` repeats the same requests.'
+        )
+    if o.request.pid and not o.request.census:
+        return f"To look for lost blocks, run `python -m kit watch --pid {o.request.pid} --census`."
+    if o.request.pid:
+        return f"To settle it, repeat the same requests: `{experiment} --pid {o.request.pid} --url URL --census`."
+    return (
+        f"To settle it, repeat the same work: `{experiment} --program {shlex.quote(o.request.target)}` for a server, "
+        "or else `python -m kit run WORKLOAD`, with its loop in a workload file."
+    )
+
+
+def _doubt(o: Observed) -> Finding | None:
+    def unsure(why: str, remedy: str) -> Finding:
+        return Finding.about(LIVE, "inconclusive", None, Estimate.exactly(0), why, remedy)
+
+    end, longer = o.recording.end, f"Watch for longer, with --seconds {max(1, round(LONGER * o.seconds))}"
+    if end is None:
+        return unsure("The recording has no end: the run was cut off, or is still going.", "What it holds is kept.")
+    if not end.complete:
+        return unsure(end.detail, "What was measured until then is kept.")
+    if not o.courses.keys() & {LIVE, ANONYMOUS, GPU}:
+        most = max(map(len, o.stretches), default=0)
+        why = f"One process gave only {counted(most, 'reading')}, and a trend takes {FEWEST_POINTS}."
+        if o.is_log:
+            return unsure(why, "Give a longer log, or one with closer readings.")
+        return unsure(why, "Give it more work, or more --seconds.")
+    running = o.lost.running(SECONDS, Phase.WATCH)
+    latest = lost.Lost(o.main, provisional=True).running(SECONDS, Phase.WATCH)
+    if sum(interval.blocks for interval in running or latest) >= SUSPICIOUS_BLOCKS:
+        why = f"A census found {size(lost.total(running or latest))} in new blocks that nothing points to."
+        return unsure(f"{why} It could not tell whether they keep piling up.", f"{longer}, while it is busy.")
+    if len(o.main.censuses) > 1 and (standing := min(t.census.lost for t in o.main.censuses[-2:])) >= LEAST_RESIDENT:
+        why = f"Nothing points to {size(standing)} of its heap, but no more was lost while it was watched."
+        return unsure(why, f"It may have lost that once, or lose more whenever it works. {longer}, while it is busy.")
+    return None
+
+
+def _levels(o: Observed) -> list[Finding]:
+    found = []
+    if o.main.censuses:
+        census, reading = o.main.censuses[-1]
+        if census.free_resident >= max(LEAST_RESIDENT, MUCH_OF_RSS * reading.rss):
+            evidence = f"A census found {size(census.free_resident)} that had been freed, and was still resident."
+            meaning = "The allocator reuses it, so it does not pile up. It counts against a memory limit until a trim."
+            estimate = Estimate.exactly(census.free_resident)
+            found.append(Finding.about(ANONYMOUS, "allocator-retention", None, estimate, evidence, meaning))
+    live = [reading[LIVE] for reading in o.stretches[-1] if LIVE in reading]
+    live = live or [taken.census.live for taken in o.main.censuses]
+    rise = float(np.median(live[len(live) // 2 :]) - live[0]) if live else 0
+    # What a program took and freed again is no cache, however much it holds besides.
+    if rise >= LEAST_COUNTED and not (found and found[0].amount > rise):
+        evidence = f"Live heap memory rose by {size(rise)}, and then levelled off."
+        meaning = "Allow for it in the memory limit. It includes what the program took as it started."
+        if o.request.pid:
+            meaning = "Allow for it in the memory limit."
+        found.append(Finding.about(LIVE, "bounded-cache", None, Estimate.exactly(rise), evidence, meaning))
+    return found
+
+
+def _notes(o: Observed) -> list[str]:
+    notes = list(o.recording.notes)
+    if len(o.stretches) > 1:
+        restarts = counted(len(o.stretches) - 1, "restart")
+        notes.append(f"It shows {restarts}, or sudden falls like one. No trend was drawn across those.")
+    if len(o.main.censuses) == 1:
+        notes.append("There was time for only one census, which cannot show whether lost blocks pile up.")
+    if o.request.step_on and not o.main.count:
+        notes.append("No line of its output matched --step-on, so amounts are by the second.")
+    end = o.recording.end
+    if end and end.detail and end.complete:
+        notes.append(end.detail)
+    return notes
+
+
+def with_owners(verdict: Verdict, recording: Recording) -> Verdict:
+    findings = []
+    for finding in verdict.findings:
+        stacks = next((owner.stacks for owner in recording.owners if owner.kind == finding.kind), [])
+        if stacks:
+            finding = replace(finding, owner=stacks[0]["name"], stacks=stacks)
+        elif finding.kind == "leak":
+            why = "none of the blocks that it sampled was lost. It needs the ledger, and some seconds after the proof"
+            finding = replace(finding, meaning=f"{finding.meaning} The search found no owner: {why}.")
+        findings.append(finding)
+    return replace(verdict, findings=findings)

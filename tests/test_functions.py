@@ -1,0 +1,97 @@
+"""Functions as targets: from a test, from a notebook, and by the cell magic."""
+
+import functools
+import gzip
+import threading
+
+import nbformat
+import pytest
+from helpers import finding, investigate, with_a_verdict
+from library import KEPT, Service, keeps
+from nbclient import NotebookClient
+from pytest import approx
+
+import kit
+
+NEEDS = {"loads": 1, "repeats": 500}
+
+
+def judged(function, **options):
+    return investigate(function, 4, NEEDS, **options)
+
+
+def test_a_function_of_a_module_that_only_the_callers_path_finds():
+    leak = finding(judged(keeps), "leak", per="step")
+    assert leak.amount == approx(1056, rel=0.05) and "library.KEPT grew" in leak.evidence
+    assert not KEPT, "it ran in another process"
+
+
+@pytest.mark.parametrize(("leaks", "kind"), [(True, "leak"), (False, "steady")])
+def test_a_bound_method_on_given_inputs(leaks, kind):
+    run = judged(Service(leaks).handle, inputs=["one", "two", "three"])
+    assert run.verdict == kind and set(run.steps["input"]) == {0, 1, 2}
+    assert ("self.log grew" in str(run.verdict)) == leaks
+    assert "The 3 inputs that you gave ran out" in str(run.verdict.notes)
+
+
+def test_a_closure_that_caches_its_inputs_and_leaves_nothing_of_itself_in_the_recording(tmp_path):
+    seen = {}
+    texts = [f"private text {k}" for k in range(3000)]
+    run = judged(lambda text: seen.setdefault(text, text * 100), inputs=texts)
+    assert run.verdict == "growing-cache" and run.info["request"]["target"] == "function:<lambda>"
+    assert not any(word in gzip.decompress(run.path.read_bytes()) for word in (b"private", b"setdefault"))
+    with pytest.raises(kit.InputError, match=r"run.repeat\(target=FUNCTION\)"):
+        kit.load(run.path).repeat(yes=True)
+    assert "kit.investigate(" in run.report(tmp_path / "report.md").read_text()
+
+
+def test_a_function_without_an_argument_has_no_new_inputs():
+    run = judged(lambda: bytes(1000))
+    assert run.verdict == "steady" and "no way to ask whether new inputs keep adding" in str(run.verdict.notes)
+
+
+def test_a_comparison_of_two_functions_gives_both_the_inputs():
+    def hold(megabytes, kept=[]):  # noqa: B006
+        kept[:] = kept or [b"x" * (megabytes << 20)]
+
+    variants = {"holds": {}, "drops": {"target": lambda megabytes: 1 / (megabytes == 30)}}
+    table = kit.compare(hold, variants, inputs=[30], repeats=1, verdicts=False).table
+    assert table["resting_rss"]["holds"] - table["resting_rss"]["drops"] == approx(30 << 20, rel=0.2)
+
+
+def test_a_limit_for_a_function():
+    limit = with_a_verdict(
+        lambda seconds: kit.memory_limit(lambda i: len(b"x" * (40 << 20)), seconds=seconds), 4, loads=1
+    )
+    assert 40 << 20 < limit.peak < limit.bytes
+
+
+def test_what_cannot_be_sent_is_named():
+    lock, service = threading.Lock(), Service(False)
+    service.parts = {"guard": lock}
+    cases = [
+        (lambda i: lock.locked(), {}, "lock, of type lock"),
+        (service.handle, {}, r"self.parts\['guard'\], of type lock"),
+        (functools.partial(max, lock), {}, "argument 1 of max"),
+        (len, {"inputs": ["a", lock]}, r"inputs\[1\], of type lock"),
+        (lambda a, b: 0, {}, "cannot be called with one input"),
+        (len, {"inputs": iter("ab")}, "must be a sequence"),
+        (len, {"inputs": []}, "is empty"),
+        (len, {"shapes": "n=1"}, "drop the shapes option"),
+        ("demo:convnet", {"inputs": [1]}, "go with a function"),
+    ]
+    for target, options, words in cases:
+        with pytest.raises(kit.InputError, match=words):
+            kit.investigate(target, **options)
+
+
+def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
+    cells = [
+        "import kit\nTRACES = []",
+        "def handle(i):\n    bytes(9000)\n    TRACES.append(bytes(500))",
+        "%%leak_or_cache --seconds 5 --owner\nhandle(i)",
+        "leak = _.verdict.findings[0]\nprint(leak.kind, leak.owner, leak.holder, len(TRACES))",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    assert notebook.cells[-1].outputs[0].text == "leak handle (In[2]:3) __main__.TRACES 0\n"

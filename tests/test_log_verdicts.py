@@ -1,0 +1,83 @@
+"""The verdict on a log of memory."""
+
+import numpy as np
+import pytest
+from helpers import GiB, MiB, cli_json, finding
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+import kit
+from kit.record.gauges import ANONYMOUS
+from kit.verdict.course import DAY, course
+
+HOUR = 3600
+
+
+def log(folder, seconds, values, name="rss"):
+    rows = "".join(f"{1_700_000_000 + t:.0f},{value:.0f}\n" for t, value in zip(seconds, values, strict=True))
+    (folder / "log.csv").write_text(f"timestamp,{name} (bytes)\n{rows}")
+    return folder / "log.csv"
+
+
+def week(a_day, days=7, phase=0, seed=0):
+    """A service that warms up in an hour, and swings by 300 MiB each day."""
+    t = np.arange(0, days * DAY, 60.0)
+    noise = np.random.default_rng(seed).normal(0, 10 * MiB, len(t))
+    return t, GiB * (1 - 0.3 * np.exp(-t / HOUR)) + 150 * MiB * np.sin(
+        2 * np.pi * t / DAY + phase
+    ) + noise + a_day * t / DAY
+
+
+def test_a_slow_rise_beneath_a_daily_cycle_gets_its_rate_and_a_date(tmp_path):
+    status, answer = cli_json("read", log(tmp_path, *week(20 * MiB)), "--given", "2GiB", "--plot", tmp_path / "p.png")
+    (rise,) = answer["findings"]
+    assert (status, rise["kind"], rise["per"]) == (3, "inconclusive", "second")
+    assert rise["amount"] * DAY == approx(20 * MiB, rel=0.1)
+    assert "would reach 2.00 GiB in 4" in rise["meaning"] and "watch --pid PID --census" in rise["meaning"]
+    assert cli_json("show", answer["recording"]) == (status, answer)
+
+
+@settings(max_examples=30)
+@given(st.floats(2, 9), st.floats(0, 7), st.integers(0, 99), st.sampled_from([0, 0, 80 * MiB, GiB]))
+def test_a_daily_cycle_is_no_trend_and_hides_none(days, phase, seed, a_day):
+    seen = course(*week(a_day, days, phase, seed), ANONYMOUS.floors["second"], wanders=True)
+    assert seen.rate * DAY == approx(a_day, rel=0.25)
+
+
+@pytest.mark.parametrize("rises", [True, False])
+def test_restarts_split_the_series(tmp_path, rises):
+    t = np.arange(0, 20 * HOUR, 30.0)
+    age = t % (6 * HOUR + 90)
+    values = 200 * MiB + (age * 40_000 if rises else np.minimum(age, 300) * MiB)
+    verdict = kit.read_log(log(tmp_path, t, values)).verdict
+    assert "3 restarts" in str(verdict.notes)
+    assert [f.amount for f in verdict.findings] == [approx(40_000, rel=0.05)] * rises
+
+
+def test_a_new_release_that_rises_is_not_cleared_by_the_long_calm_before_it(tmp_path):
+    t = np.arange(0, 30 * HOUR, 60.0)
+    values = np.where(t < 26 * HOUR, GiB, 400 * MiB + (t - 26 * HOUR) * 10_000)
+    assert finding(kit.read_log(log(tmp_path, t, values)), "inconclusive").amount == approx(10_000, rel=0.05)
+
+
+def test_a_rise_beneath_a_collectors_sawtooth(tmp_path):
+    t = np.arange(0, 4 * HOUR, 10.0)
+    teeth = GiB + t % 610 * MiB / 2
+    assert kit.read_log(log(tmp_path, t, teeth)).verdict == "steady"
+    assert finding(kit.read_log(log(tmp_path, t, teeth + 15_000 * t)), "inconclusive").amount == approx(15e3, rel=0.3)
+
+
+def test_a_level_log_states_its_horizon_and_a_short_one_clears_nothing(tmp_path):
+    run = kit.read_log(log(tmp_path, *week(0)))
+    assert run.verdict == "steady" and "cover 7 days" in run.verdict.reach and len(run.readings) <= 4000
+    assert "Memory report: steady" in run.report(tmp_path / "report.md").read_text()
+    assert kit.read_log(log(tmp_path, range(3), [GiB] * 3)).verdict == "inconclusive"
+
+
+def test_a_log_of_a_gpu(tmp_path):
+    rows = "".join(f"2026/03/01 10:{k:02}:00.000, {1000 + 10 * k} MiB\n" for k in range(60))
+    (tmp_path / "gpu.csv").write_text(f"timestamp, memory.used [MiB]\n{rows}")
+    run = kit.load(kit.read_log(tmp_path / "gpu.csv", given="2GiB").path)
+    rise = finding(run, "inconclusive", resource="gpu")
+    assert rise.amount == approx(10 * MiB / 60) and "in 46 minutes" in rise.meaning and run.plot().axes

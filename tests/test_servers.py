@@ -1,0 +1,149 @@
+"""Servers, which a client drives through the experiment."""
+
+import contextlib
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+from helpers import MINILM, ROOT, MiB, cli, finding, investigate, with_a_verdict
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+import kit
+from kit.inputs.files import locate
+from kit.inputs.requests import read_requests
+
+PROGRAMS = ROOT / "tests" / "programs"
+
+
+def echo(code="pass", port="{port}"):
+    return [sys.executable, str(PROGRAMS / "echo.py"), port, code]
+
+
+@pytest.fixture
+def requests(tmp_path):
+    rows = [{"path": "/embed", "json": {"text": f"w{k:05}"}} for k in range(3000)]
+    (tmp_path / "requests.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return tmp_path / "requests.jsonl"
+
+
+@pytest.mark.parametrize(("keep", "kind"), [("all", "leak"), ("texts", "growing-cache"), ("", "steady")])
+def test_fastapi_with_minilm_and_two_workers(requests, keep, kind):
+    uvicorn = [sys.executable, "-m", "uvicorn", "--app-dir", PROGRAMS, "embedder:app", "--port", "{port}"]
+    env = {"MODEL": locate(MINILM), "KEEP": keep}
+    needs = {"loads": 1, "repeats": 200, "inputs": 0 if kind == "leak" else 48}
+    run = investigate(requests, 16, needs, program=[*uvicorn, "--workers", "2"], env=env, owner=kind == "leak")
+    assert run.verdict == kind, run.verdict
+    assert run.readings["processes"].min() >= 3 and run.steps["live"].min() > 2 * 80 * MiB
+    if kind == "leak":
+        leak = finding(run, "leak", holder="embedder.KEPT", lost=False)
+        assert leak.owner == "embed (embedder.py:23)" and leak.amount == approx(1800, rel=0.15)
+
+
+CLIENT = """\
+import http.client
+connection = http.client.HTTPConnection("127.0.0.1", int(os.environ["LEAK_OR_CACHE_PORT"]))"""
+CALL = "connection.request('POST', '/', b'%d' % i)\nconnection.getresponse().read()\nmalloc(5000)"
+
+
+@pytest.mark.parametrize(("code", "found"), [("libc.malloc(200)", [("leak", True, 200)]), ("pass", [])])
+def test_the_server_is_measured_and_its_leaking_client_is_not(workload, code, found):
+    run = investigate(workload(CALL, top=CLIENT), 5, {"loads": 1, "repeats": 200}, program=echo(code))
+    assert [(f.kind, f.lost, f.amount) for f in run.verdict.findings] == [
+        (kind, lost, approx(amount, rel=0.1)) for kind, lost, amount in found
+    ]
+    assert "unmeasured" not in str(run.verdict) and "trimmed_rss" in run.readings and run.plot().axes
+
+
+@contextlib.contextmanager
+def serving(code):
+    with subprocess.Popen(echo(code, "0"), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            yield server, f"http://127.0.0.1:{int(server.stdout.readline())}"
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize(
+    ("code", "census", "kind"),
+    [("libc.malloc(40)", True, "leak"), ("kept.append(b'x' * 20_000 + body)", False, "leak"), ("pass", True, "steady")],
+)
+def test_a_server_that_is_running_already(requests, code, census, kind):
+    with serving(code) as (server, url):
+        run = investigate(requests, 5, {"loads": 1, "repeats": 200}, pid=server.pid, url=url, census=census)
+        assert server.poll() is None
+    assert run.verdict == kind, run.verdict
+    assert bool(run.recording.main.censuses) == census
+
+
+def test_a_failed_request_is_no_step_and_its_contents_stay_out_of_the_recording(tmp_path):
+    row = {"path": "/a?token=in-the-path", "headers": {"Authorization": "in-a-header"}}
+    (tmp_path / "r.jsonl").write_text("\n".join(json.dumps({**row, "body": f"in-a-body {k}"}) for k in range(9)))
+    program = echo("assert headers['authorization']; status = 500 if body.endswith(b'3') else 200")
+    run = kit.investigate(tmp_path / "r.jsonl", program=program)
+    assert (run.verdict, len(run.steps)) == ("inconclusive", 3) and "status 500" in run.info["end"]["detail"]
+    assert b"in-" not in gzip.decompress(run.path.read_bytes())
+
+
+def test_a_server_that_dies_or_never_starts(requests):
+    run = kit.investigate(requests, program=echo("if b'w00005' in body: libc.abort()"))
+    assert len(run.steps) == 5 and "ended by a signal (Aborted)" in run.info["end"]["detail"]
+    with pytest.raises(kit.InputError, match=r"exited with status 1 as it started(.|\n)*SyntaxError"):
+        kit.investigate(requests, program=echo("not python"[::-1]))
+    with pytest.raises(kit.InputError, match=r"status 404(.|\n)*POST /embed"):
+        kit.investigate(requests, program=echo("status = 404"))
+
+
+def test_the_studies(requests):
+    program = echo("kept[:] = kept or [b'x' * (int(__import__('os').getenv('HOLD', 20)) << 20)]")
+    variants = {"small": {}, "large": {"env": {"HOLD": 60}}}
+    table = kit.compare(requests, variants, program=program, repeats=1, verdicts=False).table
+    assert table["peak_rss"]["large"] - table["peak_rss"]["small"] == approx(40 * MiB, rel=0.05)
+    limit = with_a_verdict(lambda seconds: kit.memory_limit(requests, program=program, seconds=seconds), 5, loads=1)
+    assert limit.peak == approx(table["peak_rss"]["small"], rel=0.2)
+    with pytest.raises(kit.InputError, match="cannot change a server's packages"):
+        kit.bisect(requests, "numpy", "1", "2", program=program)
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "Name the server"),
+        (["--program", "sleep 1"], "Say where the requests go"),
+        (["--program", "sleep 1", "--url", "localhost:80"], "must look like"),
+        (["--program", "sleep '1 {port}"], "not closed"),
+    ],
+)
+def test_a_slip_is_refused_before_anything_starts(requests, flags, words):
+    done = cli("run", requests, *flags)
+    assert done.returncode == 2 and words in done.stderr
+
+
+VALUES = st.recursive(
+    st.none() | st.integers() | st.text(), lambda inner: st.dictionaries(st.text(), inner), max_leaves=4
+)
+ROWS = st.fixed_dictionaries(
+    {"path": st.text().map("/{}".format)},
+    optional=dict.fromkeys(["method", "headers", "json", "body", "file", "other"], VALUES),
+)
+
+
+@settings(max_examples=60)
+@given(ROWS, st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_any_row_is_a_sound_request_or_a_clear_error(tmp_path, row, encoding):
+    (tmp_path / "r.jsonl").write_text(f"{json.dumps(row)}\r\n\r\n", encoding)
+    try:
+        (request,) = read_requests(tmp_path / "r.jsonl")
+    except kit.InputError as error:
+        assert str(error).startswith("Line 1 of r.jsonl: ")
+    else:
+        assert all("\n" not in text for text in (request.method, request.path, *request.headers.values()))
+        assert "json" not in row or json.loads(request.body) == row["json"]
+
+
+def test_a_cache_that_only_a_few_new_inputs_showed_is_not_steady():
+    """Recorded from the service that keeps each text, on a machine so busy that only 15 new ones were tried."""
+    assert kit.load(ROOT / "tests" / "recordings" / "short-cache.recording").verdict == "growing-cache"

@@ -1,0 +1,185 @@
+"""Programs as they are: commands that the kit starts, and processes that are running already."""
+
+import contextlib
+import glob
+import gzip
+import json
+import os
+import subprocess
+import sys
+
+import psutil
+import pytest
+from helpers import ROOT, MiB, cli, cli_json, command, finding, is_gone, needs, wait_for, watched
+from pytest import approx
+
+import kit
+
+BLOCK = 4008
+
+
+def built(folder, *flags):
+    source = ROOT / "tests" / "programs" / "loop.c"
+    subprocess.run(["cc", "-O1", "-fno-builtin", source, *flags, "-o", folder / "loop"], check=True)
+    return folder / "loop"
+
+
+@pytest.fixture(scope="module")
+def loop(tmp_path_factory):
+    return built(tmp_path_factory.mktemp("loop"))
+
+
+@contextlib.contextmanager
+def running(*words):
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        drain = subprocess.Popen(["cat"], stdin=process.stdout, stdout=subprocess.DEVNULL)
+        try:
+            yield process
+        finally:
+            process.kill()
+            drain.wait()
+
+
+def test_lost_blocks_under_a_growing_cache_are_proved_sized_and_named(loop, tmp_path):
+    run = watched([loop, "loses and caches"], step_on=r"frame \d+ done", owner=True, given="64GiB")
+    leak = finding(run, "leak", lost=True, per="step")
+    assert leak.amount == approx(BLOCK, rel=0.15) and leak.owner == "make_frame in loop"
+    assert "would reach 64.0 GiB in" in leak.meaning
+    assert kit.load(run.path).verdict == run.verdict and len(run.plot().axes) == 3 and len(run.steps) > 100
+    assert "watch --" in run.report(tmp_path / "report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("way", "kind"),
+    [("idles", "steady"), ("fills", "bounded-cache"), ("disguises", "steady"), ("caches", "inconclusive")],
+)
+def test_its_healthy_twins(loop, way, kind):
+    verdict = watched([loop, way], censuses=3).verdict
+    assert verdict == kind, verdict
+    if kind == "inconclusive":
+        assert verdict.findings[0].per == "second" and "--program" in verdict.findings[0].meaning
+
+
+def test_what_a_program_frees_as_it_ends_does_not_clear_it(loop):
+    run = kit.watch([loop, "caches", "1000"])
+    assert finding(run, "inconclusive", resource="heap").amount > 0 and "exited with status 0" in str(run.verdict.notes)
+
+
+def test_the_owner_in_python_is_its_line_also_in_a_child(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import ctypes, os, time\nlibc = ctypes.CDLL(None)\nif os.fork(): os.wait()\n"
+        "def work():\n    libc.malloc(3000)\nwhile True:\n    work()\n    time.sleep(0.002)"
+    )
+    run = watched([sys.executable, tmp_path / "job.py"], 6, owner=True)
+    assert finding(run, "leak", per="second").owner == "work (job.py:5)"
+
+
+def test_input_and_output_pass_through_and_stay_out_of_the_json():
+    echo = ["sh", "-c", "cat; echo complaint >&2; sleep 0.2"]
+    for step_on in ([], ["--step-on", "hello"]):
+        done = cli("watch", "--json", *step_on, "--", *echo, stdin=None, input="hello\n")
+        assert "hello\n" in done.stderr and "complaint\n" in done.stderr
+        assert json.loads(done.stdout)["horizon"]["steps"] == bool(step_on)
+    assert cli("watch", "--", *echo, stdin=None, input="hello\n").stdout.startswith("hello\n")
+
+
+@pytest.mark.parametrize("why", ["linked statically", "linked with another allocator"])
+def test_without_the_ledger_it_is_read_from_outside(tmp_path, why):
+    jemalloc = needs(glob.glob("/usr/lib/*/libjemalloc.so.2"), "jemalloc")[0]
+    program = built(tmp_path, "-static" if "static" in why else jemalloc)
+    run = kit.watch([program, "loses"], seconds=4)
+    assert finding(run, "inconclusive", resource="resident").amount > 0 and why in str(run.verdict.notes)
+
+
+@pytest.mark.parametrize(
+    ("way", "kind", "part"),
+    [
+        ("loses", "leak", "lost"),
+        ("lost-once", "inconclusive", "lost"),
+        ("caches", "inconclusive", "reachable"),
+        ("pins", "allocator-retention", "free_resident"),
+    ],
+)
+def test_a_census_of_a_running_process(loop, way, kind, part):
+    with running(loop, way) as process:
+        run = watched(process.pid, census=True)
+        assert psutil.Process(process.pid).status() in (psutil.STATUS_SLEEPING, psutil.STATUS_RUNNING)
+    status, answer = cli_json("show", run.path)
+    assert answer["verdict"] == kind, run.verdict
+    assert answer["census"][part] > max(MiB / 2, 0.8 * sum(answer["census"].values()))
+
+
+def test_without_census_a_running_process_is_never_paused(loop, monkeypatch):
+    monkeypatch.setattr("kit.measure.walk.while_paused", lambda *_: pytest.fail("it was paused"))
+    with running(loop, "loses") as process:
+        run = kit.watch(process.pid, seconds=3)
+        assert process.poll() is None
+    assert f"watch --pid {process.pid} --census" in finding(run, "inconclusive").meaning
+
+
+def test_a_process_that_ends_meanwhile_or_has_ended(loop):
+    with running(loop, "idles", "100") as process:
+        assert "The program ended after" in str(kit.watch(process.pid, census=True).verdict.notes)
+        done = cli("watch", "--pid", process.pid)
+    assert done.returncode == 2 and "No process has the id" in done.stderr
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can act as another user")
+def test_another_users_process(loop):
+    code = (
+        "import os, sys; from kit.measure.program import Program; from kit import InputError; os.setuid(65534)\n"
+        "try: Program(int(sys.argv[1]))\nexcept InputError as error: print(error)"
+    )
+    with running(loop, "idles") as process:
+        assert "another user's" in subprocess.check_output([sys.executable, "-c", code, str(process.pid)], text=True)
+
+
+ESCAPES = "import subprocess; subprocess.run(['sh', '-c', 'setsid env -i sleep 600 & echo $! > {}'])\n"
+
+
+@pytest.mark.parametrize("how", ["watch", "run"])
+def test_no_process_outlives_a_kit_that_is_killed(workload, tmp_path, how):
+    path = workload("time.sleep(0.01)", top=ESCAPES.format(tmp_path / "pid") + "time.sleep(600)")
+    words = ["watch", "--", sys.executable, path] if how == "watch" else ["run", path]
+    with subprocess.Popen(command(*words)) as started:
+        orphan = int(wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+        others = psutil.Process(started.pid).children(recursive=True)
+        started.kill()
+    wait_for(lambda: all(is_gone(pid) for pid in (orphan, *(other.pid for other in others))))
+
+
+def test_secrets_stay_out_and_paths_stay_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "some-author")
+    words = ["sh", "-c", "sleep 0.1", "some-author", "--api-key", "k1", "--db-password=p2", "Authorization: Bearer t3"]
+    run = kit.watch([*words, "https://me:p4@example.invalid/a?token=t5&page=6", "--max-tokens", "7"])
+    kept = json.loads(gzip.decompress(run.path.read_bytes()).splitlines()[0])["request"]["target"]
+    assert not any(secret in kept for secret in ("k1", "p2", "t3", "p4", "t5"))
+    assert all(word in kept for word in ("some-author", "page=6", "--max-tokens 7"))
+    assert "looked secret" in cli("repeat", run.path, "--yes").stderr
+
+
+def test_repeat_shows_the_command_and_asks(tmp_path):
+    run = kit.watch(["sh", "-c", f"echo >> {tmp_path}/ran; sleep 0.1"])
+    refused = cli("repeat", run.path)
+    assert "It runs the command: sh -c" in refused.stderr and (tmp_path / "ran").read_text() == "\n"
+    cli("repeat", run.path, "--yes")
+    assert (tmp_path / "ran").read_text() == "\n\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        (["run", "4242"], "watch --pid 4242"),
+        (["run", sys.executable], "watch -- "),
+        (["run", "sh -c true"], "watch -- sh -c true"),
+        (["run", "http://127.0.0.1:1/"], "--url URL"),
+        (["run", "rss.csv"], "kit read rss.csv"),
+        (["watch"], "Give a command"),
+        (["watch", "--", "no-such-program"], "was not found"),
+        (["watch", "--step-on", "(", "--", "true"], "regular expression"),
+    ],
+)
+def test_a_slip_names_the_way_out(words, advice):
+    done = cli(*words)
+    assert done.returncode == 2 and advice in done.stderr
