@@ -81,3 +81,20 @@ def test_a_log_of_a_gpu(tmp_path):
     run = kit.load(kit.read_log(tmp_path / "gpu.csv", given="2GiB").path)
     rise = finding(run, "inconclusive", resource="gpu")
     assert rise.amount == approx(10 * MiB / 60) and "in 46 minutes" in rise.meaning and run.plot().axes
+
+
+@pytest.mark.parametrize(
+    ("shape", "rises"),
+    [
+        pytest.param(np.sqrt, True, id="slowing"),
+        pytest.param(lambda u: np.maximum(0, u - 0.94) / 0.06, True, id="only just begun"),
+        pytest.param(lambda u: np.floor(3 * u + 0.6) / 3, True, id="resting between stairs"),
+        pytest.param(lambda u: np.minimum(u, 0.75), False, id="full for the last quarter"),
+        pytest.param(lambda u: 1.0 * (u > 0.4), False, id="one stair"),
+        pytest.param(lambda u: -u, False, id="falling"),
+    ],
+)
+def test_shapes_that_try_to_fool_it(shape, rises):
+    t = np.linspace(0, HOUR, 1000)
+    y = GiB + 300 * MiB * shape(t / HOUR) + np.random.default_rng(0).normal(0, 3 * MiB, len(t))
+    assert bool(course(t, y, ANONYMOUS.floors["second"], wanders=True).rate) == rises

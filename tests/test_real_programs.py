@@ -26,7 +26,7 @@ def test_report_1_as_an_executable(tmp_path):
     compiling, linking = openvino_flags()
     subprocess.run(["c++", *compiling, KEYPOINTS, *linking, "-o", tmp_path / "keypoints"], check=True)
     env = {"MODEL": locate("demo:keypoints")}
-    as_it_is = watched([tmp_path / "keypoints"], 10, 4, env=env)
+    as_it_is = watched([tmp_path / "keypoints"], 10, 3, env=env)
     assert as_it_is.verdict.kind in ("inconclusive", "bounded-cache"), as_it_is.verdict
     losing = watched([tmp_path / "keypoints"], 15, 6, env=env | {"LOSE": 1}, step_on="^matched", owner=True)
     leak = finding(losing, "leak", per="step", lost=True)
@@ -65,5 +65,5 @@ public class Main {
 )
 def test_a_managed_heap_that_grows_is_not_accused(tmp_path, runtime, name, source):
     (tmp_path / name).write_text(source)
-    run = watched([needs(shutil.which(runtime), runtime), tmp_path / name], 8, 4)
+    run = watched([needs(shutil.which(runtime), runtime), tmp_path / name], 10, 3)
     assert run.verdict == "inconclusive" and run.verdict.findings[0].amount > 0, run.verdict

@@ -15,6 +15,7 @@ from pytest import approx
 import kit
 from kit.inputs.files import locate
 from kit.inputs.requests import read_requests
+from kit.record.gauges import LIVE, PROCESSES
 
 PROGRAMS = ROOT / "tests" / "programs"
 
@@ -147,3 +148,15 @@ def test_any_row_is_a_sound_request_or_a_clear_error(tmp_path, row, encoding):
 def test_a_cache_that_only_a_few_new_inputs_showed_is_not_steady():
     """Recorded from the service that keeps each text, on a machine so busy that only 15 new ones were tried."""
     assert kit.load(ROOT / "tests" / "recordings" / "short-cache.recording").verdict == "growing-cache"
+
+
+@pytest.mark.parametrize(("processes", "kind"), [(1, "leak"), (3, "inconclusive")])
+def test_a_cache_that_is_still_reaching_other_workers_is_no_leak(processes, kind):
+    """Each repeat adds a twentieth of what a new input does, as when one request in twenty goes to another worker."""
+    recording = kit.load(ROOT / "tests" / "recordings" / "short-cache.recording").recording
+    recording.main.readings[:] = [r for r in recording.main.readings if r.phase != "recheck"]
+    recording.main.censuses.pop()
+    for reading in recording.main.readings:
+        reading.figures[LIVE] = 1e8 + 2000 * reading.step + 38_000 * reading.inputs
+        reading.figures[PROCESSES] = processes
+    assert kit.Run(recording, None).verdict == kind

@@ -12,6 +12,7 @@ import ctypes
 import json
 import os
 import signal
+import subprocess
 import sys
 import threading
 
@@ -23,7 +24,6 @@ FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 
 def main() -> None:
     link, *passed = map(int, sys.argv[1:])
-    os.set_inheritable(link, False)
     with open(link, "rb", closefd=False) as lines:
         command, variables, in_own_session = json.loads(lines.readline())
     if sys.platform == "linux":
@@ -37,10 +37,10 @@ def main() -> None:
             os.write(link, f"{text}\n".encode())
 
     try:
-        python_ignores = (signal.SIGPIPE, signal.SIGXFSZ)
-        pid = os.posix_spawn(command[0], command, variables, setsid=in_own_session, setsigdef=python_ignores)
+        program = subprocess.Popen(command, env=variables, pass_fds=passed, start_new_session=in_own_session)
     except OSError as error:
         return say(f"failed {error.strerror}")
+    pid = program.pid
     os.setpgid(0, 0)  # so that it outlives a kill of the kit's whole group
     for descriptor in (0, 1, 2, *passed):
         os.close(descriptor)

@@ -177,12 +177,13 @@ class Watch:
         self._writer.add(census)
         self._paused += census.pause
         is_losing = bool(lost.Lost(self._writer.recording.main, provisional=True).running(SECONDS, Phase.WATCH))
-        rest = max(WHILE_HEALTHY * now(), TIMES_THE_COST * (now() - began))
+        # The next must leave time for the one after it, which gives its losses their second look.
+        longest = (self._budget.seconds - now()) / 2
         if is_losing:
-            rest = WHILE_LOSING * now()
+            rest = min(WHILE_LOSING * now(), longest)
             self._trace_losses()
-        # The last one must leave time for the one after it, which gives its losses their second look.
-        rest = min(rest, (self._budget.seconds - now()) / 2)
+        else:
+            rest = max(min(WHILE_HEALTHY * now(), longest), TIMES_THE_COST * (now() - began))
         self._census_due = max(now() + max(SHORTEST_INTERVAL, rest), (self._paused + census.pause) / PAUSED_SHARE)
 
     def _trace_losses(self) -> None:

@@ -151,7 +151,7 @@ class Worker:
         return Ended(Outcome.CRASHED, f"The worker crashed ({name}). {_clue_to_crash(output)}".strip())
 
     def close(self) -> None:
-        if self._launched.keeper is None and hasattr(self, "tree"):
+        if sys.platform != "linux" and hasattr(self, "tree"):  # where no keeper adopts its children
             self.tree.kill()
         self._launched.close()
 

@@ -20,6 +20,7 @@ GRID = 96  # points in a day
 FEWEST_POINTS = 8
 WINDOWS = 8  # of the later half, whose middle values are compared
 IN_ORDER = 0.85  # of their pairs must rise. Noise does so about once in 150 tries.
+SMOOTH_WINDOWS = 24  # a rise in stairs leaves most of so many level
 # A level that wanders by less than this share of itself, or of its daily swing, is not rising.
 OF_THE_LEVEL, OF_THE_SWING = 1 / 200, 1 / 20
 STILL_GOING = 1 / 4  # of its pace; a rise that has slowed to less in the last quarter of the time is over
@@ -49,6 +50,7 @@ def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool) -> Course 
     trend = classify(x, y, Floor(0, least))
     if trend.growing:
         return Course(trend.span, trend.rate, trend.rise, by_days=by_days)
+    rose_smoothly = _rose_smoothly(y, trend.rise)
     later = x >= (x[0] + x[-1]) / 2
     if np.count_nonzero(later) < FEWEST_POINTS // 2:  # most of that time is a gap
         later = np.arange(len(x)) >= len(x) // 2
@@ -59,7 +61,8 @@ def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool) -> Course 
     is_even = trend.too_short and not wanders
     if rate > 0 and is_going and (is_even or (rate * span >= least and (trend.rising or _in_order(levels)))):
         return Course(span, rate, rate * span, by_days=by_days)
-    if trend.rising and not trend.too_short and trend.rise >= least and trend.rate > 0:  # in stairs
+    may_be_resting = trend.rising and not trend.too_short and trend.rise >= least and trend.rate > 0
+    if may_be_resting and (is_going or not rose_smoothly):
         return Course(trend.span, trend.rate, trend.rise, by_days=by_days)
     return Course(span, limit=max(least, WINDOWS * _scatter(levels)) / span, by_days=by_days)
 
@@ -74,8 +77,14 @@ def _daily_means(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     return middles, means, float(np.ptp(np.interp(middles, x, y) - means))
 
 
-def _middles(values: np.ndarray) -> np.ndarray:
-    return np.array([np.median(part) for part in np.array_split(values, min(WINDOWS, len(values)))])
+def _rose_smoothly(y: np.ndarray, rise: float) -> bool:
+    """Before the last quarter. Then a level last quarter is the end of it, and no rest between two stairs."""
+    rises = np.diff(_middles(y[: len(y) * 3 // 4], SMOOTH_WINDOWS))
+    return bool(rises.sum() > rise / 2 and np.median(rises) > rises.mean() / 2)
+
+
+def _middles(values: np.ndarray, windows: int = WINDOWS) -> np.ndarray:
+    return np.array([np.median(part) for part in np.array_split(values, min(windows, len(values)))])
 
 
 def _slope(x: np.ndarray, y: np.ndarray) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
-from ..record.gauges import LIVE, Judged
+from ..record.gauges import LIVE, PROCESSES, Judged
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from . import holders, series
@@ -54,8 +54,20 @@ class Growth:
             trends = Series(self.process, self.process.select(phase, Mark.LAP), STEPS, drifts).trends()
             if LIVE in trends and LIVE not in self._rising_with_time:
                 trends[LIVE] = self._heap(phase, trends[LIVE])
+            for gauge, trend in series.growing(trends).items():
+                if self._may_fill_other_workers(phase, gauge, trend):
+                    trends[gauge] = trend.doubted()
             self._repeats[phase] = {gauge: trend for gauge, trend in trends.items() if self._is_its_own(gauge)}
         return self._repeats[phase]
+
+    def _may_fill_other_workers(self, phase: Phase, gauge: Judged, trend: Trend) -> bool:
+        """An input is new to each of a server's workers once, and may take many laps to reach them all."""
+        new = self.process.select(Phase.NEW_INPUTS)
+        if not new or new[0].inputs == new[-1].inputs or (gauge is LIVE and self.is_lost(phase, trend)):
+            return False
+        others = new[-1].figures.get(PROCESSES, 1) - 1
+        for_an_input = (change(gauge, new[0], new[-1]) or 0) / (new[-1].inputs - new[0].inputs)
+        return trend.rise <= others * len(self.process.lap(phase)) * for_an_input
 
     def _is_its_own(self, gauge: Judged) -> bool:
         if not gauge.is_everyones or Phase.REPLAY not in self.process.phases:

@@ -122,7 +122,7 @@ def _is_besides(o: Observed, rising: Finding, leak: Finding) -> bool:
     """Whether a rise is more than the leak itself."""
     if rising.resource not in ("heap", "resident"):
         return True
-    a_second = leak.high * (o.main.count / o.seconds if leak.per == "step" else 1)
+    a_second = leak.amount * (o.main.count / o.seconds if leak.per == "step" else 1)
     return MOST * rising.amount > a_second
 
 
@@ -169,7 +169,8 @@ def _outlook(o: Observed, gauge: Judged, a_second: float) -> str:
     level = last.figures.get(RSS, last.figures.get(GPU, 0))
     if level >= given:
         return f"{text} At {size(level)}, it has reached {size(given)} already."
-    return f"{text} From {size(level)}, it would reach {size(given)} in {duration((given - level) / a_second)}."
+    fastest = max(a_second, *(o.courses[each].rate for each in (gauge, LIVE, ANONYMOUS) if each in o.courses), 0)
+    return f"{text} From {size(level)}, memory would reach {size(given)} in {duration((given - level) / fastest)}."
 
 
 def _next_step(o: Observed) -> str:

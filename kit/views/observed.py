@@ -48,6 +48,7 @@ def draw(recording: Recording, verdict: Verdict | None, names: list[str], headin
     made.suptitle(heading, fontsize=11, parse_math=False, color="#444444")
     for axes, name in zip(made.subplots(len(names), squeeze=False, sharex=True)[:, 0], names, strict=True):
         PANELS[name](axes, recording.main, verdict)
+        axes.label_outer()
     return made
 
 
