@@ -10,10 +10,12 @@ from urllib.parse import quote
 
 from ..errors import InputError, unknown
 from ..units import GiB, size
+from .text import read_text
 
 KEYS = ("path", "method", "headers", "json", "body", "file")
 BODIES = ("json", "body", "file")
 LARGEST = GiB  # of all bodies together, which the client holds in memory
+MOST_ROWS = 1_000_000  # far more new inputs than any run gets through
 EXAMPLE = '{"path": "/embed", "json": {"text": "hello"}}'
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # what HTTP allows as a method, or as a header's name
 AS_THEY_ARE = "/?&=%+:;,@!$'()*~[]"  # in a path
@@ -27,15 +29,9 @@ class HttpRequest(NamedTuple):
 
 
 def read_requests(path: Path) -> list[HttpRequest]:
-    if path.stat().st_size > LARGEST:
-        raise InputError(f"{path.name} is larger than {size(LARGEST)}. Keep its first rows only.")
-    data = path.read_bytes()
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        raise InputError(f"{path.name} is not text in UTF-8. Save it so.") from None
+    text = read_text(path, "file of requests", LARGEST, MOST_ROWS)
     requests, total = [], 0
-    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
         try:
@@ -75,8 +71,8 @@ def _request(line: str, folder: Path) -> HttpRequest:
 
 
 def _headers(given: object) -> dict[str, str]:
-    if not isinstance(given, dict):
-        raise InputError('"headers" must be an object of names and values.')
+    if not isinstance(given, dict) or not all(isinstance(value, str | int) for value in given.values()):
+        raise InputError('"headers" must be an object of names and texts.')
     headers = {name.lower(): str(value) for name, value in given.items()}
     for name, value in headers.items():
         if not TOKEN.fullmatch(name) or not (value.isascii() and value.isprintable()):
