@@ -464,3 +464,9 @@ def test_the_limit_on_descriptors_is_no_finer_than_the_inputs_that_were_tried():
     """Recorded from a workload that loses one on every 119th input, on a machine so busy that only 112 were tried."""
     verdict = kit.load(ROOT / "tests" / "recordings" / "few-inputs.recording").verdict
     assert verdict.limits["descriptors"] > 1 / 119
+
+
+def test_losses_in_a_recheck_of_the_worst_inputs_are_sized_for_all_inputs():
+    """Recorded from a step that loses 40 kB on one input in 100. The recheck had one in 65. Its steps are cut down."""
+    run = kit.load(ROOT / "tests" / "recordings" / "rare-loss.recording")
+    assert finding(run, "leak", lost=True).amount == approx(400, rel=0.05)

@@ -68,7 +68,7 @@ def _estimate(trend: Trend) -> Estimate:
 def _per_step(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
     growth = e.growth_in(source)
     if trend.by_census and (piling := growth.piling(source.phase)):
-        return _by_census(piling, "step", OCCASIONS[source], source.value)
+        return _lost_on_repeats(e, source, piling)
     manner = ", in stairs," if trend.stairs else ""
     evidence = (
         f"{OCCASIONS[source]}, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)} over "
@@ -135,21 +135,29 @@ def _by_clock(e: Evidence, gauge: Judged, trend: Trend) -> Finding:
     return replace(finding, lost=False)
 
 
-def _by_census(piling: Piling, per: Per, occasion: str, phase: str) -> Finding:
+def _lost_on_repeats(e: Evidence, source: Source, piling: Piling) -> Finding:
+    average = None
+    if source is Source.RECHECK:
+        average = _over_all_inputs(e, LIVE, trend_of(piling))
+    return _by_census(piling, "step", OCCASIONS[source], source.value, average)
+
+
+def _by_census(piling: Piling, per: Per, occasion: str, phase: str, estimate: Estimate | None = None) -> Finding:
+    estimate = estimate or _estimate(trend_of(piling))
     unit = "new input" if per == "input" else "step"
     evidence = (
         f"{occasion}, censuses of the heap kept finding more blocks that nothing points to: "
         f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, over {counted(piling.span, unit)}."
     )
     teardown = FREED_BY_TEARDOWN[False] if piling.outlived_teardown else UNTESTED
-    meaning = f"{_projection(piling.rate, LIVE, 'call' if per == 'step' else unit)} {teardown}"
+    meaning = f"{_projection(estimate.amount, LIVE, 'call' if per == 'step' else unit)} {teardown}"
     if piling.whole is None:
         meaning = f"It loses at least this much, since stale pointers hide some blocks. {meaning}"
     elif piling.whole > piling.bytes:
         evidence += f" Stale pointers hide some: all blocks of their sizes gained about {size(piling.whole)}."
     freed = False if piling.outlived_teardown else None
     facts = {"lost": True, "freed_by_teardown": freed, "phase": phase}
-    return Finding.about(LIVE, "leak", per, _estimate(trend_of(piling)), evidence, meaning, **facts)
+    return Finding.about(LIVE, "leak", per, estimate, evidence, meaning, **facts)
 
 
 def _lost_besides(e: Evidence, found: list[Finding]) -> list[Finding]:
@@ -158,7 +166,7 @@ def _lost_besides(e: Evidence, found: list[Finding]) -> list[Finding]:
         return []
     for source in (Source.REPLAY, Source.RECHECK):
         if e.finished(source) and (piling := e.growth.piling(source.phase)):
-            return [_by_census(piling, "step", OCCASIONS[source], source.value)]
+            return [_lost_on_repeats(e, source, piling)]
     # A replay too short for a proof of its own, whose losses went on after it.
     throughout = e.growth.lost.piling(STEPS, Phase.REPLAY, Phase.NEW_INPUTS, Phase.RECHECK)
     if throughout and e.growth.lost.running(STEPS, Phase.REPLAY):
