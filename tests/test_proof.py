@@ -470,3 +470,8 @@ def test_losses_in_a_recheck_of_the_worst_inputs_are_sized_for_all_inputs():
     """Recorded from a step that loses 40 kB on one input in 100. The recheck had one in 65. Its steps are cut down."""
     run = kit.load(ROOT / "tests" / "recordings" / "rare-loss.recording")
     assert finding(run, "leak", lost=True).amount == approx(400, rel=0.05)
+
+
+def test_a_full_ring_of_disguised_pointers_that_outlives_teardown_is_no_leak():
+    """Recorded from a ring of 1,022, of which stale pointers hid a few more or less at each census."""
+    assert kit.load(ROOT / "tests" / "recordings" / "full-ring.recording").verdict == "bounded-cache"

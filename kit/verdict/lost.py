@@ -19,6 +19,7 @@ INTERVALS = 3  # running, must each lose something. Things that start lazily do 
 FEWEST_BLOCKS = 4  # in those; a stale pointer that is overwritten can uncover one or two
 SHORT_INTERVAL = 1 / 2  # of one that lost something. Stale pointers can hide all that so short a one lost.
 LEAST_LATE_RATE = 1 / 4  # of the rate before; a last interval below this shows losses that are dying out
+KEPT_SHARE = 3 / 4  # if the blocks that look lost gain less of an interval's than this, older ones are being freed
 HARMLESS = 256 * KiB  # healthy processes hold up to about 100 kB that looks lost
 # Stale pointers can hide most of the lost blocks. If they would have to hide more than this, other blocks are growing.
 MOST_HIDDEN = 15 / 16
@@ -87,6 +88,8 @@ class Lost:
             # A full ring of disguised pointers has new blocks that look lost too, but never more of them in all.
             in_hindsight = last.young - sum(other.blocks for other in last.cohorts if other.census > number)
             gain = max(self._losses(later.census).young, in_hindsight) - self._losses(earlier.census).young
+            if cohort and gain < KEPT_SHARE * cohort.blocks:  # then stale pointers alone can make a small gain
+                gain = min(gain, round(cohort.alike * cohort.blocks / cohort.bytes))
             if cohort is None or gain <= 0:
                 found.append(Interval(earlier.reading, later.reading, 0, 0))
             else:
