@@ -475,3 +475,9 @@ def test_losses_in_a_recheck_of_the_worst_inputs_are_sized_for_all_inputs():
 def test_a_full_ring_of_disguised_pointers_that_outlives_teardown_is_no_leak():
     """Recorded from a ring of 1,022, of which stale pointers hid a few more or less at each census."""
     assert kit.load(ROOT / "tests" / "recordings" / "full-ring.recording").verdict == "bounded-cache"
+
+
+def test_losses_that_stale_pointers_hide_at_one_census_are_still_a_leak():
+    """Recorded from a step that loses 2,008 B on each new input. One census saw fewer than the one before."""
+    run = kit.load(ROOT / "tests" / "recordings" / "hidden-for-a-while.recording")
+    assert finding(run, "leak", per="input", lost=True).amount == approx(2008, rel=0.15)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..record.entries import Census, Losses, Reading
+from ..record.entries import Census, Cohort, Losses, Reading
 from ..record.recording import Process, Taken
 from ..record.words import Mark, Phase
 from ..units import KiB
@@ -85,18 +85,29 @@ class Lost:
             if later.census.phase not in phases:
                 continue
             cohort = cohorts.get(number)
-            # A full ring of disguised pointers has new blocks that look lost too, but never more of them in all.
-            in_hindsight = last.young - sum(other.blocks for other in last.cohorts if other.census > number)
-            gain = max(self._losses(later.census).young, in_hindsight) - self._losses(earlier.census).young
-            if cohort and gain < KEPT_SHARE * cohort.blocks:  # then stale pointers alone can make a small gain
-                gain = min(gain, round(cohort.alike * cohort.blocks / cohort.bytes))
-            if cohort is None or gain <= 0:
-                found.append(Interval(earlier.reading, later.reading, 0, 0))
-            else:
-                blocks = min(cohort.blocks, gain)
+            blocks = self._net_of_freed(cohort) if cohort else 0
+            if cohort and blocks > 0:
                 lost_bytes = cohort.bytes * blocks / cohort.blocks
                 found.append(Interval(earlier.reading, later.reading, lost_bytes, blocks, cohort.alike))
+            else:
+                found.append(Interval(earlier.reading, later.reading, 0, 0))
         return found
+
+    def _net_of_freed(self, cohort: Cohort) -> int:
+        """How many of an interval's blocks were added to the older ones, and did not just take their places.
+
+        A full ring of disguised pointers has new blocks that look lost too, but never more of them in all.
+        """
+        before, after, last = (self._losses(self._censuses[k].census) for k in (cohort.census - 1, cohort.census, -1))
+        gain = after.young - before.young
+        if gain >= KEPT_SHARE * cohort.blocks:
+            return min(gain, cohort.blocks)
+        # Stale pointers can hide older blocks just then. A longer view shows that they were not freed.
+        lost_since = sum(other.blocks for other in last.cohorts if other.census >= cohort.census)
+        if last.young - before.young >= KEPT_SHARE * lost_since:
+            return cohort.blocks
+        # They can also uncover some, so a small gain counts only if all blocks of these sizes gained too.
+        return min(gain, round(cohort.alike * cohort.blocks / cohort.bytes))
 
     def so_far(self) -> list[tuple[Taken, float]]:
         """Each census of the first load, and the bytes allocated by then that turned out to be lost."""
