@@ -17,7 +17,7 @@ import kit
 from kit.inputs.files import locate
 
 KEYPOINTS = Path(__file__).parent.parent / "data" / "workloads" / "keypoints.cpp"
-CALLS, ROUNDS = 1500, 3
+CALLS, ROUNDS = 8000, 3
 MOST_SLOWDOWN, MOST_PAUSED = 1.05, 0.05
 C_SHARP = """\
 using System.Runtime.InteropServices;

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -49,46 +51,53 @@ def write_job(path: Path, request: Request, steps: int) -> None:
     path.write_text(json.dumps({"workload": target.job().arguments, "items": items}))
 
 
+def in_turns(commands: list[list[object]]) -> None:
+    """Run them one at a time, in short turns. The machine's speed drifts by a fifth, and so it does for all alike."""
+    turn = 0.25  # seconds; the one step in some dozens that a pause falls in does not move a median
+    started = [psutil.Popen(list(map(str, words)), stdout=subprocess.DEVNULL) for words in commands]
+
+    def tell(process: psutil.Popen, action: Callable[[psutil.Process], None]) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for member in (process, *process.children(recursive=True)):
+                action(member)
+
+    for process in started:
+        tell(process, psutil.Process.suspend)
+    while running := [process for process in started if process.poll() is None]:
+        for process in running:
+            tell(process, psutil.Process.resume)
+            time.sleep(turn)
+            tell(process, psutil.Process.suspend)
+
+
 def overhead(scratch: Path) -> Iterator[Row]:
-    """The median step of 200, after 40 to warm up. Five interleaved rounds, and the median of their ratios."""
-    job, result = scratch / "job.json", scratch / "result.json"
-    bare = [HERE / "bare.py", job, result]
-    commands: dict[str, list[object]] = {
-        "bare": [sys.executable, *bare],
-        "memray": [
-            sys.executable,
-            "-m",
-            "memray",
-            "run",
-            "--native",
-            "--aggregate",
-            "-qfo",
-            scratch / "capture",
-            *bare,
-        ],
-    }
+    """The median step of 500, after 40 to warm up. Three rounds in turns with a bare run, and their median ratio."""
+    warm, steps = 40, 540
+    job, recording = scratch / "job.json", scratch / "run.recording"
+    memray = ["-m", "memray", "run", "--native", "--aggregate", "-qfo", scratch / "capture"]
+    profilers: dict[str, list[object]] = {"memray": [sys.executable, *memray]}
     if shutil.which("heaptrack"):
-        commands["heaptrack"] = ["heaptrack", "-o", scratch / "heaptrack", sys.executable, *bare]
+        profilers["heaptrack"] = ["heaptrack", "-o", scratch / "heaptrack", sys.executable]
+
+    def bare_step(result: Path) -> float:
+        return statistics.median(json.loads(result.read_text())[warm:])
 
     for backend in BACKENDS:
-        options = {
-            "backend": backend,
-            "shapes": "batch_size=1 sequence_length=8..64/8",
-            "schedule": "cycle",
-            "steps": 240,
-        }
-        write_job(job, Request.of(MINILM, **options), 240)
-        rounds: dict[str, list[float]] = {name: [] for name in ("kit", *commands)}
-        for number in range(5):
-            rounds["kit"].append(kit.investigate(MINILM, schedule_only=True, **options).steps["seconds"][40:].median())
-            for name, command in list(commands.items())[: None if number == 0 else 1]:  # the profilers are far off
-                wall(*command)
-                rounds[name].append(statistics.median(json.loads(result.read_text())[40:]))
-        plain = rounds.pop("bare")
-        yield f"bare step, {backend}", 1000 * statistics.median(plain), None, "ms"
-        for name, seconds in rounds.items():
-            ratio = statistics.median(ours / theirs for ours, theirs in zip(seconds, plain, strict=False))
-            yield f"  under {name}", ratio, 1.05 if name == "kit" else None, "x"
+        shapes = "batch_size=1 sequence_length=8..64/8"
+        request = Request.of(MINILM, backend=backend, shapes=shapes, schedule="cycle", steps=steps, schedule_only=True)
+        write_job(job, request, steps)
+        ours = [sys.executable, *shlex.split(request.as_command())[1:], "--json", "--out", recording, "--force"]
+        bare, ratios = [], []
+        for _ in range(3):
+            in_turns([ours, [sys.executable, HERE / "bare.py", job, scratch / "bare.json"]])
+            bare.append(bare_step(scratch / "bare.json"))
+            ratios.append(kit.load(recording).steps["seconds"][warm:].median() / bare[-1])
+        yield f"bare step, {backend}", 1000 * statistics.median(bare), None, "ms"
+        yield f"  under the kit ({min(ratios):.2f} to {max(ratios):.2f})", statistics.median(ratios), 1.05, "x"
+        write_job(job, request, 3 * warm)  # the profilers are far off, so a short run will do
+        for name, words in profilers.items():
+            wall(*words, HERE / "bare.py", job, scratch / "profiled.json")
+            yield f"  under {name}", bare_step(scratch / "profiled.json") / statistics.median(bare), None, "x"
 
 
 def own_cost(scratch: Path) -> Iterator[Row]:

@@ -43,7 +43,7 @@ def _time_for_a_tick(laps: list[Reading], gauge: Judged) -> float:
     rises = np.diff([reading.level(gauge, trimmed=True) or 0 for reading in laps])
     rose = rises > max(0, STILL * rises.mean())
     if rose.all():
-        return float(np.median(np.diff(times)))
+        return float(np.diff(times).min())  # even the shortest gap had a tick, if a timer is at work
     return RESTS_WAITED * float(np.diff([times[0], *times[1:][rose], times[-1]]).max())
 
 

@@ -360,7 +360,8 @@ class Experiment:
             # Quick steps do better to get their new outputs over with.
             steps = min(steps, max(NEW_OUTPUTS_IN_A_BATCH * between_new_outputs, self.pace.worth_a_reading()))
         count = max(1, int(steps / len(lap)))
-        if count * len(lap) > self.pace.steps_in(until + BATCH_OVERRUN * self.budget - self.now()):
+        fits = self.pace.steps_in(until + BATCH_OVERRUN * self.budget - self.now())
+        if self.now() > until or count * len(lap) > fits:
             return Ending.TIME
         return self._run_laps(lap, count, until + LAP_OVERRUN * self.budget)
 

@@ -5,26 +5,25 @@ from __future__ import annotations
 import contextlib
 import math
 import socket
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import IO
 from urllib.parse import urlsplit
 
 import msgspec
 
-from ..errors import InputError, last_lines
+from ..errors import InputError
 from ..record.entries import Entry, ProcessStart
 from ..record.gauges import RSS, Figures
 from ..record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
-from ..units import KiB, MiB
+from ..units import MiB
 from ..worker.replies import Container
 from ..worker.steps import Limits
 from . import probes
 from .budget import Budget, Ended
 from .census import census_program
+from .output import Output
 from .pause import NoCensus
 from .program import Program
 from .subject import Site, Subject
@@ -36,27 +35,7 @@ LONGEST_START = 120  # seconds, or the budget if that is more; a large model tak
 # One worker may answer while another is still loading, so the run begins once RSS has stood still for a moment.
 STILL_SECONDS, STILL_BYTES, LONGEST_SETTLING = 0.5, MiB, 30
 POLL = 0.05  # seconds
-KEPT_OUTPUT, QUOTED_LINES = 8 * KiB, 12
 OF_THE_GROWTH = 0.9  # the sizes that make up this share of it are traced; the rest come and go
-
-
-class Output:
-    """The end of what a program prints."""
-
-    def __init__(self, pipe: IO[bytes] | None) -> None:
-        self._end = b""
-        if pipe:
-            threading.Thread(target=self._read, args=(pipe,), daemon=True).start()
-
-    def _read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            while chunk := pipe.read(KEPT_OUTPUT):
-                self._end = (self._end + chunk)[-KEPT_OUTPUT:]
-
-    def quoted(self) -> str:
-        time.sleep(POLL)  # its last words may still be in the pipe
-        said = last_lines(self._end.decode(errors="replace"), QUOTED_LINES)
-        return f" It last printed:\n{said}" if said else " It printed nothing."
 
 
 def await_start(program: Program, output: Output, url: str | None, budget: Budget) -> None:

@@ -10,7 +10,6 @@ import re
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from ..worker import page
@@ -18,6 +17,7 @@ from ..worker.page import Sample
 from ..worker.stacks import native_owner
 from .ledgers import Ledgers
 from .subject import Site
+from .walk import mappings
 
 UNSCATTER = pow(0x9E3779B97F4A7C15, -1, 2**64)  # undoes what trace.c does to an address
 PYTHON_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
@@ -111,13 +111,11 @@ def _python_line(traceback: str) -> str | None:
 
 def _mapped_files(pid: int) -> list[Mapped]:
     found, bases = [], {}
-    for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).splitlines():
-        span, rights, offset, _device, _inode, *path = line.split(maxsplit=5)
-        start, end = (int(place, 16) for place in span.split("-"))
-        if path and int(offset, 16) == 0:
-            bases[path[0]] = start
-        if path and "x" in rights and path[0] in bases:
-            found.append(Mapped(start, end, bases[path[0]], path[0]))
+    for mapping in mappings(pid):
+        if mapping.path and mapping.offset == 0:
+            bases[mapping.path] = mapping.start
+        if "x" in mapping.rights and mapping.path in bases:
+            found.append(Mapped(mapping.start, mapping.end, bases[mapping.path], mapping.path))
     return found
 
 

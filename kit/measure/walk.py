@@ -36,9 +36,10 @@ class Walk:
 
 
 class Mapping(NamedTuple):
-    start: str  # in hexadecimal, as is the end
-    end: str
+    start: int
+    end: int
     rights: str
+    offset: int  # in its file
     path: str
 
 
@@ -77,7 +78,7 @@ def _walk(stack: contextlib.ExitStack, program: Path, pid: int, cap: int, harmle
     def copy(registers: list[int]) -> None:
         nonlocal ledger_live
         assert walker.stdin
-        lines = _region_lines(_mappings(pid)) + [f"register {value:x}" for value in registers]
+        lines = _region_lines(mappings(pid)) + [f"register {value:x}" for value in registers]
         with walker.stdin as given:
             given.write("\n".join(lines).encode())
         if ledger:
@@ -112,29 +113,29 @@ def _expect(walker: subprocess.Popen[bytes], wanted: str) -> str:
     return rest
 
 
-def _mappings(pid: int) -> list[Mapping]:
+def mappings(pid: int) -> list[Mapping]:
     found = []
     for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).split("\n")[:-1]:
-        span, rights, _offset, _device, _inode, *path = line.split(maxsplit=5)
-        start, end = span.split("-")
-        found.append(Mapping(start, end, rights, "".join(path)))
+        span, rights, offset, _device, _inode, *path = line.split(maxsplit=5)
+        start, end = (int(place, 16) for place in span.split("-"))
+        found.append(Mapping(start, end, rights, int(offset, 16), "".join(path)))
     return found
 
 
-def _region_lines(mappings: list[Mapping]) -> list[str]:
+def _region_lines(regions: list[Mapping]) -> list[str]:
     lines = []
-    for mapping in mappings:
+    for mapping in regions:
         is_shared = mapping.rights.endswith("s")
         is_writable = "w" in mapping.rights
         if not mapping.rights.startswith("r") or DEVICE.match(mapping.path) or (is_shared and not is_writable):
             continue
         is_libc_data = is_writable and LIBC.search(mapping.path) is not None
-        lines.append(f"region {mapping.start} {mapping.end} {is_shared:d} {is_libc_data:d}")
+        lines.append(f"region {mapping.start:x} {mapping.end:x} {is_shared:d} {is_libc_data:d}")
     return lines
 
 
 def _check_glibc(pid: int) -> None:
-    libraries = [mapping.path for mapping in _mappings(pid) if LIBC.search(mapping.path)]
+    libraries = [mapping.path for mapping in mappings(pid) if LIBC.search(mapping.path)]
     if not libraries:
         raise NoCensus("it does not use glibc as a shared library")
     path = f"/proc/{pid}/root{libraries[0]}"

@@ -25,12 +25,13 @@ from ..worker import replies
 from .budget import Budget, Ended
 from .environments import Environment, portable
 from .launch import Launched
+from .output import Output
 from .tree import Tree
 
 START = Path(__file__).parent.parent / "worker" / "start.py"
 ROW = re.compile(rb"^\d+ (\d+) ", re.MULTILINE)  # an input, and the nanoseconds that it took
 FAILURE = b'{"error":'  # how a reply of Failed begins
-PIPE_SIZE, KEPT_OUTPUT = 64 * KiB, 8 * KiB
+PIPE_SIZE = 64 * KiB
 # Waking for every step would take a core from a runtime that uses them all, so several rows gather first.
 GATHERED_ROWS, SHORTEST_GATHERING, LONGEST_GATHERING = 8, 0.003, 0.04
 POLL, LAST_WORDS = 0.05, 0.2  # seconds to wait for the pipe: as a rule, and once the worker has gone
@@ -50,15 +51,15 @@ class Worker:
     def __init__(self, environment: Environment, budget: Budget) -> None:
         self.rows: list[bytes] = []  # one for each step, as they come; their reader takes them away
         self._budget = budget
-        self._output = self._pending = b""
+        self._pending = b""
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._last_heard = time.monotonic()
 
         self._launched, ledger = _spawn(environment)
+        self.output = Output(self._launched.stderr)
         try:
             self.tree = self.measured = Tree(self._launched.pid, self._launched.keeper)
-            for read in (self._read_channel, self._read_output):
-                threading.Thread(target=read, daemon=True).start()
+            threading.Thread(target=self._read_channel, daemon=True).start()
             self.started = self._start(environment, ledger)
             # On Windows the process that we started is only a launcher.
             self.tree = self.measured = Tree(self.started.pid, self._launched.keeper)
@@ -127,19 +128,8 @@ class Worker:
                     step_seconds = int(row[1]) / 1e9
                     time.sleep(min(LONGEST_GATHERING, max(SHORTEST_GATHERING, GATHERED_ROWS * step_seconds)))
 
-    def _read_output(self) -> None:
-        assert self._launched.stderr
-        with self._launched.stderr as output:
-            while chunk := output.read(PIPE_SIZE):
-                self._output = (self._output + chunk)[-KEPT_OUTPUT:]
-
-    def output(self) -> str:
-        """The end of what the worker has printed."""
-        time.sleep(POLL)  # its last words may still be in the pipe
-        return self._output.decode(errors="replace")
-
     def _death(self) -> Ended:
-        code, output = self._launched.poll() or 0, self.output()
+        code, output = self._launched.poll() or 0, self.output.text()
         if code >= 0:
             detail = f"The worker exited with status {code}."
             if said := last_lines(output, 3):

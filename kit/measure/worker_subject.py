@@ -231,7 +231,7 @@ def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: s
         return f"{text}\nInstall {failure.missing_module}, {ways}."
     if backend is None:
         return text
-    output = worker.output()
+    output = worker.output.text()
     if advice := backend.explain(f"{what}: {ended}\n{output}"):
         return f"{text}\n{advice}"
     if failure and (said := last_lines(output, 2)):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import logs
 from ..errors import InputError
 from ..measure.budget import Budget
 from ..measure.progress import Progress
@@ -39,6 +38,8 @@ class LogFile(ObservedTarget):
         return path
 
     def prepare(self) -> list[str]:
+        from .. import logs  # only now, so that other runs do not wait for pandas
+
         request = self.request
         self._log = log = logs.read(self.path, request.column, request.unit, request.dates)
         return [f"It was read as {log.format}: {counted(len(log.seconds), 'row')} of {log.column}.", *log.notes]

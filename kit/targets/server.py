@@ -15,8 +15,9 @@ from ..inputs import files
 from ..inputs.base import Listed
 from ..inputs.requests import read_requests
 from ..measure.budget import Budget
+from ..measure.output import Output
 from ..measure.program import Program, StartedProgram
-from ..measure.server import Output, ServerSubject, answers, await_start
+from ..measure.server import ServerSubject, answers, await_start
 from ..measure.worker_subject import Job, WorkerSubject
 from ..request import Request, split_command
 from .base import refuse_model_options
