@@ -6,18 +6,18 @@ import argparse
 import importlib.util
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from turns import in_turns
 
 import kit
 from kit.inputs.files import locate
 
 KEYPOINTS = Path(__file__).parent.parent / "data" / "workloads" / "keypoints.cpp"
-CALLS, ROUNDS = 8000, 3
+CALLS = 16_000
 MOST_SLOWDOWN, MOST_PAUSED = 1.05, 0.05
 C_SHARP = """\
 using System.Runtime.InteropServices;
@@ -55,7 +55,7 @@ def c_sharp(scratch: Path) -> bool:
 
 
 def cost_of_watching(scratch: Path) -> bool:
-    """Each round runs the same calls bare and watched. The figures are medians."""
+    """One run gives the pauses. Then the same calls are made bare and watched, in turns."""
     spec = importlib.util.find_spec("openvino")
     assert spec and spec.origin
     package = Path(spec.origin).parent
@@ -63,27 +63,21 @@ def cost_of_watching(scratch: Path) -> bool:
     flags = ["-O2", "-std=c++17", f"-I{package / 'include'}", library, f"-Wl,-rpath,{library.parent}"]
     subprocess.run(["c++", KEYPOINTS, *flags, "-o", scratch / "keypoints"], check=True)
     os.environ["MODEL"] = str(locate("demo:keypoints"))
-    command = ["sh", "-c", f"exec {scratch / 'keypoints'} {CALLS} >/dev/null"]
+    program = scratch / "keypoints"
+    command = ["sh", "-c", f"exec {program} {CALLS} >/dev/null"]
 
-    def seconds(*words: object) -> float:
-        start = time.perf_counter()
-        subprocess.run(list(map(str, words)), check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        return time.perf_counter() - start
-
-    bare, ratios, shares = [], [], []
-    for _ in range(ROUNDS):
-        bare.append(seconds(*command))
-        run = kit.watch(command, seconds=600)
-        watched, paused = run.info["end"]["seconds"], sum(taken.census.pause for taken in run.recording.main.censuses)
-        ratios.append((watched - paused) / bare[-1])
-        shares.append(paused / watched)
-    slowdown, share = statistics.median(ratios), statistics.median(shares)
-    print(f"{CALLS:,} calls take {statistics.median(bare):.1f} s bare")
-    print(f"  under watch, pauses aside: {slowdown:.2f} x (target {MOST_SLOWDOWN})")
+    run = kit.watch(command, seconds=600)
+    share = sum(taken.census.pause for taken in run.recording.main.censuses) / run.info["end"]["seconds"]
+    watch = [sys.executable, "-m", "kit", "watch", "--seconds", 600, "--"]
+    bare, watched, kit_alone = in_turns([command, [*watch, *command], [*watch, "sleep", "0.1"]])
+    slowdown = (1 - share) * (watched - kit_alone) / bare
+    print(f"{CALLS:,} calls take {bare:.1f} s bare and {watched:.1f} s watched; the kit starts in {kit_alone:.1f} s")
+    print(f"  under watch, its start and its pauses aside: {slowdown:.2f} x (target {MOST_SLOWDOWN})")
     print(f"  paused for {share:.1%} of the time (target {MOST_PAUSED:.0%})", flush=True)
     if shutil.which("heaptrack"):
-        traced = seconds("heaptrack", "-o", scratch / "heaptrack", scratch / "keypoints", CALLS)
-        print(f"  under heaptrack: {traced / statistics.median(bare):.2f} x")
+        fewer = CALLS // 8  # it is far off, so a short run will do
+        bare, traced = in_turns([[program, fewer], ["heaptrack", "-o", scratch / "heaptrack", program, fewer]])
+        print(f"  under heaptrack: {traced / bare:.2f} x")
     return slowdown <= MOST_SLOWDOWN and share <= MOST_PAUSED
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import json
 import shlex
 import shutil
@@ -19,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from turns import in_turns
 
 import kit
 from kit.inputs.files import locate
@@ -49,25 +49,6 @@ def write_job(path: Path, request: Request, steps: int) -> None:
     target.prepare()
     items = [target.inputs.item(i) for i in range(steps)]
     path.write_text(json.dumps({"workload": target.job().arguments, "items": items}))
-
-
-def in_turns(commands: list[list[object]]) -> None:
-    """Run them one at a time, in short turns. The machine's speed drifts by a fifth, and so it does for all alike."""
-    turn = 0.25  # seconds; the one step in some dozens that a pause falls in does not move a median
-    started = [psutil.Popen(list(map(str, words)), stdout=subprocess.DEVNULL) for words in commands]
-
-    def tell(process: psutil.Popen, action: Callable[[psutil.Process], None]) -> None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for member in (process, *process.children(recursive=True)):
-                action(member)
-
-    for process in started:
-        tell(process, psutil.Process.suspend)
-    while running := [process for process in started if process.poll() is None]:
-        for process in running:
-            tell(process, psutil.Process.resume)
-            time.sleep(turn)
-            tell(process, psutil.Process.suspend)
 
 
 def overhead(scratch: Path) -> Iterator[Row]:

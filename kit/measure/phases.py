@@ -30,6 +30,7 @@ from ..request import Request
 from ..units import MiB
 from ..verdict import series
 from ..verdict.caches import LEAST_PER_SHAPE
+from ..verdict.evidence import FEWEST_LOADS
 from ..verdict.growth import Growth
 from ..verdict.series import INPUTS, SECONDS, STEPS, Drift, Series, Trends
 from . import ladder, laps
@@ -93,6 +94,7 @@ ONE_INPUT_TIME = 1 / 20  # of the budget
 ONE_INPUT_PATIENCE = 1 / 10  # of the usual evidence, since the leak's rate is known already
 AFTER_A_LEAK = 1 / 2  # of the time and the room that are left, for new inputs; the reloads need some too
 AFTER_A_PROOF = 1 / 80  # of the budget, for each later question, if lost blocks gave an early answer
+QUICK_LOADS = 1  # second; reloads that take no longer in all are made even then, whatever the budget
 
 # --- New inputs, and their recheck
 
@@ -211,7 +213,7 @@ class Experiment:
         self.recheck(max(self._after(recheck_share, until), self.now() + least), max(until, self.budget))
 
     def _ask_of_loads(self, before_control: bool) -> None:
-        if self._ended_by_census and self._load_seconds > AFTER_A_PROOF * self.budget:
+        if self._ended_by_census and FEWEST_LOADS * self._load_seconds > max(AFTER_A_PROOF * self.budget, QUICK_LOADS):
             text = "The model was not loaded again, as the leak was proved already. A leak on loading would not show."
             return self.driver.record(Note(text))
         fits = self.pace.steps_in(max(self._load_seconds, STEPS_IN_A_LOAD * self.budget))

@@ -32,13 +32,17 @@ from .tree import Tree
 
 # Seconds between readings: this, or this share of the time so far, so that a day's recording stays small.
 SHORTEST_REST, REST_SHARE = 0.05, 1 / 300
+# Readings take a core from the program. So once the first seconds are drawn finely, they get a hundredth of the time.
+TIMES_A_READING, EARLY_REST_SHARE = 100, 1 / 30
 REPORT_EVERY, CHECK_EVERY = 0.25, 0.05  # seconds
 FIRST_CENSUS = 0.25  # seconds; sooner, a program that the kit started is still being linked
 PAUSED_SHARE = 0.04  # of the time watched, at most, apart from the first census
 # The next census comes after this share of the time so far. While it is losing, a proof needs them more closely.
 WHILE_HEALTHY, WHILE_LOSING = 1 / 2, 1 / 8
 SHORTEST_INTERVAL = 0.3  # seconds, in which even a slow program does some work
-TIMES_THE_COST = 8  # of a census, at least, pass before the next of a healthy program, as the walk takes a core
+# The walk takes a core. So between a healthy program's censuses, at least the first of these times its cost passes.
+# The second passes if that leaves time for so many censuses.
+TIMES_THE_COST, UNHURRIED_TIMES_THE_COST, FEWEST_CENSUSES = 8, 24, 8
 PIPE_SIZE, LONGEST_LINE = 64 * KiB, 64 * KiB
 
 
@@ -93,6 +97,7 @@ class Watch:
         self._writer, self._report, self._reported = writer, report, 0.0
         self._taker = CensusTaker(program.tree, budget.cap, program.ledger_in, can_tear_down=False)
         self._census_due, self._failures, self._paused = FIRST_CENSUS, 0, 0.0
+        self._reading_seconds = 0.0  # of the kit's own processor time
         self._tracer: Tracer | None = None
         self._probes = list(probes.OUTSIDE)
         if program.ledgers:
@@ -116,7 +121,8 @@ class Watch:
                     return f"The program was ended at the memory cap of {size(self._budget.cap)}."
                 if takes_censuses and now() >= self._census_due and self._failures < MOST_FAILURES:
                     self._census()
-                self._rest(max(SHORTEST_REST, REST_SHARE * now()))
+                for_its_cost = min(TIMES_A_READING * self._reading_seconds, EARLY_REST_SHARE * now())
+                self._rest(max(SHORTEST_REST, REST_SHARE * now(), for_its_cost))
         finally:
             self._finish()
         if ending := program.ending():
@@ -127,7 +133,7 @@ class Watch:
 
     def _read(self) -> Reading | None:
         """None once the program has ended."""
-        tree = self._program.tree
+        tree, began = self._program.tree, time.thread_time()
         tree.find_children()
         figures: dict[Gauge, float] = {}
         try:
@@ -144,6 +150,7 @@ class Watch:
             self._writer.add(steps)
         reading = Reading(Phase.WATCH, Mark.WAIT, round(self._budget.now(), 4), figures)
         self._writer.add(reading)
+        self._reading_seconds = time.thread_time() - began
         return reading
 
     def _gpu(self, tree: Tree, known: Figures) -> Figures:
@@ -183,7 +190,10 @@ class Watch:
             rest = min(WHILE_LOSING * now(), longest)
             self._trace_losses()
         else:
-            rest = max(min(WHILE_HEALTHY * now(), longest), TIMES_THE_COST * (now() - began))
+            cost = now() - began
+            unhurried = min(UNHURRIED_TIMES_THE_COST * cost, self._budget.seconds / FEWEST_CENSUSES)
+            wanted = max(WHILE_HEALTHY * now(), unhurried)
+            rest = max(min(wanted, longest), TIMES_THE_COST * cost)
         self._census_due = max(now() + max(SHORTEST_INTERVAL, rest), (self._paused + census.pause) / PAUSED_SHARE)
 
     def _trace_losses(self) -> None:
