@@ -1,11 +1,13 @@
 # Needs only Python 3.11 or later, and make. With an NVIDIA driver, the GPU packages are chosen.
 PYTHON ?= python3
-DEVICE ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
+# CUDA 13 needs driver 580, and CUDA 12 driver 525.
+DEVICE ?= $(shell nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | \
+	awk -F. '$$1 + 0 >= 525 { extra = $$1 >= 580 ? "gpu" : "gpu-cuda12" } END { print extra ? extra : "cpu" }')
 BIN := .venv/bin
 READY := .venv/ready-$(DEVICE)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-gpu lint lab notebooks benchmarks
+.PHONY: setup demo test test-windows test-gpu lint lab notebooks benchmarks
 
 setup: $(READY)
 
@@ -25,6 +27,9 @@ demo: setup
 test: setup
 	$(BIN)/python -m pytest -q -n 3 --dist worksteal
 
+test-windows: setup
+	tests/windows/run
+
 test-gpu: setup
 	TEST_GPU=1 $(BIN)/python -m pytest tests/test_gpu_hardware.py
 
@@ -34,11 +39,12 @@ lint: setup
 	$(BIN)/mypy
 
 lab: setup
-	$(BIN)/jupyter lab --ip=127.0.0.1 --LabApp.news_url=None \
+	$(BIN)/jupyter lab --ip=127.0.0.1 --ServerApp.root_dir=. --LabApp.news_url=None \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
 		$(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_investigate.ipynb
 
-# Measures everything afresh into data/recordings, then runs again from those, as a reader's copy will.
+# Measures what data/recordings lacks, then runs again from there, as a reader's copy will. To measure a notebook
+# afresh, delete its folder there first.
 NOTEBOOKS ?= notebooks/*.ipynb
 EXECUTE = $(BIN)/jupyter nbconvert --execute --inplace --log-level=ERROR \
 	--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False

@@ -1,4 +1,5 @@
 # For a machine with an NVIDIA GPU: conda env create -f environment-gpu.yml. It has not yet been built on one.
+# This brings CUDA 13, which needs driver 580. For an older driver, take the three packages of `gpu-cuda12` in pyproject.toml.
 name: leak-or-cache-gpu
 channels: [conda-forge, nodefaults]
 dependencies:
@@ -15,7 +16,7 @@ dependencies:
   - pip:
       - openvino
       - onnxruntime-gpu[cuda,cudnn] # never beside onnxruntime: they overwrite each other
-      - tensorrt>=10,<12
+      - tensorrt<12
       - cuda-bindings
       - opencv-python-headless
       - MNN

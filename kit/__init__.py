@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 from .errors import InputError
 
 if TYPE_CHECKING:
+    from .gates import assert_no_leak
     from .lab.workbench import workbench
     from .observe import read_log, watch
-    from .run import Run, assert_no_leak, investigate, load
+    from .run import Run, investigate, load
     from .studies.bisect import bisect
     from .studies.compare import compare
     from .studies.limit import memory_limit
@@ -42,7 +43,8 @@ __all__ = [
 
 # Imported on first use, so that `import kit` and `--help` do not wait for numpy.
 _HOMES = {
-    "run": ("Run", "assert_no_leak", "investigate", "load"),
+    "run": ("Run", "investigate", "load"),
+    "gates": ("assert_no_leak",),
     "observe": ("read_log", "watch"),
     "studies.bisect": ("bisect",),
     "studies.compare": ("compare",),

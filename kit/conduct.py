@@ -10,24 +10,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from . import __version__, cache, targets
+from . import __version__, cache, targets, waiting
 from .errors import InputError
 from .measure import machine
 from .measure.budget import Budget, Ended
 from .measure.driver import Driver
+from .measure.limits import limits_met
 from .measure.owners import OwnerSearch
 from .measure.phases import Experiment
 from .measure.privacy import Scrubber
 from .measure.progress import Progress
 from .record.entries import End, Note, Owner
 from .record.file import DiskError, Writer
-from .record.header import Header
+from .record.header import Header, PlanFacts
 from .record.recording import Recording
-from .record.words import Ending, Outcome, Phase, Role
+from .record.words import Outcome, Role
 from .request import Request
 from .saving import refuse_existing
 from .targets.base import ObservedTarget, Planned, Target
-from .units import size
 from .verdict.evidence import Source
 from .verdict.findings import Finding
 from .verdict.judge import KINDS_WITH_OWNERS, can_be_traced, judge, wants_control
@@ -50,14 +50,20 @@ def conduct(
     if out:
         refuse_existing(out, overwrite)
     report(Progress("preparing", 0, 0, None))
-    target = targets.plan(request)
-    if out and out.exists() and target.path and out.samefile(target.path):
-        raise InputError(f"{out} is the target itself. Choose another name for the recording.")
-    notes = target.prepare()
-    path = out or _new_path()
-    scrubber = Scrubber(request)
+    path, scrubber = out or _new_path(), Scrubber(request)
+    try:
+        with waiting.heard_by(lambda doing: report(Progress(doing, 0, 0, None)), stop):
+            target = targets.plan(request)
+            if out and out.exists() and target.path and out.samefile(target.path):
+                raise InputError(f"{out} is the target itself. Choose another name for the recording.")
+            notes = target.prepare()
+    except waiting.Stopped as stopped:
+        writer = Writer(path, scrubber.header(_header(request, PlanFacts())), overwrite)
+        _end(writer, End(Outcome.STOPPED, scrubber.message(str(stopped)), 0, complete=False))
+        return writer.recording, path
     cap = request.max_memory or target.usual_cap()
-    writer = Writer(path, scrubber.header(_header(target, recorded_as or request, cap)), overwrite)
+    plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
+    writer = Writer(path, scrubber.header(_header(recorded_as or request, plan)), overwrite)
     Conductor(target, writer, scrubber, cap, report, stop).conduct(notes)
     return writer.recording, path
 
@@ -66,10 +72,15 @@ def _new_path() -> Path:
     return cache.folder("recordings") / f"{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}.recording"
 
 
-def _header(target: Planned, request: Request, cap: int) -> Header:
+def _header(request: Request, plan: PlanFacts) -> Header:
     created = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
     return Header(__version__, created, request, plan, machine.describe())
+
+
+def _end(writer: Writer, end: End) -> None:
+    with contextlib.suppress(DiskError):
+        writer.add(end)
+        writer.close()
 
 
 class Conductor:
@@ -96,7 +107,8 @@ class Conductor:
                 complete, detail = True, self.target.observe(self.writer, self.budget, self.report)
             elif isinstance(self.target, Target):
                 self._measure(self.target)
-                complete, detail = True, self._limits_met()  # whatever befalls the owner run, the verdict stands
+                # Whatever befalls the owner run, the verdict stands.
+                complete, detail = True, limits_met(self.recording.main, self.budget)
                 if self.request.owner and not self.request.schedule_only:
                     self._find_owners(self.target)
         except Ended as ended:
@@ -108,9 +120,7 @@ class Conductor:
         except InputError:
             self.writer.discard()
             raise
-        with contextlib.suppress(DiskError):
-            self.writer.add(End(how, self.scrubber.message(detail), round(self.budget.now(), 3), complete))
-            self.writer.close()
+        _end(self.writer, End(how, self.scrubber.message(detail), round(self.budget.now(), 3), complete))
 
     def _note(self, text: str) -> None:
         self.writer.add(Note(self.scrubber.message(text)))
@@ -175,18 +185,6 @@ class Conductor:
             _pass_on_a_stop(error)
             owner = replace(owner, failure=self.scrubber.message(str(error)).rstrip("."))
         self.writer.add(owner)
-
-    def _limits_met(self) -> str:
-        limits = {
-            Ending.TIME: f"The time budget of {self.budget.seconds:g} s",
-            Ending.MEMORY: f"The memory cap of {size(self.budget.cap)}",
-        }
-        ends = [end for end in self.recording.main.phases.values() if end.phase != Phase.ONE_INPUT]
-        sentences = []
-        for ending, limit in limits.items():
-            if names := [end.phase for end in ends if end.ended == ending]:
-                sentences.append(f"{limit} ended these phases: {', '.join(names)}.")
-        return " ".join(sentences)
 
 
 def _pass_on_a_stop(error: Exception) -> None:

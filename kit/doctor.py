@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,9 +18,13 @@ from .record.gauges import MALLOC
 from .record.words import HeapSampler, Phase
 from .request import Request
 from .runners import BACKENDS
+from .runners.base import release
 from .worker import replies
+from .worker.nvml import Nvml, has_nvml
 
 PATIENCE = 60  # seconds, for a worker to start
+# The oldest driver for each CUDA, and the extra that brings it. The Makefile chooses alike.
+EXTRA_FOR_DRIVER = {580: (13, "gpu"), 525: (12, "gpu-cuda12")}
 
 
 class Check(NamedTuple):
@@ -44,6 +49,16 @@ def _check_census(worker: Worker) -> Check:
     return Check("census", True, "tells lost blocks from reachable ones")
 
 
+def _check_driver(nvml: Nvml) -> Check:
+    version = nvml.driver()
+    if not release(version):
+        return Check("NVIDIA driver", False, f"Its version cannot be read. {nvml.problem}".strip())
+    for oldest, (cuda, extra) in EXTRA_FOR_DRIVER.items():
+        if release(version)[0] >= oldest:
+            return Check("NVIDIA driver", True, f"{version} runs CUDA {cuda}, which the extra `{extra}` brings")
+    return Check("NVIDIA driver", False, f"{version} is too old for CUDA 12, which needs {min(EXTRA_FOR_DRIVER)}.")
+
+
 def examine(python: str | None) -> Iterator[Check]:
     examined = environment(Request("", python=python), [])
     with Worker(examined, Budget(PATIENCE, machine.free_memory())) as worker:
@@ -51,7 +66,8 @@ def examine(python: str | None) -> Iterator[Check]:
         figures = worker.ask("read", replies.Read).figures
         census = _check_census(worker)
     for name in BACKENDS:
-        yield Check(name, *check_backend(name, python))
+        works, detail = check_backend(name, python)
+        yield Check(name, works, f"{detail} (the oldest that it takes is {BACKENDS[name].oldest})" if works else detail)
     if heap == HeapSampler.LEDGER:
         yield Check("ledger", True, "bytes and blocks allocated and freed")
         yield Check("live bytes", True, "from the ledger")
@@ -59,8 +75,12 @@ def examine(python: str | None) -> Iterator[Check]:
         yield Check("ledger", False, " ".join(examined.notes) or "It was built, but this Python did not load it.")
         yield Check("live bytes", heap is not None, "from psutil 7.2 or later")
     yield census
+    if has_nvml():
+        yield _check_driver(Nvml())
     yield Check("mappings", MALLOC.key in figures, "memory mapped outside malloc; needs Linux with glibc 2.33 or later")
-    if can_import(examined, "memray"):
+    if sys.platform == "win32":
+        yield Check("owner", False, "memray does not run on Windows. The Python container that grew is still named.")
+    elif can_import(examined, "memray"):
         yield Check("owner", True, "by memray")
     else:
-        yield Check("owner", False, "Install it with `pip install memray` (Linux and macOS).")
+        yield Check("owner", False, "Install it with `pip install memray`.")

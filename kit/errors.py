@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+from .wording import worded
+
 LONGEST_QUOTE = 400  # characters of a line; some runtimes print a whole graph in one
 
 # The names that are offered for a misspelt one. More than a few would be no help.
@@ -15,6 +17,9 @@ LEAST_LIKENESS = 0.6  # from 0 to 1; it is difflib's own default
 
 class InputError(ValueError):
     """Something that the user gave is wrong. The message names the cause and the way out."""
+
+    def __str__(self) -> str:
+        return worded(super().__str__())
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback through the kit's own frames.

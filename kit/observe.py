@@ -16,7 +16,6 @@ from .request import Request
 from .run import Run, make_run
 from .saving import PathLike
 
-CENSUS_SECONDS = 15  # for a running process: enough for a proof, and soon enough for somebody who is waiting
 REDRAW_EVERY = 1.5  # seconds; drawing takes a core from the program
 
 
@@ -53,8 +52,6 @@ def watch(
 
 def watch_request(command_or_pid: object, **options: Any) -> Request:
     if isinstance(command_or_pid, int):
-        if options.get("census") and options.get("seconds") is None:
-            options["seconds"] = CENSUS_SECONDS
         return Request.of(f"process {command_or_pid}", mode="watch", pid=command_or_pid, **options)
     if isinstance(command_or_pid, os.PathLike):
         command_or_pid = [command_or_pid]

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,7 @@ VALUE_CHOICES = ("fresh", "same")
 WATCH_OPTIONS = ("pid", "census", "seconds", "step_on", "owner", "given", "env", "max_memory")
 READ_OPTIONS = ("column", "unit", "dates", "given")
 NOT_OF_RUN = ("target", "mode", "step_on", *READ_OPTIONS)
+CENSUS_SECONDS = 15  # for a running process: enough for a proof, and soon enough for somebody who is waiting
 
 # Far beyond any real use, so that a slip of the keyboard is refused before it fills the memory.
 MOST_STEPS = 10**7
@@ -99,6 +101,8 @@ class Request:
                 given[name] = _normalized(name, value)
         if not given.get("target"):
             raise InputError("Name a model or a workload file to investigate, such as demo:convnet.")
+        if given.get("mode") == "watch" and given.get("pid") and given.get("census"):
+            given.setdefault("seconds", CENSUS_SECONDS)
         request = cls(**given)
         request._check_numbers()
         request._check_texts()
@@ -139,6 +143,8 @@ class Request:
     def options(self) -> dict[str, Any]:
         """The options that differ from the defaults."""
         defaults = dataclasses.asdict(Request(self.target))
+        if self.mode == "watch" and self.pid and self.census:
+            defaults["seconds"] = CENSUS_SECONDS
         return {name: value for name, value in dataclasses.asdict(self).items() if value != defaults[name]}
 
     def but(self, **changes: Any) -> Request:
@@ -176,10 +182,19 @@ class Request:
         return shlex.join(["python", "-m", "kit", "watch", *flags]) + command
 
 
+def split_words(text: str) -> list[str]:
+    """Raises ValueError. On Windows a backslash is part of a path, and escapes nothing."""
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":
+        lexer.escape = ""
+    return list(lexer)
+
+
 def split_command(command: str) -> list[str]:
     """As a shell would. No shell runs it."""
     try:
-        words = shlex.split(command)
+        words = split_words(command)
     except ValueError:
         raise InputError("The command has a quotation mark that is not closed.") from None
     if not words or "\0" in command:

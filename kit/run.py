@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -10,15 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .conduct import conduct
-from .errors import InputError, unknown
 from .measure.progress import Progress
 from .record import file, format
 from .record.recording import Recording
 from .record.words import Outcome
 from .request import Request, TargetLike
-from .saving import PathLike, create
-from .verdict.account import PARTS, account, lost_by_part
-from .verdict.findings import KINDS, Verdict, rank
+from .saving import PathLike, write
+from .verdict.account import MEANINGS, account, lost_by_part
+from .verdict.findings import Verdict
 from .verdict.judge import judge
 
 if TYPE_CHECKING:
@@ -58,7 +56,8 @@ class Run:
 
         amounts = pd.Series(account(self.recording), dtype=float)
         lost = pd.Series(lost_by_part(self.recording), dtype=float)
-        return pd.DataFrame({"bytes": amounts, "meaning": PARTS, "lost": lost})
+        meanings = {part: MEANINGS[part] for part in amounts.index}
+        return pd.DataFrame({"bytes": amounts, "meaning": meanings, "lost": lost})
 
     @property
     def info(self) -> dict[str, Any]:
@@ -90,8 +89,7 @@ class Run:
         """Copy the recording."""
         target = Path(path).expanduser()
         if not (target.exists() and target.samefile(self.path)):
-            with open(self.path, "rb") as source, create(target, overwrite) as copy:
-                shutil.copyfileobj(source, copy)
+            write(target, self.path.read_bytes(), overwrite)
         return target
 
     def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
@@ -200,27 +198,3 @@ def load(path: PathLike) -> Run:
     """Open a recording. Nothing in it is run."""
     expanded = Path(path).expanduser()
     return Run(file.read(expanded), expanded)
-
-
-def assert_no_leak(target: TargetLike | Run, *, fail_on: str = "inconclusive", **options: Any) -> Run:
-    """Fail a test, with the evidence, if the verdict is `fail_on` or worse. Takes the options of `investigate`."""
-    __tracebackhide__ = True  # pytest then points at the caller's line
-    check_kind(fail_on)
-    if not isinstance(target, Run):
-        run = investigate(target, **options)
-    elif options:
-        raise InputError("Options cannot change a run that is already made. Give the target instead.")
-    else:
-        run = target
-    if is_as_bad(run.verdict, fail_on):
-        raise AssertionError(f"{run.verdict}\n\nRecording: {run.path}")
-    return run
-
-
-def check_kind(kind: str) -> None:
-    if kind not in KINDS or kind == "steady":
-        raise unknown("kind of finding", kind, list(KINDS)[:-1])
-
-
-def is_as_bad(verdict: Verdict, kind: str) -> bool:
-    return rank(verdict.kind) <= rank(kind)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -181,3 +182,22 @@ def dense(path, width, layers):
         weights[f"w{k}"] = np.random.default_rng(k).standard_normal((width, width), "float32")
         nodes += [("MatMul", [last, f"w{k}"], f"m{k}"), ("Tanh", [f"m{k}"], last := f"t{k}")]
     return save_model(path, nodes, [("x", "float32", ["n", width])], [(last, "float32", ["n", width])], weights)
+
+
+HOSTILE = "<script>alert(1)</script> \"'$\\frac{$ ```"
+
+
+class Tags(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.names, self.sources, self.text = set(), [], ""
+        self.alts = []
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.names.add(tag)
+        self.sources += [value for name, value in attributes if name in ("src", "href")]
+        self.alts += [value for name, value in attributes if name == "alt"]
+
+    def handle_data(self, data):
+        self.text += data

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -10,8 +11,10 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, needs, passthrough, wait_for
+from helpers import PRELUDE, ROOT, needs, passthrough, wait_for
 from playwright.sync_api import expect, sync_playwright
+
+import kit
 
 # Every name but our own server's fails to resolve, so the browser cannot call out either.
 QUIET = [
@@ -52,77 +55,257 @@ def lab(folder):
         server.wait()
 
 
-@pytest.fixture
-def page(tmp_path):
-    browser = needs(
-        next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None), "Chromium"
-    )
-    shutil.copy(ROOT / "notebooks" / "01_investigate.ipynb", tmp_path)
-    expect.set_options(timeout=90_000)
-    with lab(tmp_path) as (address, token), sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser, args=QUIET).new_page(
-            viewport={"width": 1300, "height": 2600}
-        )
-        page.set_default_timeout(90_000)
-        page.goto(f"{address}/lab/tree/01_investigate.ipynb?token={token}")
-        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
-        page.wait_for_function(f"{kernel}?.connectionStatus === 'connected' && {kernel}.status === 'idle'")
-        page.locator(".jp-CodeCell .cm-content").first.click()
-        page.keyboard.press("Control+Enter")
+IS_READY = """() => {
+    const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
+    return kernel?.connectionStatus === 'connected' && kernel.status === 'idle';
+}"""
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    """Laid out as a clone is, with JupyterLab at its top, as `make lab` starts it."""
+    folder = tmp_path_factory.mktemp("project")
+    shutil.copytree(ROOT / "data", folder / "data")
+    shutil.copytree(ROOT / "notebooks", folder / "notebooks", ignore=shutil.ignore_patterns("report"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def page(project):
+    names = ("chromium", "chromium-browser", "google-chrome")
+    browser = needs(next(filter(None, map(shutil.which, names)), None), "Chromium")
+    expect.set_options(timeout=120_000)
+    with lab(project) as (address, token), sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser, args=QUIET).new_page()
+        page.set_viewport_size({"width": 1024, "height": 3000})
+        page.set_default_timeout(120_000)
+        page.goto(f"{address}/lab/tree/notebooks/01_investigate.ipynb?token={token}")
         yield page
 
 
-def test_the_workbench_in_jupyterlab(page, tmp_path):
+def execute(page, command, **arguments):
+    page.evaluate("async ([id, given]) => { await jupyterapp.commands.execute(id, given) }", [command, arguments])
+
+
+def photograph(page, part, name):
+    folder = os.environ.get("SCREENSHOTS")
+    for theme in ("Dark", "Light") if folder else ():
+        execute(page, "apputils:change-theme", theme=f"JupyterLab {theme}")
+        expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        part.screenshot(path=f"{folder}/{name}-{theme.lower()}.png")
+
+
+class Bench:
+    """The workbench, as a user has it."""
+
+    def __init__(self, page):
+        self.page = page
+        self.cell = page.locator(".jp-NotebookPanel:visible .jp-CodeCell").first
+        self.all = self.cell.locator(".jp-OutputArea-output").first
+        self.entries = self.all.locator("select[multiple] option")
+
+    def run_the_cell(self):
+        self.page.wait_for_function(IS_READY)
+        prompt = self.cell.locator(".jp-InputPrompt")
+        before = prompt.inner_text()
+        self.cell.locator(".cm-content").click()
+        self.page.keyboard.press("Control+Enter")
+        expect(prompt).not_to_have_text(re.compile(rf"{re.escape(before)}|\*"))
+        expect(self.all).to_contain_text("What do you have?")
+
+    def row(self, label):
+        return self.all.locator(".kit-row:visible").filter(has=self.page.get_by_text(label, exact=True)).first
+
+    def enter(self, label, value):
+        control = self.row(label).locator("input, select").first
+        if isinstance(value, bool):
+            control.set_checked(value)
+        elif control.evaluate("control => control.tagName") == "SELECT":
+            control.select_option(label=value)
+        else:
+            control.fill(value)
+            control.press("Tab")
+
+    def press(self, name):
+        self.all.get_by_role("button", name=re.compile(rf"^\W*{name}")).locator("visible=true").first.click()
+
+    def open(self, section, tab):
+        heading = self.all.locator(".jupyter-widget-Collapse-header").filter(has_text=section)
+        label = self.all.locator(".lm-TabBar-tabLabel").get_by_text(tab, exact=True)
+        if not label.is_visible():
+            heading.click()
+        label.click()
+
+    def measure(self, button):
+        """Returns once the new entry is drawn."""
+        count = self.entries.count()
+        self.press(button)
+        expect(self.entries).to_have_count(count + 1)
+        expect(self.all.locator(".kit-details")).to_contain_text("kit.")
+
+    def save(self, path):
+        self.enter("Save or export as", str(path))
+        self.press("Save")
+        expect(self.all).to_contain_text(f"Saved {path}")
+        return path
+
+    def photograph(self, name):
+        photograph(self.page, self.all, name)
+
+
+@pytest.fixture
+def bench(page):
+    """Each test starts the form afresh, in the kernel that they share."""
+    page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
+    execute(page, "docmanager:open", path="notebooks/01_investigate.ipynb")
+    bench = Bench(page)
+    bench.cell.locator(".cm-content").fill(f"import kit\n\nkit.workbench(seed={secrets.randbelow(10**6)})")
+    bench.run_the_cell()
+    return bench
+
+
+def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, tmp_path):
+    bench.press("Show as code")
+    bench.enter("Model", "demo:transformer")
+    bench.enter("Back end", "onnxruntime")
+    bench.enter("sequence_length", "64..8")
+    expect(bench.row("sequence_length")).to_contain_text("is an empty range")
+    bench.photograph("error")
+    bench.enter("sequence_length", "8..24")
+    expect(bench.all).not_to_contain_text("is an empty range")
+    in_sight = {"batch_size": "1", "Schedule": "cycle", "Seconds, at most": "30", "Find the owner": True}
+    on_tabs = {
+        "Inputs": {"input_ids": "0..9", "Values": "the same"},
+        "Settings": {"enable_mem_pattern": "False", "More settings": "session.disable_prepacking=1"},
+        "Run": {
+            "Memory cap": "1GiB",
+            "Environment variables": "A='b c'",
+            "Another Python": sys.executable,
+            "Callers at once": "2",
+            "Steps in the schedule": "40",
+            "Seed": "7",
+            "Only the schedule": True,
+        },
+    }
+    for label, value in in_sight.items():
+        bench.enter(label, value)
+    for tab, values in on_tabs.items():
+        bench.open("More options", tab)
+        for label, value in values.items():
+            bench.enter(label, value)
+    code = bench.all.locator(".kit-code")
+    expect(code).to_contain_text("schedule_only=True")
+    bench.measure("Run")
+    bench.photograph("everything")
+    ran = kit.load(bench.save(tmp_path / "ran.recording")).recording.request
+    shown = eval(code.inner_text().replace("run = kit.investigate", "Request.of"))
+    assert len(shown.options()) == 15 and shown.env == {"A": "b c"}
+    assert ran.but(python=sys.executable) == shown  # a recording shortens the path
+
+
+def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench, page):
+    bench.enter("What do you have?", "A workload file")
+    bench.enter("Workload file", "data/workloads/lost_block.py")
+    bench.enter("Seconds, at most", "10")
+    bench.measure("Run")
+    expect(bench.all).to_contain_text("Verdict: leak")
+    expect(bench.all.get_by_role("button", name="Find the owner")).to_be_enabled()
+    bench.photograph("leak")
+    count = bench.entries.count()
+
+    bench.enter("Workload file", "data/workloads/quiz/kernels.py")
+    bench.enter("Seconds, at most", "6000")
+    bench.press("Run")
+    expect(bench.all).to_contain_text("replay,")
+    bench.photograph("running")
+    execute(page, "docmanager:save")
+    page.reload()
+    expect(bench.entries).to_have_count(count)
+    bench.run_the_cell()
+    expect(bench.entries).to_have_count(count)
+    bench.press("Stop")  # the run in hand is still this workbench's
+    expect(bench.entries).to_have_count(count + 1)
+    expect(bench.all).to_contain_text("The run was stopped.")
+
+
+def test_remedies_are_still_there_to_be_saved_after_a_limit(bench, project, tmp_path):
+    step = "def setup(): return {}\ndef step(kept, i): kept.setdefault(i % 8, b'k' * 2**20)\n"
+    (project / "small.py").write_text(PRELUDE + step)
+    bench.enter("What do you have?", "A workload file")
+    bench.row("Workload file").get_by_role("button", name="Browse").click()
+    listing = bench.row("Workload file").locator("select")
+    listing.select_option(label="../")
+    listing.select_option(label="small.py")
+    expect(bench.row("Workload file").locator("input")).to_have_value("../small.py")
+    bench.enter("Seconds, at most", "6")
+    bench.open("From verdict to fix", "Remedies")
+    bench.measure("Measure")
+    expect(bench.all.locator("img[alt*='Memory saved']")).to_be_visible()
+    bench.photograph("remedies")
+    bench.open("From verdict to fix", "Memory limit")
+    bench.measure("Measure")
+    expect(bench.all.locator(".kit-details")).to_contain_text("kit.memory_limit")
+    bench.photograph("limit")
+    bench.all.locator("select[multiple]").select_option(index=1)
+    expect(bench.all.locator(".kit-details")).to_contain_text("kit.remedies")
+    assert json.loads(bench.save(tmp_path / "remedies.json").read_text())["remedies"]
+    assert "Latency paid" in bench.save(tmp_path / "remedies.html").read_text()
+
+
+def test_a_server_and_a_log(bench, project):
+    bench.enter("What do you have?", "A server")
+    bench.enter("Requests for it", "data/service/nothing.jsonl")
+    bench.enter("Server's command", f"{sys.executable} ../data/service/app.py {{port}}")
+    expect(bench.row("Requests for it")).to_contain_text(f"{project}/notebooks/data/service/nothing.jsonl does not")
+    bench.enter("Requests for it", "data/service/requests.jsonl")
+    bench.enter("Seconds, at most", "12")
+    bench.measure("Run")
+    expect(bench.all).to_contain_text(re.compile("Verdict: leak.*app.TRACES", re.DOTALL))
+    bench.photograph("server")
+
+    rows = [f"{second},{100 + second}" for second in range(600)]
+    (project / "bare.csv").write_text("\n".join(["seconds,rss", *rows]))
+    bench.enter("What do you have?", "A log of memory")
+    bench.enter("Log", "bare.csv")
+    bench.press("Read")
+    expect(bench.row("Unit")).to_contain_text("Give it with “Unit”")
+    bench.enter("Unit", "MiB")
+    bench.measure("Read")
+    expect(bench.all).to_contain_text("1.00 MiB a second")
+    expect(bench.all).not_to_contain_text("Give it with")
+    bench.photograph("log")
+
+
+def test_names_stay_text(bench, page, tmp_path):
     alerts = []
     page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
-    bench = page.locator(".jp-CodeCell .jp-OutputArea-output").first
-    run, stop, figure = (
-        bench.get_by_role("button", name="Run"),
-        bench.get_by_role("button", name="Stop"),
-        bench.locator(".kit-figure"),
-    )
-
-    def control(label):
-        return bench.locator(".kit-row").filter(has=page.get_by_text(label, exact=True)).locator("input, select").first
-
-    def enter(label, text):
-        control(label).fill(text)
-        control(label).press("Tab")
-
-    def photograph(name):
-        if folder := os.environ.get("SCREENSHOTS"):
-            bench.screenshot(path=f"{folder}/{name}.png")
-
-    control("Model").select_option("demo:transformer")
-    control("Back end").select_option("openvino")
-    control("Schedule").select_option("never-repeating")
-    enter("sequence_length", "64..8")
-    expect(bench).to_contain_text("is an empty range")
-    photograph("error")
-    enter("sequence_length", "8..24")
-    expect(bench).not_to_contain_text("is an empty range")
-    enter("batch_size", "1")
-    enter("Seconds, at most", "30")
-    run.click()
-    expect(bench).to_contain_text("Verdict: bounded-cache")
-    page.wait_for_function("document.querySelector('.kit-figure').naturalHeight > 1000")
-    expect(figure).to_be_visible()
-    photograph("light")
-    page.evaluate("window.jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
-    expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
-    expect(page.locator("#jupyterlab-splash")).to_have_count(0)
-    photograph("dark")
-
-    enter("Seconds, at most", "600")
-    run.click()
-    expect(bench).to_contain_text("replay,")
-    photograph("running")
-    stop.click()
-    expect(bench).to_contain_text("The run was stopped.")
-    expect(bench.locator("select[multiple] option")).to_have_count(2)
-
     name = "<script>alert(1)</script> <img src=x onerror=alert(2)> $x^2$"
-    control("Model").select_option(label="A file, or Hugging Face…")
-    enter("Path or address", str(passthrough(tmp_path / "m.onnx", (name, "float32", ["n"]))))
-    expect(bench).to_contain_text(f"{name}: random")
+    bench.enter("Model", "A file, or Hugging Face…")
+    bench.enter("Path or address", str(passthrough(tmp_path / "m.onnx", (name, "float32", ["n"]))))
+    expect(bench.all).to_contain_text(f"{name}: random")
     assert not alerts
+
+
+def test_the_report_opens_from_its_notebooks_link_and_fits_a_phone(page, project):
+    (project / "notebooks" / "report").mkdir()
+    for name in ("lost.recording", "report.html", "issue.md", "reproducer.py"):
+        (project / "notebooks" / "report" / name).write_text("from an earlier run of the notebook")
+    page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
+    execute(page, "docmanager:open", path="notebooks/02_report.ipynb")
+    page.wait_for_function(IS_READY)
+    execute(page, "notebook:clear-all-cell-outputs")
+    cells = page.locator(".jp-NotebookPanel:visible .jp-CodeCell .cm-content")
+    for number in (0, 1):
+        cells.nth(number).click()
+        page.keyboard.press("Control+Enter")
+    page.get_by_role("link", name="the page").click()
+    expect(page.frame_locator(".jp-HTMLViewer iframe").locator("body")).to_contain_text("Verdict: leak")
+
+    phone = page.context.browser.new_page(viewport={"width": 375, "height": 700})
+    phone.goto((project / "notebooks" / "report" / "report.html").as_uri())
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 375
+    if folder := os.environ.get("SCREENSHOTS"):
+        phone.screenshot(path=f"{folder}/phone.png", full_page=True)
+        phone.set_viewport_size({"width": 1100, "height": 700})
+        phone.screenshot(path=f"{folder}/page.png", full_page=True)

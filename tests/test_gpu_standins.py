@@ -82,6 +82,41 @@ def test_a_workload_file_that_uses_the_gpu_is_watched(nvml, workload, change, ki
     assert finding(run, kind, resource="gpu").amount == approx(change or 100 * MiB, rel=0.05)
 
 
+USES_CUDA = "ctypes.CDLL('libcuda.so.1'); add = ctypes.CDLL('libnvidia-ml.so.1').standin_add"
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "change", "kind"),
+    [
+        ({"STANDIN_NVML": "foreign"}, 65536, "inconclusive"),
+        ({"STANDIN_NVML": "foreign"}, 0, "one-time"),
+        ({"STANDIN_BARRED": "1"}, 65536, "leak"),
+        ({"STANDIN_BARRED": "1"}, 0, "one-time"),
+        ({"STANDIN_NVML": "barred"}, 65536, "inconclusive"),
+    ],
+)
+def test_a_leak_on_one_of_two_gpus_is_never_cleared(nvml, workload, behaviour, change, kind):
+    path = workload(f"add(ctypes.c_longlong({change}))", top=USES_CUDA)
+    verdict = investigate(path, 4, env=nvml | behaviour).verdict
+    assert verdict == kind and verdict.findings[0].resource == "gpu", verdict
+
+
+def test_a_gpu_that_cannot_be_read_does_not_matter_to_work_on_the_cpu(nvml, workload):
+    assert investigate(workload(), 3, env=nvml | {"STANDIN_NVML": "barred"}).verdict == "steady"
+
+
+@pytest.mark.parametrize(("version", "extra"), [("580.65.06", "gpu"), ("550.54", "gpu-cuda12"), ("470.1", "cpu")])
+def test_make_and_doctor_choose_the_cuda_by_the_driver(nvml, tmp_path, version, extra):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho {version}")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    env = os.environ | nvml | {"STANDIN_DRIVER": version, "PATH": f"{tmp_path}:{os.environ['PATH']}", "MAKEFLAGS": ""}
+    planned = subprocess.check_output(["make", "--dry-run", "--always-make", "setup"], cwd=ROOT, env=env, text=True)
+    assert f'".[{extra},' in planned
+    code = "from kit import doctor; print(doctor._check_driver(doctor.Nvml()).detail)"
+    said = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
+    assert ("too old" if extra == "cpu" else f"`{extra}`") in said
+
+
 @pytest.mark.skipif(has_nvml(), reason="this machine has an NVIDIA driver")
 @pytest.mark.parametrize("backend", ["tensorrt", "onnxruntime-cuda"])
 def test_with_no_gpu_the_message_says_what_is_missing(backend):
@@ -310,3 +345,15 @@ def test_the_stand_in_has_the_real_bindings_names_and_parameters(nvml, tmp_path,
     assert {
         n: real[n] for n, mine in ours.items() if mine is not None and not any(fits(mine, t) for t in real[n])
     } == {}
+
+
+def test_tensorrts_precision_and_plugins(tensorrt, tmp_path):
+    log, model = tmp_path / "log", dense(tmp_path / "m.onnx", 8, 1)
+    notes = f'FILE *log = fopen("{log}", "a"); fputs("plugin\\n", log); fclose(log);'
+    source = f"#include <stdio.h>\n__attribute__((constructor)) static void start(void) {{ {notes} }}"
+    options = {"shapes": "n=1", "steps": 2, "schedule_only": True}
+    settings = {"precision": "fp16", "plugins": library(tmp_path, "libplugin.so", source)}
+    tensorrt(model, {"STANDIN_TENSORRT": "10.5.0", "STANDIN_LOG": str(log)}, settings=settings, **options)
+    assert log.read_text().splitlines() == ["plugin", "set FP16", "plugin"]  # in the builder, and then in the worker
+    with pytest.raises(kit.InputError, match="11.4.0 takes its precision from the model"):
+        tensorrt(model, settings={"precision": "fp16"}, **options)

@@ -7,42 +7,106 @@ import subprocess
 import sys
 
 import nbformat
+import psutil
 import pytest
-from helpers import ROOT, cli, dense, with_enough
+from helpers import ROOT, KiB, MiB, cli, dense, watched, with_enough
 from nbclient import NotebookClient
 
 import kit
-from kit.teaching import Quiz
+from kit.teaching import Quiz, Shelf, under_traffic
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs(path):
+def test_a_notebook_runs(path, tmp_path):
     notebook = nbformat.read(path, 4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in code), "commit it with its outputs: make notebooks"
     assert path.stat().st_size < 400_000
-    assert not re.search(r"[ \"'(]/(home|root|tmp|Users)/", path.read_text()), "it shows a path of one machine"
-    NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
+    assert not re.search(r"[ \"'(]/(home|root|tmp|Users|work)/", path.read_text()), "it shows a path of one machine"
+    has_shelf = any("Shelf(" in cell.source for cell in code)
+    if has_shelf:
+        notebook.cells.append(nbformat.v4.new_code_cell("assert not shelf.unused(), shelf.unused()"))
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "data").symlink_to(ROOT / "data")
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path / "notebooks"}}).execute()
     printed = "".join(output.get("text", "") for cell in code for output in cell.outputs)
-    assert "Not stored" not in printed, "a run is missing from data/recordings: make notebooks"
-    assert ("Set FRESH = True" in printed) == any("Shelf(" in cell.source for cell in code)
+    assert "so measuring" not in printed, "a run in data/recordings is missing or stale: make notebooks"
+    assert "does not hold" not in printed, "a verdict is not the one that the text relies on"
+    assert ("Set FRESH = True" in printed) == has_shelf
 
 
-def test_the_quiz_reveals_only_what_is_asked_and_marks_the_answer():
-    quiz = Quiz([ROOT / "data" / "workloads" / "quiz" / "calibration.py"] * 2)
-    for answer, mark in (("leak", "No, it is not leak."), ("allocator-retention", "Right.")):
-        assert len(quiz._clues.children) == 1 and not quiz._explanation.value
-        for button in quiz._experiments:
+def stored(folder, name):
+    return kit.load(ROOT / "data" / "recordings" / folder / f"{name}.recording")
+
+
+def test_every_stored_recording_belongs_to_a_notebook():
+    named = set(re.findall(r"data/recordings/(\w+)", "".join(path.read_text() for path in NOTEBOOKS)))
+    assert named == {path.name for path in (ROOT / "data" / "recordings").iterdir()}
+
+
+def test_the_cases_have_the_verdicts_that_their_texts_rely_on():
+    for folder in ("keypoints", "builder", "mnn", "opencv", "piper"):
+        paths = [
+            path for path in (ROOT / "data" / "recordings" / folder).glob("*.recording") if "_trial" not in path.name
+        ]
+        assert paths and not {kit.load(path).verdict.kind for path in paths} & {"leak", "inconclusive"}, folder
+
+
+def test_a_shelf_notices_a_changed_workload_and_falls_back_on_a_busy_machine(tmp_path, monkeypatch, capsys):
+    source, made = tmp_path / "app.py", [stored("quiz", name) for name in ("plans", "kernels", "history")]
+    source.write_text("one")
+
+    def lesson():
+        return made.pop()
+
+    def kind(fresh=False):
+        return Shelf(tmp_path / "shelf", fresh).keep(lesson, expect="leak", sources=[source]).verdict.kind
+
+    with monkeypatch.context() as restocking:
+        restocking.setenv("LEAK_OR_CACHE_RESTOCK", "1")
+        assert kind() == "leak" and (tmp_path / "shelf" / "lesson.recording").exists()
+    assert kind() == "leak" and len(made) == 2
+    assert kind(fresh=True) == "leak" and "gave one-time and not leak" in capsys.readouterr().out
+    source.write_text("another")
+    assert kind() == "growing-cache"
+    assert re.search("has changed(.|\n)*does not hold", capsys.readouterr().out)
+
+
+def test_the_lessons_service_is_reachable_growth_under_traffic():
+    with under_traffic(ROOT / "data" / "service" / "app.py") as pid:
+        run = watched(pid, 5, 3, census=True)
+    assert run.verdict == "inconclusive" and not psutil.pid_exists(pid), run.verdict
+
+
+def test_the_quiz_counts_ignores_a_double_click_and_sums_up(monkeypatch):
+    monkeypatch.chdir(ROOT / "notebooks")
+    unfinished = stored("quiz", "plans")
+    unfinished.recording.end = None
+    quiz = Quiz([stored("quiz", "calibration"), stored("quiz", "dropped"), unfinished])
+    marks = {"allocator-retention": "No, it is not leak.", "leak": "Right.", "inconclusive": "does not count"}
+    for number in (1, 2, 3):
+        assert f"{number} of 3" in quiz._status.value and len(quiz._clues.children) == 1
+        for button in [*quiz._experiments.values()] * 2:
             button.click()
-        assert len(quiz._clues.children) == 5
-        next(button for button in quiz._answers if button.description == answer).click()
-        assert mark in quiz._explanation.value and "pin the heap" in quiz._explanation.value
-        if not quiz._next.disabled:
-            quiz._next.click()
-    assert "You have 1 of 2" in quiz._explanation.value
+        assert len(quiz._clues.children) == 6
+        quiz._answers["leak"].click()
+        quiz._answers["steady"].click()
+        assert marks[quiz._run.verdict.kind] in quiz._explanation.value
+        quiz._next.click()
+        quiz._next.click()
+    assert "You had 1 of 2 right" in quiz._status.value and "calibration" in quiz._explanation.value
+
+
+def test_only_the_census_tells_the_quizs_pair_apart():
+    kept, lost = stored("quiz", "compiled"), stored("quiz", "dropped")
+    assert (kept.verdict.kind, lost.verdict.kind) == ("growing-cache", "leak")
+    for run in (kept, lost):
+        live = run.readings.groupby("phase")["live"]
+        assert live.last()["replay"] - live.first()["replay"] < 16 * KiB
+        assert live.last()["teardown"] > 0.99 * live.last()["new inputs"] > 8 * MiB
 
 
 def blocks(page, language):

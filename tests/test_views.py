@@ -1,22 +1,21 @@
-"""Figures, the workbench's widgets, and reports. The user's text stays text in all of them."""
+"""Figures and reports. The user's text stays text in all of them."""
 
 import re
+import resource
 import shlex
 import subprocess
 import sys
-import threading
-import time
-from html.parser import HTMLParser
+from functools import partial
 
 import nbformat
 import pytest
-from helpers import ROOT, cli, cli_json, investigate, passthrough, wait_for, with_enough
+from helpers import HOSTILE, ROOT, MiB, Tags, cli, investigate, passthrough
 from pytest import approx
 
 import kit
 from kit.request import Request
-
-HOSTILE = "<script>alert(1)</script> \"'$\\frac{$ ```"
+from kit.views import report
+from kit.wording import OPTIONS, Interface, speaking_to
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +37,9 @@ def titles(figure):
 def test_the_titles_give_the_answers(leak):
     figure = leak.plot()
     assert re.search(r"Does the same work add more\? Yes, 26\d B a step", titles(figure))
-    assert {"schedule", "replay", "new inputs", "reload"} <= {text.get_text() for text in figure.axes[0].texts}
+    assert {"schedule", "replay", "new inputs", "reload"} <= {
+        text.get_text() for axes in figure.axes for text in axes.texts
+    }
     assert len(leak.plot("loads").axes) == 1
     with pytest.raises(kit.InputError, match="Did you mean account"):
         leak.plot("acount")
@@ -46,20 +47,6 @@ def test_the_titles_give_the_answers(leak):
 
 def test_names_stay_text_in_plots(hostile):
     assert hostile.plot()._repr_png_().startswith(b"\x89PNG")  # as mathematics, the name would not parse
-
-
-class Tags(HTMLParser):
-    def __init__(self, page):
-        super().__init__()
-        self.names, self.sources, self.text = set(), [], ""
-        self.feed(page)
-
-    def handle_starttag(self, tag, attributes):
-        self.names.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def test_the_report_is_one_file_with_no_script_and_no_network(hostile, tmp_path):
@@ -72,6 +59,82 @@ def test_the_report_is_one_file_with_no_script_and_no_network(hostile, tmp_path)
     cells = [cell for cell in nbformat.read(tmp_path / "r.ipynb", 4).cells if cell.cell_type == "code"]
     assert all(cell.outputs for cell in cells[1:]) and not any("alert" in cell.source for cell in cells)
     assert cli("report", hostile.path, "--out", tmp_path / "r.html").returncode == 2
+
+    assert len(page.alts) >= 8 and all(alt.startswith("Chart: ") for alt in page.alts)
+    assert any("Does the same work add more? No" in alt for alt in page.alts)
+    assert "change the path" in page.text and "pip install" in page.text
+    assert "kit.load('r.recording')" in cells[0].source
+    assert kit.load(tmp_path / "r.recording").verdict == hostile.verdict
+
+
+def test_a_full_disk_does_not_cost_the_report_that_was_there(leak, tmp_path):
+    (tmp_path / "r.md").write_text("the old one")
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1000, 1000))
+    done = cli("report", leak.path, "--out", tmp_path / "r.md", "--force", preexec_fn=limit)
+    assert done.returncode == 2 and "cannot be written" in done.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["the old one"]
+
+
+def test_a_run_of_the_schedule_alone_claims_no_more_than_it_did(workload):
+    run = investigate(workload("state.append(b'x' * 2**20)"), 30, steps=51, schedule_only=True)
+    assert run.account.loc["not judged", "bytes"] == approx(50 * MiB, rel=0.02)
+    assert run.account.loc[["cache", "leak"], "bytes"].isna().all()
+    said = Tags(report.evidence(run) + report.account_table(run))
+    assert "The kit ran the schedule. It did not repeat" in said.text
+    assert not re.search("replay|each load", " ".join(said.alts) + titles(run.plot()))
+
+
+@pytest.mark.parametrize(
+    ("recording", "title"),
+    [
+        ("samples/version-1", "Does the same work add more? Yes"),
+        ("samples/released/leak-per-load", "Does each load leave more? Yes"),
+        ("samples/released/one-time", "Does each load leave more? The first left"),
+        ("samples/released/retention", "RSS grew by"),
+        ("samples/released/steady", "Does the same work add more? No"),
+        ("recordings/hidden-for-a-while", "Is anything lost? Yes"),
+    ],
+)
+def test_the_figure_leads_with_the_panel_that_decides(recording, title):
+    figure = kit.load(ROOT / "tests" / f"{recording}.recording").plot()
+    assert titles(figure).startswith(title)
+
+
+def test_what_a_step_keeps_agrees_with_the_verdict(leak):
+    assert f"and {leak.verdict.findings[0].amount:.0f} B of that leaks" in titles(leak.plot("per-step"))
+    steady = kit.load(ROOT / "tests" / "samples" / "released" / "steady.recording")
+    assert "and frees as much" in titles(steady.plot("per-step"))
+
+
+def test_a_note_on_the_cap_gives_the_level_that_was_met(workload):
+    run = investigate(workload("malloc(2**20)"), 5, {"loads": 0}, max_memory="256MiB")
+    note = re.search(r"share of the memory cap of 256 MiB.*replay at ([\d.]+) MiB live", " ".join(run.verdict.notes))
+    assert note and float(note[1]) == approx(run.readings.query("phase == 'replay'")["live"].max() / MiB, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("written", "in_python", "in_the_workbench"),
+    [
+        ("Run it again with --seconds 180.", "Run it again with seconds=180.", "“Seconds, at most” set to 180."),
+        ("Overwrite it with --force.", "Overwrite it with overwrite=True.", "with “Replace a file”."),
+        ("Give --column NAME, one of", "Give `column`, one of", "Give “Column”, one of"),
+        ("as in --feed size=1,3.", "as in feeds={'size': '1,3'}.", "“Inputs” set to size=1,3."),
+        *((text, text, text) for text in ("`python -m kit watch --pid 4`", "no '--owner'", "with --pid=host")),
+        ("It last printed:\nno --url given",) * 3,
+    ],
+)
+def test_a_message_names_what_the_user_is_holding(written, in_python, in_the_workbench):
+    error = kit.InputError(written)
+    assert str(error) == in_python
+    with speaking_to(Interface.WORKBENCH):
+        assert in_the_workbench in str(error)
+    with speaking_to(Interface.COMMAND_LINE):
+        assert str(error) == written
+
+
+def test_every_option_that_a_message_can_name_exists():
+    own_arguments = {*Request.__dataclass_fields__, "out", "overwrite", "yes"}
+    assert {option.argument for option in OPTIONS.values()} <= own_arguments
 
 
 def run_reproducer(run, folder, target):
@@ -120,103 +183,3 @@ def test_the_command_and_the_code_repeat_the_request():
     arguments = parser().parse_args(shlex.split(request.as_command())[3:])
     assert Request.of(arguments.target, **options_of(arguments)) == request.but(target="./-my model.onnx")
     assert eval(request.as_code().replace("run = kit.investigate", "Request.of")) == request
-
-
-def shown(widget):
-    own = widget.value if type(widget).__name__ == "HTML" else ""
-    return own + "".join(map(shown, getattr(widget, "children", ())))
-
-
-def test_the_workbench_builds_a_call_keeps_its_runs_and_saves_them(tmp_path):
-    bench = kit.workbench()
-    form = bench._form
-    form.model.value, form.backend.value, form.schedule.value = "demo:transformer", "onnxruntime", "ramp"
-    bench.wait()
-    assert "indexes a table" in shown(bench) and form.dimensions["sequence_length"].placeholder == "8..64"
-    form.dimensions["sequence_length"].value, form.settings["enable_mem_pattern"].value = "4,8", "False"
-    form.dimensions["batch_size"].value = "1"
-    bench._code_button.value = True
-
-    def press_run(seconds):
-        form.seconds.value = seconds
-        bench._run_button.click()
-        bench.wait()
-        return bench.runs[-1], bench.runs[-1].verdict.to_dict()
-
-    for _ in range(2):
-        with_enough(press_run, 4, {"loads": 3})
-    assert "Verdict: steady" in shown(bench)
-    assert bench.runs[0].info["request"]["shapes"] == "batch_size=1 sequence_length=4,8"
-    assert "settings={'enable_mem_pattern': 'False'}" in Tags(shown(bench)).text
-
-    single, bench._list.value = bytes(bench._figure.value), (0, 1)
-    bench.wait()
-    assert bytes(bench._figure.value) != single
-    bench._list.value, bench._name.value = (len(bench.runs) - 1,), str(tmp_path / "kept.recording")
-    for _ in range(2):
-        bench._history.children[-1].children[-1].click()
-        bench.wait()
-    assert "already exists" in shown(bench) and cli_json("show", tmp_path / "kept.recording")[0] == 0
-
-
-def test_another_model_can_be_picked_while_the_first_ones_inputs_are_being_laid_out(monkeypatch):
-    from kit.lab.form import Form
-
-    make, begun = Form._text, threading.Event()
-
-    def slowly(*arguments):
-        if threading.current_thread() is not threading.main_thread() and not begun.is_set():
-            begun.set()
-            time.sleep(0.3)
-        return make(*arguments)
-
-    monkeypatch.setattr(Form, "_text", slowly)
-    bench = kit.workbench("demo:convnet")
-    assert begun.wait(60)
-    bench._form.model.value = "demo:transformer"
-    bench.wait()
-    assert "input_ids" in bench._form.feeds and "image" not in bench._form.feeds and not bench._problem.value
-
-
-def test_the_workbench_runs_the_studies(workload):
-    path = workload("malloc(264)")
-    enough = investigate(path, 3).recording.request.seconds  # on this machine
-    bench = kit.workbench(path, seconds=enough)
-    fixes = bench._fixes
-    fixes.given.value, fixes.vary.value = "1GiB", "env.A=1,2"
-    for title, words in [
-        ("Remedies", "no setting cures it"),
-        ("Memory limit", "would be reached"),
-        ("Releases", "bare name"),
-    ]:
-        fixes.buttons[title].click()
-        bench.wait()
-        assert words in shown(bench)
-    fixes.buttons["Compare"].click()
-    wait_for(lambda: "3 of" in shown(bench))
-    bench._stop_button.click()
-    bench.wait()
-    assert "was interrupted" in shown(bench) and "kit.compare(" in shown(bench) and bench.result.runs["A=2"]
-
-
-def test_the_workbench_says_why_a_back_end_is_not_available(tmp_path):
-    (tmp_path / "bin").mkdir()
-    (python := tmp_path / "bin" / "python").write_text(f'#!/bin/sh\nPYTHONPATH={tmp_path} exec {sys.executable} "$@"')
-    python.chmod(0o755)
-    (tmp_path / "MNN.py").write_text("raise ImportError('not here')")
-    bench = kit.workbench(backend="mnn", python=python)
-    bench.wait()
-    assert "pip install MNN" in shown(bench)
-
-
-def test_names_stay_text_in_the_workbench(hostile):
-    bench = kit.workbench(hostile.info["request"]["target"], backend="onnxruntime", seconds=60)
-    bench.wait()
-    bench._form.dimensions["$n<b>$"].value = "3"
-    bench._run_button.click()
-    wait_for(lambda: bench._figure.layout.display is None)
-    bench._stop_button.click()
-    bench.wait()
-    page = Tags(shown(bench))
-    assert HOSTILE in page.text and "script" not in page.names
-    assert set(bench.runs[0].steps["outputs"]) == {"3x2"}

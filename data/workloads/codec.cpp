@@ -15,4 +15,9 @@ int decode_frame(Decoder *decoder, int size) {
     delete decoder->last;
     return size;
 }
+
+// With these three, the file is also a workload by itself.
+void *setup() { return open_decoder(); }
+void step(void *decoder, long i) { decode_frame(static_cast<Decoder *>(decoder), 100000 + i % 1000); }
+void teardown(void *decoder) { close_decoder(static_cast<Decoder *>(decoder)); }
 }

@@ -10,10 +10,12 @@ import traceback
 
 from ..errors import InputError
 from ..units import printable
+from ..wording import Interface, speaking_to
 from .arguments import parser
 from .statuses import UNDECIDED, WRONG_INPUT
 
 
+@speaking_to(Interface.COMMAND_LINE)
 def main(argv: list[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]

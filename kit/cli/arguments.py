@@ -86,6 +86,9 @@ def parser() -> Parser:
     sub = command("notebooks", "Copy the notebooks and their data out of the package.")
     sub.add_argument("folder", metavar="FOLDER")
 
+    sub = command("cache", "Show how much the kit's cache folder holds.")
+    sub.add_argument("--clear", action="store_true", help="delete what can be rebuilt, which is all but the recordings")
+
     sub = command("doctor", "Say which back ends and samplers work here, and how to get the others.")
     sub.add_argument("--python", metavar="PATH", help="examine this environment instead")
     return top
@@ -163,6 +166,7 @@ def _output_options(sub: Parser) -> None:
 def _result_options(sub: Parser) -> None:
     _output_options(sub)
     sub.add_argument("--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one")
+    sub.add_argument("--max-peak", metavar="SIZE", help="exit with 1 if memory peaks above this budget")
     sub.epilog = STATUS
 
 

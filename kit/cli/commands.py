@@ -6,23 +6,27 @@ The studies are reached through `kit`, which imports them on first use. So `run`
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
 import shutil
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import kit
 
+from .. import cache as cache_folder
 from ..doctor import examine
 from ..errors import InputError
-from ..run import Interrupted, Run, check_kind, is_as_bad
-from ..saving import create, refuse_existing
+from ..gates import check_kind, is_as_bad, over_budget
+from ..record.recording import service_peak
+from ..run import Interrupted, Run
+from ..saving import refuse_existing, write
 from ..studies.variants import variants_of
-from ..units import printable
+from ..units import parse_size, printable, size
 from ..views import terminal
 from ..views.terminal import ProgressLine
 from .arguments import options_of
@@ -74,9 +78,7 @@ def repeat(args: Namespace) -> int:
     with _output_on_standard_error(args.json):
         made = _measure(partial(earlier.repeat, yes=args.yes, target=args.target), args)
     differences = made.differences(earlier).to_dict("index")
-    text = f"{terminal.summary(made)}\n\n{_differences_text(differences)}"
-    _output(text, {**terminal.as_json(made), "differences": differences}, args, made.plot)
-    return _status(made, args.fail_on)
+    return _present(made, args, [_differences_text(differences)], {"differences": differences})
 
 
 def compare(args: Namespace) -> int:
@@ -100,8 +102,7 @@ def remedies(args: Namespace) -> int:
     _check_outputs(args)
     with _study_options(args) as options:
         result = kit.remedies(args.target, **options)
-    plotted = result.comparison or result.run
-    _output(str(result), result.to_dict(), args, plotted.plot)
+    _output(str(result), result.to_dict(), args, result.plot)
     if result.comparison and result.comparison.interrupted:
         return UNDECIDED
     return _status(result.run)
@@ -137,7 +138,7 @@ def notebooks(args: Namespace) -> int:
         if (folder / name).exists():
             raise InputError(f"{folder / name} already exists. Choose another folder.")
     for name in BUNDLED_FOLDERS:
-        shutil.copytree(source / name, folder / name, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+        shutil.copytree(source / name, folder / name, ignore=shutil.ignore_patterns(".*", "__pycache__", "report"))
     print(f"The notebooks are in {folder / 'notebooks'}. Open them with `jupyter lab`.")
     return DONE
 
@@ -149,10 +150,22 @@ def doctor(args: Namespace) -> int:
     return DONE
 
 
+def cache(args: Namespace) -> int:
+    if args.clear:
+        print(f"Cleared {size(cache_folder.clear())}. The recordings were kept.")
+    sizes = cache_folder.sizes()
+    print(f"{cache_folder.home()} holds {size(sum(sizes.values()))}.")
+    for name, amount in sizes.items():
+        print(f"  {name:14}{size(amount):>10}  {'can be rebuilt' if name in cache_folder.REBUILT else 'is kept'}")
+    return DONE
+
+
 def _check_outputs(args: Namespace) -> None:
     """Before the run, so that a slip does not cost a minute."""
-    if getattr(args, "fail_on", None):  # the studies have no such flag
+    if getattr(args, "fail_on", None):  # the studies have neither flag
         check_kind(args.fail_on)
+    if getattr(args, "max_peak", None):
+        parse_size(args.max_peak)
     if args.plot:
         refuse_existing(Path(args.plot), args.force)
         if Path(args.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -207,9 +220,14 @@ def _differences_text(differences: dict[str, dict[str, str]]) -> str:
     return "\n".join(["What differs from the recording:", *lines])
 
 
-def _present(made: Run, args: Namespace) -> int:
-    _output(terminal.summary(made), terminal.as_json(made), args, made.plot)
-    return _status(made, args.fail_on)
+def _present(made: Run, args: Namespace, more_text: Sequence[str] = (), more_data: dict[str, Any] | None = None) -> int:
+    paragraphs, data = [terminal.summary(made), *more_text], terminal.as_json(made) | (more_data or {})
+    excess = ""
+    if args.max_peak:
+        excess = over_budget(made, parse_size(args.max_peak))
+        data |= {"peak": service_peak(made.recording.main), "over_budget": bool(excess)}
+    _output("\n\n".join([*paragraphs, excess]).rstrip(), data, args, made.plot)
+    return LEAK if excess else _status(made, args.fail_on)
 
 
 def _output(text: str, data: dict[str, Any], args: Namespace, plot: Callable[[], Any] | None = None) -> None:
@@ -218,9 +236,9 @@ def _output(text: str, data: dict[str, Any], args: Namespace, plot: Callable[[],
         print(printable(text), flush=True)
     if plot and args.plot:
         path = Path(args.plot)
-        figure = plot()
-        with create(path, args.force) as file:
-            figure.savefig(file, format=path.suffix.removeprefix(".").lower())
+        drawn = io.BytesIO()
+        plot().savefig(drawn, format=path.suffix.removeprefix(".").lower())
+        write(path, drawn.getvalue(), args.force)
         if not args.json:
             print(printable(f"Figure: {args.plot}"), flush=True)
     if args.json:

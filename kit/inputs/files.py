@@ -5,22 +5,29 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from .. import cache, waiting
 from ..errors import InputError
+from ..units import MiB, size
+from . import hub
 from .demos import demo_file
 from .graph import external_files
 
-REMOTE = ("demo:", "hf://")
+BLOCK = 4 * MiB
+CODE = (".py", ".c", ".cc", ".cpp", ".cxx", ".so", ".dylib", ".dll")
 
 
 def is_local(target: str) -> bool:
-    return not target.startswith(REMOTE)
+    return not target.startswith("demo:") and not hub.is_address(target)
 
 
 def suffix_of(target: str) -> str:
     if target.startswith("demo:"):
         return ".onnx"
+    if hub.is_address(target):
+        target = target.partition("?")[0]
     if re.search(r"\.so(\.\d+)+$", target):  # a library with its version
         return ".so"
     return Path(target).suffix.lower()
@@ -30,18 +37,23 @@ def is_trace_path(spec: str) -> bool:
     return spec.lower().endswith((".csv", ".tsv", ".txt")) or os.path.isfile(os.path.expanduser(spec))
 
 
+def existing(name: str, way_out: str) -> Path:
+    """The error gives the whole path, as the kit may be running in another folder than the user expects."""
+    path = Path(os.path.abspath(os.path.expanduser(name)))
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. {way_out}")
+    if not os.path.isfile(path):
+        raise InputError(f"{path} does not exist. {way_out}")
+    return path
+
+
 def locate(target: str) -> Path:
     if target.startswith("demo:"):
         return demo_file(target.removeprefix("demo:"))
-    if target.startswith("hf://"):
+    if hub.is_address(target):
         path = _download(target)
     else:
-        path = Path(os.path.abspath(os.path.expanduser(target)))
-    if not os.path.isfile(path):
-        what = "is a folder" if os.path.isdir(path) else "does not exist"
-        raise InputError(
-            f"{target} {what}. Give a model file, a workload .py file, demo:convnet or hf://ORG/REPO/PATH."
-        )
+        path = existing(target, "Give a model file, a workload .py file, demo:convnet or hf://ORG/REPO/PATH.")
     try:
         with open(path, "rb") as file:
             start = file.read(64)
@@ -74,32 +86,40 @@ def digest(path: Path) -> str:
     total = hashlib.sha256()
     for part in (path, *(path.parent / name for name in companions(path))):
         with open(part, "rb") as file:
-            while block := file.read(1 << 20):
+            while block := file.read(BLOCK):
                 total.update(block)
     return total.hexdigest()
 
 
+def as_plain_files(path: Path) -> Path:
+    """The model with its weights really in its folder. Runtimes refuse links there, as in the hub's cache."""
+    parts = [Path(path.name), *map(Path, companions(path))]
+    if len(parts) == 1 or not any(_is_linked(path.parent, part) for part in parts):
+        return path
+
+    def copy(folder: Path) -> None:
+        for part in parts:
+            (folder / part).parent.mkdir(parents=True, exist_ok=True)
+            with open(path.parent / part, "rb") as source, open(folder / part, "wb") as copied:
+                while block := source.read(BLOCK):
+                    copied.write(block)
+                    waiting.tell(f"copying {part} ({size(copied.tell())} so far)")
+
+    sources = [(path.parent / part).resolve() for part in parts]
+    key = [(part, source, source.stat().st_mtime_ns) for part, source in zip(parts, sources, strict=True)]
+    return cache.built("models", key, copy) / path.name
+
+
+def _is_linked(folder: Path, part: Path) -> bool:
+    return (folder / part).resolve() != folder.resolve() / part or (folder / part).stat().st_nlink > 1
+
+
 def _download(target: str) -> Path:
-    parts = target.removeprefix("hf://").split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise InputError(f"{target} names no file. Write it like hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx.")
-    repository, _, revision = f"{parts[0]}/{parts[1]}".partition("@")
-    name = PurePosixPath(parts[2])
-    if name.suffix.lower() == ".py":
+    file = hub.parse(target)
+    name = PurePosixPath(file.name)
+    if suffix_of(file.name) in CODE:
         raise InputError("The kit does not run code from the hub. Download the file, read it, and give its path.")
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
-
-    def fetch(file: PurePosixPath) -> Path:
-        try:
-            return Path(hf_hub_download(repository, str(file), revision=revision or None))
-        except Exception as error:  # the client raises its own errors, its HTTP library's and the system's
-            raise InputError(
-                f"{file} could not be fetched from {repository} on Hugging Face ({type(error).__name__}). "
-                "Check the name and the network, log in if the model is private, or give the path of a local copy."
-            ) from None
-
-    path = fetch(name)
+    path = hub.fetch(file)
     for companion in companions(path):
-        fetch(name.parent / companion)
+        hub.fetch(replace(file, name=str(name.parent / companion)))
     return path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ DTYPES = {
     "bool", "object", "float16", "float32", "float64",
     "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
 }  # fmt: skip
+HOLD_TENSORS = {"GraphProto", "FunctionProto", "NodeProto", "AttributeProto", "SparseTensorProto", "TensorProto"}
 LETTER = re.compile(r"[^\W\d]")
 
 
@@ -97,7 +98,8 @@ def read_onnx(path: Path) -> Signature:
 @functools.lru_cache(8)
 def _read_onnx(path: Path, *_version: int) -> Signature:
     """`_version` is only a key for the cache, so that a changed file is read again."""
-    graph = _load_graph(path)
+    model = _load(path)
+    graph = model.graph
     weights = _weights(graph)
     consumers = defaultdict(list)
     for node in graph.node:
@@ -106,10 +108,10 @@ def _read_onnx(path: Path, *_version: int) -> Signature:
 
     inputs = tuple(_input(value, consumers, weights) for value in graph.input if value.name not in weights)
     outputs = tuple(value.name for value in graph.output)
-    return Signature(inputs, outputs, _weight_files(weights, path))
+    return Signature(inputs, outputs, _weight_files(_tensors(model), path))
 
 
-def _load_graph(path: Path) -> Any:
+def _load(path: Path) -> Any:
     import onnx
     from google.protobuf.message import DecodeError
 
@@ -119,7 +121,7 @@ def _load_graph(path: Path) -> Any:
         model = onnx.ModelProto()
     if not model.graph.output or not model.opset_import:
         raise InputError(f"{path.name} is not a whole ONNX model: it is truncated, or another format. Export it again.")
-    return model.graph
+    return model
 
 
 def _weights(graph: Any) -> dict[str, Any]:
@@ -133,9 +135,20 @@ def _weights(graph: Any) -> dict[str, Any]:
     return weights
 
 
-def _weight_files(weights: dict[str, Any], path: Path) -> tuple[str, ...]:
+def _tensors(message: Any) -> Iterator[Any]:
+    """All of them, wherever they lie: in the branches of an If, the body of a Loop, a function or an attribute."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name in HOLD_TENSORS:
+            for part in [value] if hasattr(value, "DESCRIPTOR") else value:
+                yield from _tensors(part)
+
+
+def _weight_files(tensors: Iterable[Any], path: Path) -> tuple[str, ...]:
     locations: set[str] = set()
-    for tensor in weights.values():
+    for tensor in tensors:
         locations.update(entry.value for entry in tensor.external_data if entry.key == "location")
     files = tuple(sorted(locations))
     for file in files:

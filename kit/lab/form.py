@@ -1,322 +1,234 @@
-"""The workbench's controls. They only build a `Request`, and show the plan that it gives."""
+"""The workbench's form. It shows the fields that fit what the user has, and gives the request that they make."""
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import ipywidgets as w
 
-from ..errors import InputError
+from ..functions import Function
 from ..inputs.demos import DEMOS
 from ..inputs.dimensions import free_dimensions
-from ..inputs.files import suffix_of
 from ..inputs.model import ModelInputs
-from ..inputs.schedules import SCHEDULES
 from ..request import Request
 from ..runners import BACKENDS
 from ..runners.base import Setting
-from ..targets import TARGETS
-from ..targets.base import TRIM, Planned
-from ..targets.model import BUCKETS, ModelFile, choose_backend
+from ..targets.base import TRIM
+from ..targets.model import BUCKETS
 from ..views import html
-from ..views.drawing import png
+from ..views.drawing import description, png
 from ..views.overlay import schedule_preview
-from .controls import labelled, set_shown, typed
+from . import questions
+from .answers import MORE_SETTINGS, OPTIONS, TARGETS, Answers, Key, Source, backends_for, request_of
+from .fields import Field, set_shown
 
-NOT_A_DEMO = ""  # in the menu of models
-UNSET = "(default)"
-USUAL_SCHEDULE = "random"
-WITHOUT_CONTROLS = ("steps", "callers", "seed", "schedule_only")  # these options stay as they were given
+MODEL, BACKEND, SHAPES = TARGETS[Source.MODEL], Key("backend"), Key("shapes")
+OF_ONE_MODEL = ("shapes", "feeds", "samples")  # options that mean nothing to the next model
+# The options on each tab that is folded away. The rest are always in sight.
+TABS = {
+    "Inputs": ("feeds", "values", "samples"),
+    "Settings": ("settings",),
+    "Run": ("max_memory", "env", "requirements", "python", "callers", "steps", "seed", "schedule_only"),
+}
 PREVIEWED_STEPS = 128  # more could not be told apart
 LISTED_SIZES = 8  # more would not fit in the box
 SIZES_HINT = "Sizes, like 1,5,32 or 8..256 or 32..640/32"
 
 
 class Form:
-    def __init__(self, request: Request, changed: Callable[[], None]) -> None:
-        self._given = request
+    def __init__(self, changed: Callable[[], None]) -> None:
         self._changed = changed
-        self._building = threading.RLock()  # a plan comes from another thread, perhaps for a model that was just left
+        self._lock = threading.RLock()  # a plan comes from another thread, perhaps for a model that was just left
+        self._is_filling = False
+        self._function: Function | None = None  # a target that no text can give
+        self._model = ""  # the one that the fields for dimensions and feeds belong to
+        self.fields: dict[Key, Field] = {}
 
-        # These depend on the model and the back end, and are made again when those change.
-        self.dimensions: dict[str, w.Text] = {}
-        self.feeds: dict[str, w.Text] = {}
-        self.settings: dict[str, w.Widget] = {}
-        self._synced_target: str | None = None
-        self._synced_backend: str | None = None
+        self.source = Field.menu("What do you have?", questions.choices(Source))
+        demos = questions.choices(f"demo:{name}" for name in DEMOS)
+        self.demo = Field.menu("Model", [("A file, or Hugging Face…", ""), *demos])
+        self.source.control.observe(lambda _: self._on_change(), "value")
+        self.demo.control.observe(lambda _: self._on_demo(), "value")
+        for key, field in (questions.target_fields() | questions.option_fields()).items():
+            self._add(key, field)
 
-        self._make_planned_controls(request)
-        self._make_run_controls(request)
-        self.availability = w.HTML()
-        self.guesses = w.HTML()
-        self.preview = w.Image(format="png", layout={"display": "none", "max_width": "630px"})
-        self.widget = self._lay_out()
-        self._sync()
+        self._preview = w.HTML()
+        self._in_sight = w.VBox()
+        self._tabs = {title: w.VBox() for title in TABS}
+        self._tab_bar = w.Tab()
+        self._more = w.Accordion([self._tab_bar], titles=["More options"])
+        self.widget = w.VBox([self.source, self._in_sight, self._more])
 
-    def _make_planned_controls(self, request: Request) -> None:
-        """A change to one of these changes the plan."""
-        demos = [f"demo:{name}" for name in DEMOS]
-        if request.target in demos:
-            demo, path = request.target, ""
-        else:
-            demo, path = NOT_A_DEMO, request.target
-        self.model = self._menu([*_as_choices(demos), ("A file, or Hugging Face…", NOT_A_DEMO)], demo)
-        self.path = self._text("model.onnx, workload.py or hf://ORG/REPO/PATH", path)
-        self.backend = self._menu(list(BACKENDS), _first_backend(request))
+    # --- The state
 
-        schedules = [name for name in SCHEDULES if name != "trace"]
-        self.schedule = self._menu(schedules, request.schedule if request.schedule in schedules else USUAL_SCHEDULE)
-        self.values = self._menu([("fresh for each input", "fresh"), ("the same", "same")], request.values)
-        self.shapes = self._text("a whole SPEC, or the path of a CSV trace", request.shapes or "")
-        self.samples = self._text("a folder of images or .npz files", request.samples or "")
+    def state(self) -> tuple[Source, Answers]:
+        with self._lock:
+            return Source(str(self.source.value)), {key: self.fields[key].value for key in self._keys()}
 
-    def _make_run_controls(self, request: Request) -> None:
-        variables = [f"{name}={value}" for name, value in request.env.items()]
-        self.seconds = w.FloatText(request.seconds)
-        self.max_memory = w.Text(str(request.max_memory or ""), placeholder="such as 2GiB")
-        self.requirements = w.Text(shlex.join(request.requirements), placeholder="such as openvino==2024.3.0")
-        self.python = w.Text(request.python or "", placeholder="the path of an environment")
-        self.env = w.Text(shlex.join(variables), placeholder="NAME=VALUE NAME=VALUE")
-        self.owner = w.Checkbox(request.owner, indent=False)
+    def request_for(self, source: Source, answers: Answers) -> Request:
+        is_the_function = source is Source.WORKLOAD and answers[TARGETS[source]] == self._function
+        return request_of(source, answers, self._function if is_the_function else None)
 
-    def _lay_out(self) -> w.VBox:
-        self._path_row = labelled("Path or address", self.path)
-        self._dimension_rows, self._feed_rows, self._setting_rows = w.VBox(), w.VBox(), w.VBox()
-        self._model_rows = w.VBox(
-            [
-                labelled("Back end", self.backend),
-                self.availability,
-                self._dimension_rows,
-                labelled("Schedule", self.schedule),
-                self.preview,
-                self.guesses,
-            ]
-        )
-        inputs = [
-            self._feed_rows,
-            labelled("Values", self.values),
-            labelled("Real samples", self.samples),
-            labelled("Shapes as text", self.shapes, "Replaces the ranges above"),
-        ]
-        rest = [
-            labelled("Memory cap", self.max_memory),
-            labelled("Find the owner", self.owner, "Takes a second run, under memray"),
-            labelled("Other releases", self.requirements),
-            labelled("Another Python", self.python),
-            labelled("Environment variables", self.env),
-        ]
-        more = w.Tab([w.VBox(inputs), self._setting_rows, w.VBox(rest)], titles=["Inputs", "Settings", "Run"])
-        return w.VBox(
-            [
-                labelled("Model", self.model),
-                self._path_row,
-                self._model_rows,
-                labelled("Seconds, at most", self.seconds),
-                w.Accordion([more], titles=["Inputs, settings and environment"]),
-            ]
-        )
+    def fill(self, source: Source, answers: Answers, target: str) -> None:
+        """Make the form hold just these answers."""
+        with self._filling():
+            if isinstance(target, Function):
+                self._function = target
+            self.source.enter(source)
+            for key in (TARGETS[source], BACKEND):
+                self.fields[key].enter(answers.get(key, ""))
+            self._follow_the_model()
+            for key in answers.keys() - self.fields.keys():
+                if key.option in OF_ONE_MODEL:
+                    self._add(key, Field.text(key.entry))
+            keys = self._keys()
+            for key in keys:
+                self.fields[key].enter(answers.get(key, ""))
+            unplaced = [key for key in answers if key.option == "settings" and key not in keys]
+            if unplaced:
+                self.fields[MORE_SETTINGS].enter(shlex.join(f"{key.entry}={answers[key]}" for key in unplaced))
+        self._on_change()
 
-    def _text(self, placeholder: str, value: str = "") -> w.Text:
-        control = w.Text(value, placeholder=placeholder, continuous_update=False)
-        control.observe(self._on_change, "value")
-        return control
+    def _keys(self) -> list[Key]:
+        """Of the fields that the source has, in order."""
+        source = Source(str(self.source.value))
+        keys = [TARGETS[source]]
+        for option in OPTIONS[source]:
+            if option == "shapes":
+                keys += [key for key in self.fields if key.option in OF_ONE_MODEL and key.entry]
+            keys.append(Key(option))
+        for name, setting in self._settings(source).items():
+            # One field for each name, so that what was typed is still there when its back end is chosen again.
+            if Key("settings", name) not in self.fields:
+                self._add(Key("settings", name), questions.setting_field(name, setting))
+            keys.append(Key("settings", name))
+        if source is Source.MODEL:
+            keys.append(MORE_SETTINGS)
+        return keys
 
-    def _menu(self, options: Sequence[object], value: str | None) -> w.Dropdown:
-        control = w.Dropdown(options=options, value=value)
-        control.observe(self._on_change, "value")
-        return control
+    def _settings(self, source: Source) -> dict[str, Setting]:
+        if source is Source.MODEL:
+            return {**BACKENDS[str(self.fields[BACKEND].value)].settings, **TRIM, **BUCKETS}
+        return TRIM if source is Source.WORKLOAD else {}
 
-    def _on_change(self, _: object) -> None:
-        with self._building:
-            self._sync()
+    # --- Changes
+
+    def _add(self, key: Key, field: Field) -> None:
+        self.fields[key] = field
+        field.control.observe(lambda _: self._on_change(), "value")
+
+    @contextlib.contextmanager
+    def _filling(self) -> Iterator[None]:
+        """The form's own changes are not the user's."""
+        with self._lock:
+            was_filling, self._is_filling = self._is_filling, True
+            try:
+                yield
+            finally:
+                self._is_filling = was_filling
+
+    def _on_demo(self) -> None:
+        with self._lock:
+            if not self._is_filling:
+                self.fields[MODEL].enter(self.demo.value)
+
+    def _on_change(self) -> None:
+        with self._lock:
+            if self._is_filling:
+                return
+            with self._filling():
+                self._follow_the_model()
+            self._lay_out()
         self._changed()
 
-    @property
-    def target(self) -> str:
-        return str(self.model.value or typed(self.path))
-
-    @property
-    def is_model(self) -> bool:
-        """Until its name says otherwise. `kind_of` would look for a file that it cannot place, even by downloading."""
-        suffix = suffix_of(self.target)
-        return not any(suffix in kind.suffixes for kind in TARGETS if kind is not ModelFile)
-
-    def _sync(self) -> None:
-        """Show the controls that the chosen model and back end have."""
-        set_shown(self._path_row, self.model.value == NOT_A_DEMO)
-        set_shown(self._model_rows, self.is_model)
-        able = _backends_for(self.target)
-        if able and self.backend.value not in able:
-            self.backend.value = able[0]
-
-        if self.target != self._synced_target:
-            self.dimensions, self.feeds = {}, {}
-            self._dimension_rows.children = self._feed_rows.children = ()
-            self._synced_target = self.target
-        backend = ""
-        if self.is_model:
-            backend = self.backend.value
-        if backend != self._synced_backend:
-            self._make_setting_controls(backend)
-            self._synced_backend = backend
-
-    def _make_setting_controls(self, backend: str) -> None:
-        known = TRIM
-        if backend:
-            known = {**BACKENDS[backend].settings, **TRIM, **BUCKETS}
-        given = {}
-        if self._synced_backend is None:  # they were meant for the first back end only
-            given = self._given.settings
-        self.settings = {name: self._setting_control(name, setting, given) for name, setting in known.items()}
-        self._setting_rows.children = [labelled(name, self.settings[name], known[name].about) for name in known]
-
-    def _setting_control(self, name: str, setting: Setting, given: Mapping[str, Any]) -> w.Widget:
-        value = ""
-        if name in given:
-            value = str(setting.parse(name, given[name]))
-        if setting.values in (int, str):
-            return self._text(UNSET, value)
-        words: Sequence[str] = ("True", "False")
-        if isinstance(setting.values, tuple):
-            words = setting.values
-        unset = UNSET
-        if setting.default is not None:
-            unset = f"{setting.default} {UNSET}"
-        return self._menu([(unset, ""), *_as_choices(words)], value)
-
-    def request(self) -> Request:
-        seconds = self.seconds.value
-        if float(seconds).is_integer():
-            seconds = int(seconds)  # so that the code shows 60, and not 60.0
-        options = {name: getattr(self._given, name) for name in WITHOUT_CONTROLS}
-        options |= {
-            "settings": _filled(self.settings),
-            "requirements": _words(self.requirements),
-            "env": _variables(self.env),
-            "python": typed(self.python) or None,
-            "max_memory": typed(self.max_memory) or None,
-            "seconds": seconds,
-            "owner": self.owner.value,
-        }
-        if self.is_model:
-            options |= self._model_options()
-        return Request.of(self.target, **options)
-
-    def _model_options(self) -> dict[str, Any]:
-        terms = [f"{_quoted(name)}={sizes}" for name, sizes in _filled(self.dimensions).items()]
-        options = {
-            "backend": self.backend.value,
-            "shapes": typed(self.shapes) or " ".join(terms) or None,
-            "values": self.values.value,
-            "samples": typed(self.samples) or None,
-            "feeds": self._given_feeds(),
-        }
-        if self.feeds:  # they have controls once there is a plan
-            options["feeds"] = _filled(self.feeds)
-        if self.schedule.value != USUAL_SCHEDULE:
-            options["schedule"] = self.schedule.value
-        return options
-
-    def _given_feeds(self) -> dict[str, str]:
-        if self.target == self._given.target:
-            return self._given.feeds
-        return {}
-
-    def show_plan(self, planned: Planned | None) -> None:
-        """The model's inputs with the guesses for them, and a preview of the schedule."""
-        set_shown(self.preview, False)
-        self.guesses.value = ""
-        with self._building:
-            if not isinstance(planned, ModelFile) or planned.request.target != self._synced_target:
-                return
-            inputs = planned.inputs
-            if not self.feeds:
-                self._make_input_controls(inputs)
-            self._show_guesses(inputs)
-        if inputs.space.axes:
-            shapes = [inputs.schedule.shape(i) for i in range(min(inputs.length, PREVIEWED_STEPS))]
-            self.preview.value = png(schedule_preview(shapes))
-            set_shown(self.preview, True)
-
-    def _make_input_controls(self, inputs: ModelInputs) -> None:
-        specs = inputs.space.inputs
-        given = self._given_feeds()
-        self.feeds = {spec.name: self._text("", given.get(spec.name, "")) for spec in specs}
-        self.dimensions = {name: self._text("") for name in free_dimensions(specs)}
-
-        rows = []
-        hint = SIZES_HINT
-        for name, control in self.dimensions.items():
-            rows.append(labelled(name, control, hint))
-            hint = ""  # once is enough
-        self._dimension_rows.children = rows
-        self._feed_rows.children = [
-            labelled(spec.name, self.feeds[spec.name], f"{spec.dtype}[{', '.join(map(str, spec.dims or ()))}]")
-            for spec in specs
-        ]
-
-    def _show_guesses(self, inputs: ModelInputs) -> None:
-        sizes = inputs.space.sizes()
-        for name, control in self.dimensions.items():
-            control.disabled = bool(typed(self.shapes))
-            if name in sizes:
-                control.placeholder = _sizes_text(sizes[name])
+    def _follow_the_model(self) -> None:
+        model = str(self.fields[MODEL].value)
+        self.demo.enter(model)
+        able = [backend.name for backend in backends_for(model)]
+        if self.fields[BACKEND].value not in able:
+            self.fields[BACKEND].enter(able[0])
+        if model == self._model:
+            return
+        self._model, self._preview.value = model, ""
+        for key in [key for key in self.fields if key.option in OF_ONE_MODEL]:
+            if key.entry:
+                del self.fields[key]
             else:
-                control.placeholder = "follows another dimension"
-        for recipe in inputs.recipes:
-            self.feeds[recipe["name"]].placeholder = recipe["why"]
+                self.fields[key].enter("")
+
+    def _lay_out(self) -> None:
+        keys = self._keys()
+        for title, options in TABS.items():
+            self._tabs[title].children = [self.fields[key] for key in keys if key.option in options]
+        titles = [title for title, tab in self._tabs.items() if tab.children]
+        if list(self._tab_bar.titles) != titles:
+            self._tab_bar.children = [self._tabs[title] for title in titles]
+            self._tab_bar.titles = titles
+        set_shown(self._more, bool(titles))
+
+        in_sight: list[w.Widget] = []
+        for key in keys:
+            if key == MODEL:
+                in_sight.append(self.demo)
+            if not _tab_of(key) and not (key == MODEL and self.demo.value):
+                in_sight.append(self.fields[key])
+            if key == Key("schedule"):
+                in_sight.append(self._preview)
+            if key.option == "shapes" and key.entry:
+                self.fields[key].control.disabled = bool(self.fields[SHAPES].value)
+        self._in_sight.children = in_sight
+
+    # --- What the plan gives
+
+    def show_problem(self, key: Key | None, message: str = "") -> None:
+        """At its field, which is brought into sight. Any earlier one goes."""
+        with self._lock:
+            at = self.fields.get(key) if key else None
+            if key == MODEL and self.demo.value:
+                at = self.demo
+            for field in (self.demo, *self.fields.values()):
+                field.show_problem(message if field is at else "")
+            title = key and _tab_of(key)
+            if title in self._tab_bar.titles:
+                self._more.selected_index = 0
+                self._tab_bar.selected_index = self._tab_bar.titles.index(title)
+
+    def show_inputs(self, model: str, inputs: ModelInputs) -> None:
+        """A field for each dimension and each input, with the kit's guesses, and a preview of the schedule."""
         lines = [f"{recipe['name']}: {recipe['why']}" for recipe in inputs.recipes]
         lines += [guess for guess in inputs.guesses if "was chosen" not in guess]  # the placeholders show those
-        self.guesses.value = html.text("\n".join(lines), html.MUTED)
+        preview = html.text("\n".join(lines), html.MUTED)
+        if inputs.space.axes:
+            figure = schedule_preview([inputs.schedule.shape(i) for i in range(min(inputs.length, PREVIEWED_STEPS))])
+            preview = html.image(png(figure), description(figure)) + preview
+        with self._lock:
+            if model == self._model:
+                self._add_input_fields(inputs)
+                self._preview.value = preview
+                self._lay_out()
+
+    def _add_input_fields(self, inputs: ModelInputs) -> None:
+        def show(key: Key, placeholder: str, hint: str) -> None:
+            if key not in self.fields:
+                self._add(key, Field.text(key.entry, hint=hint))
+            self.fields[key].control.placeholder = placeholder
+
+        specs, sizes = inputs.space.inputs, inputs.space.sizes()
+        hint = SIZES_HINT
+        for name in free_dimensions(specs):
+            show(Key("shapes", name), _sizes_text(sizes[name]) if name in sizes else "follows another dimension", hint)
+            hint = ""  # once is enough
+        reasons = {recipe["name"]: recipe["why"] for recipe in inputs.recipes}
+        for spec in specs:
+            dims = ", ".join(map(str, spec.dims or ()))
+            show(Key("feeds", spec.name), reasons.get(spec.name, ""), f"{spec.dtype}[{dims}]")
 
 
-def _as_choices(words: Sequence[str]) -> list[tuple[str, str]]:
-    """For a menu in which other entries have labels of their own."""
-    return [(word, word) for word in words]
-
-
-def _backends_for(target: str) -> list[str]:
-    return [name for name, backend in BACKENDS.items() if target.lower().endswith(backend.suffixes)]
-
-
-def _first_backend(request: Request) -> str:
-    if _backends_for(request.target):
-        return choose_backend(request, Path(request.target)).name
-    return choose_backend(request, Path("any.onnx")).name  # a demo is ONNX, and a workload file hides the menu
-
-
-def _filled(controls: Mapping[str, w.Widget]) -> dict[str, str]:
-    return {name: typed(control) for name, control in controls.items() if typed(control)}
-
-
-def _words(control: w.Text) -> list[str]:
-    try:
-        return shlex.split(control.value)
-    except ValueError as error:
-        raise InputError(f"{error} in the releases or the environment variables.") from None
-
-
-def _variables(control: w.Text) -> dict[str, str]:
-    variables = {}
-    for pair in _words(control):
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise InputError(f"An environment variable is written NAME=VALUE, not {pair!r}.")
-        variables[name] = value
-    return variables
-
-
-def _quoted(dimension: str) -> str:
-    """As the `shapes` option takes it."""
-    if dimension.replace("[", "").replace("]", "").isidentifier():
-        return dimension
-    if '"' in dimension:
-        return f"'{dimension}'"
-    return f'"{dimension}"'
+def _tab_of(key: Key) -> str | None:
+    return next((title for title, options in TABS.items() if key.option in options), None)
 
 
 def _sizes_text(sizes: Sequence[int]) -> str:

@@ -1,238 +1,245 @@
-"""The workbench: a form, a Run button, live curves, the verdict, and the runs made so far."""
+"""The workbench: a form, a Run button, and the desk on which the results lie."""
 
 from __future__ import annotations
 
 import functools
+import sys
 import threading
-import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import ipywidgets as w
-from matplotlib.figure import Figure
 
-from .. import targets
+from .. import targets, waiting
 from ..doctor import check_backend
-from ..errors import InputError
-from ..measure.progress import Progress
+from ..errors import InputError, unknown
+from ..inputs import files
 from ..request import Request
-from ..run import Run, investigate
+from ..run import Run, load, make_run
+from ..runners import BACKENDS
 from ..saving import PathLike
+from ..targets.base import Planned
+from ..targets.model import ModelFile
 from ..views import html
-from ..views.drawing import png
-from ..views.overlay import live_curves, overlay
-from .controls import labelled, set_shown, typed
-from .fixes import CallMaker, Fixes
-from .form import Form
+from . import blame
+from .answers import TARGETS, Answers, Source, answers_of, source_of
+from .background import Background
+from .desk import STATUS, Desk
+from .entries import Entry, Origin, RunEntry, Step, StudyEntry, code_html
+from .fields import button, row, set_shown
+from .fixes import Fixes
+from .form import BACKEND, Form
 
-REDRAW_EVERY = 1.5  # seconds; drawing takes a core from the worker
-FEWEST_TO_DRAW = 3  # readings; the first two are of the imports
-LONGEST_LABEL = 80  # characters; two of them fit side by side in a legend
+ACTIONS = {Source.COMMAND: "Watch", Source.PROCESS: "Watch", Source.LOG: "Read", Source.RECORDING: "Open"}
+STUDIED = (Source.MODEL, Source.WORKLOAD, Source.SERVER)
+
+_in_the_notebook: list[Workbench] = []  # the latest one
 
 
 def workbench(target: PathLike = "demo:convnet", **options: Any) -> Workbench:
-    """Controls for `investigate`, which start from these arguments of it. Its `runs` are those made so far."""
-    return Workbench(Request.of(target, **options))
+    """Controls for `investigate`, `watch` and `read_log`, which start from these arguments of `investigate`.
 
-
-def _button(label: str, action: Callable[[], object], **look: Any) -> w.Button:
-    button = w.Button(description=label, **look)
-    button.on_click(lambda _: action())
-    return button
-
-
-def _code_box(code: str) -> str:
-    return html.box(html.code(code), html.NEUTRAL)
+    Its `runs` are those made so far. In a notebook they stay when the cell is run again, and so does a run in hand.
+    """
+    request = Request.of(target, **options)
+    if request.backend and request.backend not in BACKENDS:
+        raise unknown("back end", request.backend, BACKENDS)
+    if "ipykernel" not in sys.modules or getattr(sys.modules["IPython"].get_ipython(), "kernel", None) is None:
+        return Workbench(request, Desk())
+    earlier = _in_the_notebook[0] if _in_the_notebook else None
+    if earlier and earlier.comm and earlier.given == request and not callable(target):
+        return earlier  # with what was typed into it
+    _in_the_notebook[:] = [Workbench(request, earlier.desk if earlier else Desk())]
+    return _in_the_notebook[0]
 
 
 class Workbench(w.VBox):
-    def __init__(self, request: Request) -> None:
-        self.runs: list[Run] = []
-        self.result: Any = None  # of the latest study
-        # Slow work stays off the kernel's thread, so that other cells and the Stop button keep working.
-        self._planner, self._runner = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._jobs: list[Future[None]] = []
-        self._stop = threading.Event()
-        self._last_drawn = 0.0
+    def __init__(self, request: Request, desk: Desk) -> None:
+        self.given, self.desk = request, desk
+        self._planning = Background(desk.show_problem)
+        self._stop_planning = threading.Event()
         self._check_backend = functools.cache(check_backend)
 
-        self._form = Form(request, self._replan)
-        self._fixes = Fixes(self._start_study)
-        self._problem, self._code, self._verdict, self._saved = w.HTML(), w.HTML(), w.HTML(), w.HTML()
-        self._figure = w.Image(format="png", layout={"display": "none", "max_width": "990px"})
-        self._figure.add_class("kit-figure")
-        self._history = self._make_history()
-        results = [self._problem, self._code, self._verdict, self._figure, self._history, self._saved]
-        super().__init__([self._form.widget, self._fixes.widget, self._make_buttons(), *results])
-        self._replan()
+        self.form = Form(self._on_change)
+        self.fixes = Fixes(self._start_study)
+        self.run_button = button("Run", self._start_run, icon="play", button_style="primary")
+        self.stop_button = button("Stop", self._stop, icon="stop")
+        self.code_button = w.ToggleButton(description="Show as code", layout={"width": "auto"})
+        self.code_button.observe(lambda _: self._show_code(), "value")
+        self._code, self._waiting = w.HTML(), w.HTML()
+        self._code.add_class("kit-code")
+        buttons = row(self.run_button, self.stop_button, self.code_button, self._waiting, desk.progress)
+        super().__init__([self.form.widget, self.fixes.widget, buttons, self._code, desk.widget])
 
-    def _make_buttons(self) -> w.HBox:
-        self._run_button = _button("Run", lambda: self._start(self._run), icon="play", button_style="primary")
-        self._stop_button = _button("Stop", self._stop.set, icon="stop", disabled=True)
-        self._code_button = w.ToggleButton(description="Show as code")
-        self._code_button.observe(lambda _: self._guarded(self._show_code), "value")
-        self._bar = w.FloatProgress(max=1, layout={"visibility": "hidden", "width": "140px"})
-        self._status = w.HTML()
-        return w.HBox([self._run_button, self._stop_button, self._code_button, self._bar, self._status])
-
-    def _make_history(self) -> w.VBox:
-        self._list = w.SelectMultiple(rows=4, layout={"width": "auto", "max_width": "990px"})
-        self._list.observe(lambda _: self._in_background(self._planner, self._show_chosen), "value")
-        self._name = w.Text(placeholder="x.recording, .html, .ipynb, .md or .py")
-        save = _button("Save", lambda: self._in_background(self._planner, self._save), icon="download")
-        hint = html.text("Runs so far. Choose one to see it, or several to overlay them.", "margin-top:.8em")
-        rows = [w.HTML(hint), self._list, w.HBox([labelled("Save or export as", self._name), save])]
-        return w.VBox(rows, layout={"display": "none"})
+        self._tell_the_earlier = desk.on_busy
+        desk.take_step, desk.on_busy = self._take_step, self._set_busy
+        self._set_busy(desk.is_busy)
+        self.form.fill(source_of(request), answers_of(request), request.target)
 
     def __repr__(self) -> str:
         return "<The workbench: run this cell in Jupyter to use it>"
 
+    @property
+    def runs(self) -> list[Run]:
+        return [entry.run for entry in self.desk.entries if isinstance(entry, RunEntry)]
+
+    @property
+    def result(self) -> Any:
+        """Of the latest study."""
+        return next((entry.result for entry in reversed(self.desk.entries) if isinstance(entry, StudyEntry)), None)
+
     def wait(self) -> None:
         """Block until the run and the drawing are done."""
-        while self._jobs:
-            self._jobs.pop(0).result()
+        self._planning.wait()
+        self.desk.wait()
 
-    def _in_background(self, pool: ThreadPoolExecutor, action: Callable[[], None]) -> None:
-        self._jobs.append(pool.submit(self._guarded, action))
+    def _set_busy(self, is_busy: bool) -> None:
+        for control in (self.run_button, *self.fixes.buttons.values()):
+            control.disabled = is_busy
+        self.stop_button.disabled = not is_busy
+        self._tell_the_earlier(is_busy)  # it may still be on the page, in another cell
 
-    def _guarded(self, action: Callable[[], None]) -> None:
-        try:
-            action()
-        except (InputError, OSError) as error:
-            self._problem.value = html.error_html(str(error))
-        except Exception as error:  # in a thread, it would otherwise vanish
-            self._problem.value = html.error_html(f"This is a bug in the kit: {error!r}. Please report it.")
+    def _stop(self) -> None:
+        self._stop_planning.set()
+        self.desk.stop.set()
 
-    def _replan(self) -> None:
-        self._in_background(self._planner, self._show_plan)
+    # --- While the form is being filled in
 
-    def _show_plan(self) -> None:
-        form = self._form
-        planned = None
-        self._problem.value = ""
-        try:
-            if form.target:
-                planned = targets.plan(form.request())
-                self._show_code()
-        finally:
-            form.show_plan(planned)
-            form.availability.value = ""
-        # With requirements, the back end is yet to be installed.
-        if planned and planned.backend and not planned.request.requirements:
-            works, detail = self._check_backend(planned.backend.name, planned.request.python)
-            if not works:
-                form.availability.value = html.error_html(detail)
+    def _on_change(self) -> None:
+        source, answers = self.form.state()
+        self.run_button.description = ACTIONS.get(source, "Run")
+        set_shown(self.fixes.widget, source in STUDIED)
+        self.desk.show_problem("")
+        if not self.desk.is_busy:
+            self.desk.say("")
+        self._show_code()
+        self._stop_planning.set()  # a download for what the form held before is not wanted now
+        self._stop_planning = threading.Event()
+        self._planning.do(partial(self._show_plan, source, answers, self._stop_planning))
 
     def _show_code(self) -> None:
-        code = self._form.request().as_code()
-        if self._code_button.value:
-            self._code.value = _code_box(code)
-        else:
-            self._code.value = ""
-
-    def _start_study(self, make_call: CallMaker) -> None:
-        self._start(functools.partial(self._study, make_call))
-
-    def _start(self, work: Callable[[Request], None]) -> None:
-        if self._run_button.disabled:
+        self._code.value = ""
+        if not self.code_button.value:
             return
-        self._set_running(True)
-        self._stop.clear()
-        self._in_background(self._runner, functools.partial(self._measure, work))
-
-    def _measure(self, work: Callable[[Request], None]) -> None:
         try:
-            request = self._form.request()
-            self._problem.value = self._verdict.value = self._saved.value = ""
-            set_shown(self._figure, False)
-            work(request)
+            code = self._code_for(*self.form.state())
+        except InputError:
+            code = "# The form is not complete yet."
+        self._code.value = code_html(code)
+
+    def _code_for(self, source: Source, answers: Answers) -> str:
+        if source is Source.RECORDING:
+            return f"run = kit.load({answers[TARGETS[source]]!r})"
+        return self.form.request_for(source, answers).as_code()
+
+    def _show_plan(self, source: Source, answers: Answers, stop: threading.Event) -> None:
+        if stop.is_set():
+            return
+        try:
+            with waiting.heard_by(self._show_waiting, stop):
+                planned = self._checked(source, answers) if answers[TARGETS[source]] else None
+        except waiting.Stopped:
+            return
+        except InputError as error:
+            self._blame(error, source, answers)
+            return
         finally:
-            self._set_running(False)
+            self._end_waiting()
+        self.form.show_problem(None)
+        if isinstance(planned, ModelFile):
+            self.form.show_inputs(planned.request.target, planned.inputs)
+            self._show_availability(planned, stop)
 
-    def _set_running(self, running: bool) -> None:
-        for button in (self._run_button, *self._fixes.buttons.values()):
-            button.disabled = running
-        self._stop_button.disabled = not running
-        self._status.value = ""
-        self._bar.value = 0
-        if running:
-            self._bar.layout.visibility = None
+    def _show_waiting(self, doing: str) -> None:
+        self.stop_button.disabled = False
+        self._waiting.value = html.text(doing, STATUS)
+
+    def _end_waiting(self) -> None:
+        self.stop_button.disabled = not self.desk.is_busy
+        self._waiting.value = ""
+
+    def _checked(self, source: Source, answers: Answers) -> Planned | None:
+        if source is Source.RECORDING:
+            files.existing(str(answers[TARGETS[source]]), "Choose a file that ends in .recording.")
+            return None
+        return targets.plan(self.form.request_for(source, answers))
+
+    def _blame(self, error: InputError, source: Source, answers: Answers) -> None:
+        self.form.show_problem(blame.culprit(error, answers, partial(self._checked, source)), str(error))
+
+    def _show_availability(self, planned: ModelFile, stop: threading.Event) -> None:
+        if planned.request.requirements or stop.is_set():  # with those, the back end is yet to be installed
+            return
+        works, detail = self._check_backend(planned.backend.name, planned.request.python)
+        if not works:
+            self.form.show_problem(BACKEND, detail)
+
+    # --- Measuring
+
+    def _start_run(self) -> None:
+        self.desk.start(partial(self._measure, None, *self.form.state()))
+
+    def _start_study(self, title: str) -> None:
+        self.desk.start(partial(self._measure, title, *self.form.state()))
+
+    def _take_step(self, origin: Origin, step: Step | None) -> None:
+        """Through the form, so that it always shows what runs."""
+        self.form.fill(origin.source, origin.answers | (step.changes if step else {}), origin.target)
+        if step is None:
+            return
+        if not origin.is_the_users:
+            self.desk.say(f"The form now holds what the recording names. Check it, and press {self._button_for(step)}.")
+        elif step.study:
+            self._start_study(step.study)
         else:
-            self._bar.layout.visibility = "hidden"
+            self._start_run()
 
-    def _run(self, request: Request) -> None:
-        run = investigate(request.target, progress=self._on_run_progress, stop=self._stop, **request.options())
-        self.runs.append(run)
-        self._list.options = [(self._label(k), k) for k in range(len(self.runs))]
-        self._list.value = (len(self.runs) - 1,)
-        set_shown(self._history, True)
+    def _button_for(self, step: Step) -> str:
+        return f"Measure, under {step.study}" if step.study else self.run_button.description
 
-    def _study(self, make_call: CallMaker, request: Request) -> None:
-        call = make_call(request)
+    def _measure(self, study: str | None, source: Source, answers: Answers) -> Entry | None:
+        self._planning.wait()  # or both would download the model
         try:
-            self.result = call.function(call.target, progress=self._on_study_progress, **call.options)
+            with waiting.heard_by(self.desk.say, self.desk.stop):
+                self._require(source, answers)
+        except InputError as error:
+            self._blame(error, source, answers)
+            return None
+        except waiting.Stopped:
+            return None
+        try:
+            if source is Source.RECORDING:
+                return self._open(answers)
+            return self._make(study, source, answers)
+        except InputError as error:
+            key = blame.named_by(error, answers) if source is Source.LOG else None
+            if key is None:
+                raise
+            self.form.show_problem(key, str(error))
+            return None
+
+    def _require(self, source: Source, answers: Answers) -> None:
+        if not answers[TARGETS[source]]:
+            raise InputError("Fill this in first.")
+        self._checked(source, answers)
+
+    def _open(self, answers: Answers) -> Entry:
+        run = load(str(answers[TARGETS[Source.RECORDING]]))
+        request = run.recording.request
+        origin = Origin(source_of(request), answers_of(request), request.target, is_the_users=False)
+        return RunEntry(run, origin, self._code_for(Source.RECORDING, answers))
+
+    def _make(self, study: str | None, source: Source, answers: Answers) -> Entry | None:
+        request = self.form.request_for(source, answers)
+        origin = Origin(source, answers, request.target)
+        if study is None:
+            run = make_run(request, None, False, self.desk.follow_run, self.desk.stop)
+            return RunEntry(run, origin, request.as_code())
+        call = self.fixes.call(study, request)
+        if call is None:
+            return None
+        try:
+            result = call.function(call.target, progress=self.desk.follow_study, **call.options)
         except KeyboardInterrupt:
             raise InputError("It was stopped before there was an answer.") from None
-        self._verdict.value = self.result._repr_html_() + _code_box(str(call))
-        comparison = getattr(self.result, "comparison", self.result)
-        if hasattr(comparison, "plot"):
-            self._show_figure(comparison.plot())
-
-    def _on_run_progress(self, progress: Progress) -> None:
-        self._show_progress(progress)
-        if progress.recording is None or time.monotonic() - self._last_drawn <= REDRAW_EVERY:
-            return
-        readings = progress.recording.processes[-1].readings
-        if len(readings) >= FEWEST_TO_DRAW:
-            self._show_figure(live_curves(readings))
-            self._last_drawn = time.monotonic()
-
-    def _on_study_progress(self, progress: Progress) -> None:
-        """It draws nothing, since that would disturb the timings."""
-        if self._stop.is_set():
-            raise KeyboardInterrupt  # as Ctrl-C does, this keeps the runs that have finished
-        self._show_progress(progress)
-
-    def _show_progress(self, progress: Progress) -> None:
-        self._status.value = html.text(f"{progress.phase}, {progress.steps:,} steps", "margin:.3em .6em")
-        if progress.recording:
-            self._bar.value = progress.seconds / progress.recording.request.seconds
-
-    def _show_figure(self, figure: Figure) -> None:
-        self._figure.value = png(figure)
-        set_shown(self._figure, True)
-
-    def _label(self, k: int) -> str:
-        request = self.runs[k].recording.request
-        words = [request.target, request.backend, request.schedule, request.shapes, *request.requirements]
-        words += [f"{name}={value}" for name, value in (request.settings | request.env).items()]
-        return f"{k + 1}. {', '.join(filter(None, words))}: {self.runs[k].verdict.kind}"
-
-    def _show_chosen(self) -> None:
-        chosen = self._list.value
-        if len(chosen) == 1:
-            run = self.runs[chosen[0]]
-            self._verdict.value = html.verdict_html(run.verdict)
-            self._show_figure(run.plot())
-        elif chosen:
-            self._verdict.value = html.table((k + 1, self.runs[k].verdict.headline) for k in chosen)
-            self._show_figure(overlay({self._label(k)[:LONGEST_LABEL]: self.runs[k].recording for k in chosen}))
-
-    def _save(self) -> None:
-        self._problem.value = ""
-        try:
-            self._saved.value = html.text(f"Saved {self._write_chosen()}.")
-        except InputError as error:
-            self._saved.value = html.error_html(str(error))
-
-    def _write_chosen(self) -> Path:
-        if len(self._list.value) != 1 or not typed(self._name):
-            raise InputError("Choose one run in the list, and give a name to save it under.")
-        run = self.runs[self._list.value[0]]
-        path = Path(typed(self._name))
-        self._saved.value = html.text(f"Writing {path}…")
-        if path.suffix in ("", ".recording"):
-            return run.save(path)
-        return run.report(path)
+        return StudyEntry(study, result, origin, str(call))

@@ -62,12 +62,14 @@ class Driver:
     def start(self, role: Role) -> None:
         """Both readings are trimmed, so that what the imports freed is never counted later."""
         self.budget.meanwhile = lambda: None
-        before = self._take_reading(Mark.START, trim=True)
+        before = None
         try:
+            before = self._take_reading(Mark.START, trim=True)
             warnings = self.subject.start()
         finally:
             self._writer.add(self.subject.describe(role))
-            self._writer.add(before)
+            if before:
+                self._writer.add(before)
         self.budget.meanwhile = self._keep_up
         if role == Role.MAIN:
             for warning in warnings:

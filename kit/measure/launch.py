@@ -17,21 +17,23 @@ from typing import IO
 import psutil
 
 from ..errors import InputError
+from . import windows
 
 KEEPER = Path(__file__).with_name("keeper.py")
 LONGEST_CLOSING = 10  # seconds; a process that is waiting for a disk cannot be killed until that answers
 
 Stream = int | IO[bytes] | None
+Streams = tuple[Stream, Stream, Stream]
 
 
 class Launched:
-    """On Windows there is no keeper, and it is the process alone."""
+    """A keeper sees to that, and on Windows a job."""
 
     def __init__(
         self,
         command: Sequence[str],
         variables: Mapping[str, str],
-        streams: tuple[Stream, Stream, Stream],
+        streams: Streams,
         descriptors: Sequence[int] = (),
         in_own_session: bool = True,
     ) -> None:
@@ -42,18 +44,28 @@ class Launched:
             raise InputError(f"{command[0]} {why}. Give a program on the PATH, or its path, such as ./{command[0]}.")
         self._status: int | None = None
         self._link: socket.socket | None = None
+        self._job: windows.Job | None = None
         self.keeper: psutil.Process | None = None
         try:
             if sys.platform == "win32":
-                self._popen = _popen([path, *command[1:]], variables, streams)
-                self.pid = self._popen.pid
+                self._start_in_a_job([path, *command[1:]], variables, streams)
             else:
                 self._start_kept([[path, *command[1:]], dict(variables), in_own_session], streams, descriptors)
         except OSError as error:
             raise InputError(f"{command[0]} cannot be started ({error.strerror or error}).") from None
         self.stdin, self.stdout, self.stderr = self._popen.stdin, self._popen.stdout, self._popen.stderr
 
-    def _start_kept(self, order: object, streams: tuple[Stream, Stream, Stream], descriptors: Sequence[int]) -> None:
+    def _start_in_a_job(self, command: list[str], variables: Mapping[str, str], streams: Streams) -> None:
+        self._popen = _popen(command, variables, streams, flags=windows.SUSPENDED)
+        self.pid = self._popen.pid
+        try:
+            self._job = windows.Job(self.pid)
+        except OSError:
+            self._popen.kill()
+            raise
+        psutil.Process(self.pid).resume()
+
+    def _start_kept(self, order: object, streams: Streams, descriptors: Sequence[int]) -> None:
         self._link, theirs = socket.socketpair()
         with theirs:
             passed = [theirs.fileno(), *descriptors]
@@ -81,9 +93,9 @@ class Launched:
         return self._status
 
     def close(self) -> None:
-        if self._link is None:
-            self._popen.kill()
-        else:
+        if self._job:
+            self._job.close()
+        if self._link:
             self._link.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._popen.wait(LONGEST_CLOSING)
@@ -92,13 +104,17 @@ class Launched:
 
 
 def _popen(
-    command: list[str], variables: Mapping[str, str], streams: tuple[Stream, Stream, Stream], passed: Sequence[int] = ()
+    command: list[str], variables: Mapping[str, str], streams: Streams, passed: Sequence[int] = (), flags: int = 0
 ) -> subprocess.Popen[bytes]:
     stdin, stdout, stderr = streams
-    return subprocess.Popen(command, 0, stdin=stdin, stdout=stdout, stderr=stderr, env=variables, pass_fds=passed)
+    return subprocess.Popen(
+        command, 0, stdin=stdin, stdout=stdout, stderr=stderr, env=variables, pass_fds=passed, creationflags=flags
+    )
 
 
 def how_it_ended(status: int) -> str:
+    if fault := windows.fault(status):
+        return f"crashed ({fault})"
     if status >= 0:
         return f"exited with status {status}"
     return f"was ended by a signal ({signal.strsignal(-status) or -status})"

@@ -6,16 +6,21 @@ import contextlib
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import psutil
 
 from ..record.header import Machine
+from . import cgroups
 
 # These decide which kernels a runtime generates, and some leaks come with just one of them.
 CPU_FEATURES = re.compile(r"\b(?:avx2|avx512f|avx512_bf16|amx_tile|sve)\b")
 # Variables that change how memory is used, and are inherited without the user thinking of them.
 RELEVANT = re.compile(r"MALLOC_|GLIBC_TUNABLES|OMP_|ONEDNN_|DNNL_|MKL_|OPENBLAS_|TBB_|CUDA_(VISIBLE|MODULE)|OPENCV_")
+
+_of_the_sender: ContextVar[dict[str, str] | None] = ContextVar("variables of the sender", default=None)
 
 
 def describe() -> Machine:
@@ -34,17 +39,36 @@ def describe() -> Machine:
     )
 
 
+def variables() -> dict[str, str]:
+    """Those that a worker inherits."""
+    theirs = _of_the_sender.get()
+    if theirs is None:
+        return dict(os.environ)
+    return {name: value for name, value in os.environ.items() if not _travels(name)} | theirs
+
+
 def inherited_variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if RELEVANT.match(name)}
+    return {name: value for name, value in variables().items() if RELEVANT.match(name)}
+
+
+def variables_to_send() -> dict[str, str]:
+    return {name: value for name, value in variables().items() if _travels(name)}
+
+
+@contextlib.contextmanager
+def as_on_the_sender(theirs: dict[str, str]) -> Iterator[None]:
+    """For a run that another machine sent. A cluster sets such variables for its own sake, as Dask's nanny does."""
+    token = _of_the_sender.set(theirs)
+    try:
+        yield
+    finally:
+        _of_the_sender.reset(token)
+
+
+def _travels(name: str) -> bool:
+    return bool(RELEVANT.match(name)) and name != "CUDA_VISIBLE_DEVICES"  # which GPU is free is the cluster's to say
 
 
 def free_memory() -> int:
     """Free memory, which inside a container is what its limit leaves."""
-    free = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):
-        group = Path("/sys/fs/cgroup")
-        left = int((group / "memory.max").read_text())
-        if held := re.search(r"^anon (\d+)", (group / "memory.stat").read_text(), re.MULTILINE):
-            left -= int(held[1])
-        free = min(free, left)
-    return int(free)
+    return int(min(psutil.virtual_memory().available, cgroups.room()))

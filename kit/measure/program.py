@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -15,7 +17,7 @@ import psutil
 
 from ..errors import InputError
 from ..native import build
-from .environments import OTHER_ALLOCATORS, portable
+from .environments import FREE_THREADED, OTHER_ALLOCATORS, is_free_threaded, portable
 from .launch import Launched, Stream, how_it_ended
 from .ledgers import Ledgers
 from .tree import WholeTree
@@ -36,7 +38,10 @@ class Program:
             self.tree = WholeTree(pid)
             if self.ending():
                 raise psutil.NoSuchProcess(pid)
-            self.tree.root.open_files()  # which takes the same right as the probes do
+            if sys.platform == "win32":  # these take the same right as the probes do
+                self.tree.root.num_handles()
+            else:
+                self.tree.root.open_files()
         except psutil.NoSuchProcess:
             raise InputError(f"No process has the id {pid}. It may have ended: check with `ps`.") from None
         except psutil.AccessDenied:
@@ -75,12 +80,17 @@ class StartedProgram(Program):
     ) -> None:
         """`with_helper` adds a thread to each process, which can trim it and look into its Python."""
         self._folder = Path(tempfile.mkdtemp(prefix="leak-or-cache-"))
-        # Small Python objects would bypass malloc.
-        variables = {"PYTHONMALLOC": "malloc", "PYTHONUNBUFFERED": "1", "ORT_DISABLE_TELEMETRY": "1", **variables}
+        variables = {"PYTHONUNBUFFERED": "1", "ORT_DISABLE_TELEMETRY": "1", **variables}
+        python = _python_of(command[0], variables)
+        if python and is_free_threaded(python):
+            self.notes = [FREE_THREADED]
+        else:  # small Python objects would bypass malloc
+            variables.setdefault("PYTHONMALLOC", "malloc")
+        has_ledger = True
         try:
             variables |= self._with_ledger(command[0], variables, with_helper)
         except InputError as why:
-            self.notes = [NO_LEDGER.format(why=why)]
+            self.notes, has_ledger = [NO_LEDGER.format(why=why)], False
         try:
             self.launched = Launched(command, variables, streams, in_own_session=in_own_session)
         except InputError:
@@ -91,7 +101,7 @@ class StartedProgram(Program):
         except psutil.NoSuchProcess:
             self.close()
             raise InputError(f"{command[0]} ended at once. Run it by itself, to see why.") from None
-        if not self.notes:
+        if has_ledger:
             self.ledgers = Ledgers(self._folder, self.tree)
 
     def _with_ledger(self, name: str, variables: Mapping[str, str], with_helper: bool) -> dict[str, str]:
@@ -127,6 +137,17 @@ class StartedProgram(Program):
     def close(self) -> None:
         self.launched.close()
         shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _python_of(name: str, variables: Mapping[str, str]) -> str | None:
+    """The interpreter, if the program is one, or is a script that names one in its first line."""
+    path = shutil.which(name, path=variables.get("PATH"))
+    candidates = [name]
+    with contextlib.suppress(OSError), open(path or name, "rb") as file:
+        if file.read(2) == b"#!":
+            candidates += os.fsdecode(file.readline()).split()
+    pythons = [word for word in candidates if re.fullmatch(r"python[\d.]*t?(\.exe)?", os.path.basename(word))]
+    return shutil.which(pythons[-1], path=variables.get("PATH")) if pythons else None
 
 
 def _check_linking(path: str, variables: Mapping[str, str]) -> None:

@@ -22,6 +22,7 @@ from ..errors import InputError, last_lines
 from ..record.words import Outcome
 from ..units import KiB
 from ..worker import replies
+from . import windows
 from .budget import Budget, Ended
 from .environments import Environment, portable
 from .launch import Launched
@@ -31,6 +32,7 @@ from .tree import Tree
 START = Path(__file__).parent.parent / "worker" / "start.py"
 ROW = re.compile(rb"^\d+ (\d+) ", re.MULTILINE)  # an input, and the nanoseconds that it took
 FAILURE = b'{"error":'  # how a reply of Failed begins
+FATAL = "Fatal Python error"  # how Python's report of a crash begins
 PIPE_SIZE = 64 * KiB
 # Waking for every step would take a core from a runtime that uses them all, so several rows gather first.
 GATHERED_ROWS, SHORTEST_GATHERING, LONGEST_GATHERING = 8, 0.003, 0.04
@@ -64,10 +66,10 @@ class Worker:
             # On Windows the process that we started is only a launcher.
             self.tree = self.measured = Tree(self.started.pid, self._launched.keeper)
         except psutil.NoSuchProcess:
-            self.close()
+            self._launched.close()
             raise InputError(f"{environment.python} ended at once. Give the path of a Python interpreter.") from None
         except BaseException:
-            self.close()
+            self._launched.close()
             raise
 
     def _start(self, environment: Environment, ledger: int | None) -> replies.Started:
@@ -130,6 +132,10 @@ class Worker:
 
     def _death(self) -> Ended:
         code, output = self._launched.poll() or 0, self.output.text()
+        if fault := windows.fault(code):
+            return Ended(Outcome.CRASHED, f"The worker crashed ({fault}). {_clue_to_crash(output)}".strip())
+        if code >= 0 and f"{FATAL}: Aborted" in output:  # on Windows, abort() only gives a status
+            return Ended(Outcome.CRASHED, f"The worker crashed (Aborted). {_clue_to_crash(output)}".strip())
         if code >= 0:
             detail = f"The worker exited with status {code}."
             if said := last_lines(output, 3):
@@ -141,7 +147,7 @@ class Worker:
         return Ended(Outcome.CRASHED, f"The worker crashed ({name}). {_clue_to_crash(output)}".strip())
 
     def close(self) -> None:
-        if sys.platform != "linux" and hasattr(self, "tree"):  # where no keeper adopts its children
+        if sys.platform == "darwin":  # where no keeper can adopt its children
             self.tree.kill()
         self._launched.close()
 
@@ -171,7 +177,7 @@ def _spawn(environment: Environment) -> tuple[Launched, int | None]:
 
 def _clue_to_crash(output: str) -> str:
     """The last line before Python's report of the fault, and the frame that it was in."""
-    before, fatal, report = output.partition("Fatal Python error")
+    before, fatal, report = output.replace("Windows fatal exception", FATAL).partition(FATAL)
     if not fatal:
         return last_lines(output, 2)
     frames = [line.strip() for line in report.partition("Current thread")[2].splitlines() if "File " in line]

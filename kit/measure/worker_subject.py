@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from .. import waiting
 from ..errors import InputError, last_lines
 from ..inputs.base import Inputs
 from ..record import gauges
@@ -35,7 +36,7 @@ from .budget import Budget, Ended
 from .environments import Environment, portable
 from .subject import Site, Subject
 from .tree import Tree
-from .worker import Raised, Worker
+from .worker import Raised, Reply, Worker
 
 LONGEST_CONVERSION = 4 * 3600  # seconds; building an engine can take hours
 QUOTED_LINES = 5  # of a runtime's error
@@ -143,16 +144,23 @@ class WorkerSubject(Subject):
         return steps
 
     def _read_inside(self, tree: Tree, known: Figures) -> Figures:
-        read = self._worker.ask("read", replies.Read)
+        read = self._ask_to_measure("read", replies.Read)
         if read.gpu:
-            self._gpu = GpuStatus(read.gpu.device, read.gpu.problem)
+            self._gpu = GpuStatus(read.gpu.device, read.gpu.problem, read.gpu.is_used)
         return by_gauge(read.figures)
 
     def trim(self) -> Figures | None:
-        figures = self._worker.ask("trim", replies.Trimmed).figures
+        figures = self._ask_to_measure("trim", replies.Trimmed).figures
         if figures is None:
             return None
         return by_gauge(figures)
+
+    def _ask_to_measure(self, command: str, reply_type: type[Reply]) -> Reply:
+        """What goes wrong here is no fault of the workload's."""
+        try:
+            return self._worker.ask(command, reply_type)
+        except Raised as raised:
+            raise Ended(Outcome.UNREADABLE, f"The process's figures could not be read ({raised}).") from None
 
     def teardown(self) -> None:
         self._stage = Stage.TEARDOWN
@@ -186,6 +194,8 @@ class WorkerSubject(Subject):
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
         """A model that never ran, or a file that cannot be imported, is wrong input. Later, the run broke."""
+        if ended.how == Outcome.UNREADABLE:
+            return ended
         backend = self._job.backend
         what = f"{backend.name if backend else self._job.name} {self._stage.value}"
         if self._stage is Stage.LOAD and steps:
@@ -211,7 +221,10 @@ class WorkerSubject(Subject):
 
 def inspect(environment: Environment, backend: Backend, question: str | None = None, *arguments: Any) -> Any:
     """Ask the runtime about a model, or else for its version, in a process that is then thrown away."""
-    with Worker(replace(environment, ledger=None), Budget(LONGEST_CONVERSION, machine.free_memory())) as worker:
+    budget = Budget(LONGEST_CONVERSION, machine.free_memory())
+    if question == "convert":
+        budget.meanwhile = lambda: waiting.tell(f"converting the model ({budget.now():.0f} s so far)")
+    with Worker(replace(environment, ledger=None), budget) as worker:
         try:
             asked = {"backend": backend.name, "question": question, "arguments": arguments}
             return worker.ask("inspect", replies.Inspected, **asked).result

@@ -43,6 +43,8 @@ def _built(name: str, product: str, files: list[str], flags: list[str]) -> Path:
         compiler = _compiler(name)
         units = [source for source in sources if source.suffix == ".c"]
         done = subprocess.run([*compiler, "-O2", *flags, *units, "-o", folder / product], capture_output=True)
+        if cache.is_about_space(done.stderr.decode(errors="replace")):
+            raise InputError(f"the disk is too full to build the {name}. {cache.make_room().rstrip('.')}")
         if done.returncode:
             reason = last_lines(done.stderr.decode(errors="replace"), 1)
             raise InputError(f"{compiler[0]} could not build the {name} ({reason}). Install the C library's headers")

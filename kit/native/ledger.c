@@ -54,9 +54,21 @@ static inline void count(int which, size_t bytes) {
     }
 }
 
+/* As malloc_usable_size, which also looks at the next block's header, and so costs a miss of the cache. */
+static inline size_t usable_size(void *block) {
+#ifdef __x86_64__
+    enum { WORD = sizeof(size_t), IS_MAPPED = 2, FLAGS = 7 };
+    if (!block) return 0;
+    size_t header = ((size_t *)block)[-1];
+    return (header & ~(size_t)FLAGS) - (header & IS_MAPPED ? 2 * WORD : WORD);
+#else
+    return malloc_usable_size(block); /* pointers may carry a tag that the header lacks */
+#endif
+}
+
 static inline void *counted(void *block) {
     if (!block) return NULL;
-    size_t size = malloc_usable_size(block);
+    size_t size = usable_size(block);
     count(ALLOCATED, size);
     if (is_tracing()) trace_allocation(block, size);
     return block;
@@ -79,14 +91,14 @@ int posix_memalign(void **result, size_t alignment, size_t size) {
 
 void free(void *block) {
     if (!block) return;
-    count(FREED, malloc_usable_size(block));
+    count(FREED, usable_size(block));
     if (is_tracing()) trace_free(block);
     __libc_free(block);
 }
 
 /* glibc's reallocarray comes through here too. */
 void *realloc(void *block, size_t size) {
-    size_t before = malloc_usable_size(block);
+    size_t before = usable_size(block);
     if (block && is_tracing()) trace_free(block);
     void *moved = __libc_realloc(block, size);
     if (block && (moved || size == 0)) count(FREED, before); /* a failed realloc frees nothing */

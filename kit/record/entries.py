@@ -136,6 +136,7 @@ class Items:
 class GpuStatus:
     device: str
     problem: str
+    is_used: bool = False  # the process has loaded CUDA's driver
 
 
 @dataclass(frozen=True)

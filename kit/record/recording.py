@@ -24,7 +24,7 @@ from .entries import (
     Reading,
     Steps,
 )
-from .gauges import ALLOCATED, FREED, LIVE, PEAK, Gauge
+from .gauges import ALLOCATED, CHILDREN_OWN, FREED, LIVE, PEAK, SHARED, Gauge
 from .header import Header
 from .words import Ability, Mark, Phase, Role
 
@@ -186,6 +186,18 @@ class Process:
 def peak(readings: Iterable[Reading]) -> int:
     """The true peak of RSS by the last of these readings, or failing that the highest that was read."""
     return max((int(reading.figures.get(PEAK) or reading.rss) for reading in readings), default=0)
+
+
+def first_load(process: Process) -> list[Reading]:
+    """Later loads are the experiment's, not a service's."""
+    return [reading for reading in process.readings if reading.phase != Phase.RELOAD]
+
+
+def service_peak(process: Process) -> int:
+    """What a container must hold: the first load's peak, with the children's memory and that in memfd and tmpfs."""
+    readings = first_load(process)
+    elsewhere = max((r.figures.get(CHILDREN_OWN, 0) + r.figures.get(SHARED, 0) for r in readings), default=0)
+    return peak(readings) + int(elsewhere)
 
 
 class Recording:

@@ -50,7 +50,7 @@ class Model(TypedDict):
 class _DescribedInputBasics(TypedDict):
     name: str
     dtype: str
-    dims: list[int | None] | None  # None for a free dimension, or for the whole list if even the rank is free
+    dims: list[Dimension | None] | None  # None for a nameless free one, or for the whole list if even the rank is free
 
 
 class DescribedInput(_DescribedInputBasics, total=False):
@@ -86,6 +86,7 @@ class Setting:
     about: str
     values: type | tuple[str, ...]  # bool, int, str, or the allowed words
     default: Any = None  # None leaves the choice to the runtime
+    words: tuple[str, ...] = ()  # that it takes in place of a whole number
 
     def parse(self, name: str, given: object) -> Any:
         text = str(given).strip()
@@ -98,9 +99,11 @@ class Setting:
             if text.lower() not in BOOLEANS:
                 raise InputError(f"{name} takes true or false, not {text!r}.")
             return BOOLEANS[text.lower()]
+        if text.upper() in self.words:
+            return text.upper()
         if self.values is int:
             if not WHOLE_NUMBER.fullmatch(text):
-                raise InputError(f"{name} takes a whole number, not {text!r}.")
+                raise InputError(f"{name} takes {' or '.join(['a whole number', *self.words])}, not {text!r}.")
             return int(text)
         return text
 
@@ -137,6 +140,10 @@ class Backend:
     suffixes: tuple[str, ...]
     runner: type[Runner]
     settings: Mapping[str, Setting]
+    # For a name that is not among those: the setting, if the runtime may know the name. `check_settings` asks it.
+    open_setting: Callable[[str], Setting | None] = lambda name: None
+    # With these settings, the device whose own memory the kit cannot read.
+    unmeasured_device: Callable[[Settings], str | None] = lambda settings: None
     variables: Mapping[str, str] = field(default_factory=dict)  # environment variables that matter, and why
     known_errors: Mapping[str, str] = field(default_factory=dict)  # a pattern in the runtime's words, and ours
     caches_off: Remedy | None = None
@@ -147,11 +154,15 @@ class Backend:
 
     # The rest are called in a worker.
     check: Callable[[], list[str]] = list  # refuses a machine that cannot run it, and returns warnings
+    check_settings: Callable[[Settings], None] | None = None  # refuses those that the runtime does not know
     describe: Callable[[str, Settings], Description] | None = None  # the inputs of the runtime's own format
     convert: Callable[[Model, Settings, str], str] | None = None  # ONNX into the last of `suffixes`
     builds_for: Callable[[Settings], str] | None = None  # names the device, if a conversion fits only it and the shapes
     pci_id: Callable[[Settings], str | None] | None = None  # marks a GPU back end
     device_bytes: Callable[[], tuple[int, int]] | None = None  # allocated and freed on the GPU, if it counts them
+
+    def setting(self, name: str) -> Setting | None:
+        return self.settings.get(name) or self.open_setting(name)
 
     def import_runtime(self) -> str:
         """In the worker only. Returns the runtime's version."""
@@ -161,9 +172,14 @@ class Backend:
             module = importlib.import_module(self.module)
         except ImportError as error:
             package = shlex.quote(self.packages[0])
+            if not (isinstance(error, ModuleNotFoundError) and error.name == self.module):
+                raise InputError(
+                    f"The {self.name} back end is installed, and cannot be imported ({error!r}). "
+                    "An old release may need an older numpy or setuptools, which can be named in --with."
+                ) from None
             raise InputError(
                 f"The {self.name} back end cannot be imported ({error}). "
-                f"Install it with `pip install {package}`, or add `--with {package}`."
+                f"Install it with `pip install {package}`, or name it in --with."
             ) from None
         version = _version_of(module)
         numbers = release(version)

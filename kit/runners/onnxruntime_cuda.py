@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import os
 import sys
 from typing import Any
 
 from ..errors import InputError
 from .base import PCI_ID_BYTES, Backend, Remedy, Setting, Settings
-from .onnxruntime import PATTERN_OFF, SESSION_SETTINGS, OnnxRuntime, check_packages, shrinkage
+from .libraries import if_loaded
+from .onnxruntime import (
+    PATTERN_OFF,
+    SESSION_SETTINGS,
+    OnnxRuntime,
+    check_packages,
+    check_settings,
+    describe,
+    open_setting,
+    shrinkage,
+)
 
 CUDA_MAJORS = (13, 12, 11)  # those that onnxruntime-gpu has been built for
 
@@ -21,6 +29,7 @@ class OnnxRuntimeCuda(OnnxRuntime):
             onnxruntime.preload_dlls()  # finds CUDA and cuDNN where pip put them
         names = ("device_id", "arena_extend_strategy", "gpu_mem_limit", "cudnn_conv_algo_search")
         provider = {name: str(settings[name]) for name in names if name in settings}
+        provider.update(self.entries(settings, "provider."))
         if "cudnn_conv_use_max_workspace" in settings:
             provider["cudnn_conv_use_max_workspace"] = str(int(settings["cudnn_conv_use_max_workspace"]))
         session = onnxruntime.InferenceSession(
@@ -46,16 +55,15 @@ def check() -> list[str]:
         raise InputError(" ".join(warnings))
     raise InputError(
         "The onnxruntime-cuda back end needs the onnxruntime-gpu package, and the CPU one is installed. "
-        "Add `--with 'onnxruntime-gpu[cuda,cudnn]'`, which keeps the two apart."
+        "Name 'onnxruntime-gpu[cuda,cudnn]' in --with, which keeps the two apart."
     )
 
 
 def pci_id(settings: Settings) -> str | None:
     """From the CUDA runtime that the provider has loaded."""
-    only_if_loaded = getattr(os, "RTLD_NOLOAD", 0)
     for major in CUDA_MAJORS:
-        with contextlib.suppress(OSError, AttributeError):
-            runtime = ctypes.CDLL(_cuda_runtime_library(major), only_if_loaded)
+        runtime = if_loaded(_cuda_runtime_library(major))
+        if runtime and hasattr(runtime, "cudaDeviceGetPCIBusId"):
             found = ctypes.create_string_buffer(PCI_ID_BYTES)
             status = runtime.cudaDeviceGetPCIBusId(found, len(found), settings["device_id"])
             if status == 0:
@@ -81,7 +89,7 @@ BACKEND = Backend(
     module="onnxruntime",
     packages=("onnxruntime-gpu[cuda,cudnn]",),
     oldest="1.17",
-    suffixes=(".onnx",),
+    suffixes=(".onnx", ".ort"),
     runner=OnnxRuntimeCuda,
     settings={
         **SESSION_SETTINGS,
@@ -95,7 +103,7 @@ BACKEND = Backend(
     variables={"CUDA_VISIBLE_DEVICES": "Which GPUs CUDA may use"},
     known_errors={
         r"(lib(?:cu|nv)[\w.]+): cannot open": r"\1 is missing. Run `pip install 'onnxruntime-gpu[cuda,cudnn]'`.",
-        r"CUDA failure (35|100|101)\b": "CUDA found no usable GPU. Check `nvidia-smi`, and the driver's version.",
+        r"CUDA failure (35|100|101)\b": "CUDA found no usable GPU. `python -m kit doctor` checks the driver.",
         r"Available memory of \d+ is smaller": "The arena reached gpu_mem_limit. Raise it, or choose smaller shapes.",
         r"did not load": "Check that `nvidia-smi` works, and that CUDA and cuDNN suit this release of onnxruntime-gpu.",
     },
@@ -108,6 +116,9 @@ BACKEND = Backend(
         provider_option("heuristic convolution search", "cudnn_conv_algo_search", "HEURISTIC"),
         provider_option("small convolution workspace", "cudnn_conv_use_max_workspace", 0),
     ),
+    open_setting=open_setting,
+    check_settings=check_settings,
+    describe=describe,
     check=check,
     also_needs=lambda settings: {"nvidia-ml-py": None},
     pci_id=pci_id,

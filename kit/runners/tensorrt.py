@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 from typing import Any
@@ -42,6 +43,11 @@ class Device:
         self.logger = tensorrt.Logger(tensorrt.Logger.WARNING)
         self.allocator = self.counting_allocator()
         self.check(tensorrt.init_libnvinfer_plugins(self.logger, ""), "register its plugins")
+
+    def load_plugins(self, settings: Settings) -> None:
+        """Such a library registers its plugins as it is loaded."""
+        for path in filter(None, settings.get("plugins", "").split(",")):
+            ctypes.CDLL(os.path.abspath(os.path.expanduser(path)), ctypes.RTLD_GLOBAL)
 
     def call(self, name: str, *arguments: Any) -> Any:
         status, *results = getattr(self.cuda, name)(*arguments)
@@ -152,6 +158,7 @@ class TensorRt:
         self.model = model
         self.settings = settings
         self.device = Device.get(settings["device_id"])
+        self.device.load_plugins(settings)
         trt = self.device.trt
         check = self.device.check
         self.runtime = None
@@ -251,6 +258,7 @@ class TensorRt:
 def convert(model: Model, settings: Settings, folder: str) -> str:
     """Build an engine whose one profile covers the whole schedule."""
     device = Device.get(settings["device_id"])
+    device.load_plugins(settings)
     trt = device.trt
     check = device.check
     builder = check(trt.Builder(device.logger), "make a builder")
@@ -264,6 +272,8 @@ def convert(model: Model, settings: Settings, folder: str) -> str:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings["workspace"])
     if "builder_optimization_level" in settings:
         config.builder_optimization_level = settings["builder_optimization_level"]
+    if "precision" in settings:
+        _set_precision(trt, config, settings["precision"])
 
     profile = check(builder.create_optimization_profile(), "make a profile")
     _fill_profile(profile, network, model["inputs"])
@@ -273,6 +283,18 @@ def convert(model: Model, settings: Settings, folder: str) -> str:
     with open(path, "wb") as file:
         file.write(engine)
     return path
+
+
+def _set_precision(trt: Any, config: Any, precision: str) -> None:
+    if precision == "fp32":
+        config.clear_flag(trt.BuilderFlag.TF32)  # which is on unless it is cleared
+    elif hasattr(trt.BuilderFlag, precision.upper()):
+        config.set_flag(getattr(trt.BuilderFlag, precision.upper()))
+    else:
+        raise InputError(
+            f"TensorRT {trt.__version__} takes its precision from the model. Export that in {precision}, and drop the "
+            "precision setting."
+        )
 
 
 def _fill_profile(profile: Any, network: Any, recipes: list[Recipe]) -> None:
@@ -332,7 +354,7 @@ def check() -> list[str]:
         raise InputError("The tensorrt back end needs CUDA's bindings. Run `pip install cuda-bindings`.") from None
     status, count = runtime.cudaGetDeviceCount()
     if int(status) or not count:
-        raise InputError(f"CUDA finds no usable GPU ({status.name}). Check `nvidia-smi`, and the driver's version.")
+        raise InputError(f"CUDA finds no usable GPU ({status.name}). `python -m kit doctor` checks the driver.")
     return []
 
 
@@ -367,6 +389,8 @@ BACKEND = Backend(
         "device_id": Setting("Which GPU, as CUDA numbers them", int, 0),
         "workspace": Setting("The most bytes of scratch memory that a layer may use", int),
         "builder_optimization_level": Setting("From 0, the quickest build, to 5", int),
+        "precision": Setting("That which the builder may use", ("fp32", "tf32", "fp16", "bf16", "fp8", "int8")),
+        "plugins": Setting("Libraries of plugins, with commas between their paths", str),
     },
     variables={"CUDA_MODULE_LOADING": "LAZY or EAGER: when kernels are loaded onto the GPU"},
     known_errors={

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..units import size
 from ..verdict.findings import Finding, Verdict
+from ..wording import worded
 from .ranking import Ranking, Tried
 from .table import MEDIAN_MS, PEAK_GPU, PEAK_RSS, RESTING_RSS, Row
 
@@ -26,17 +27,22 @@ def advise(verdict: Verdict, ranking: Ranking | None) -> list[Advice]:
         return [Advice("Nothing was tried.")]
 
     advice = _recommendations(ranking)
+    costly = [_trade(tried) for tried in ranking.tried if tried.is_a_bad_trade]
+    if costly:
+        advice.append(Advice(f"These save too little for the time that they cost: {', '.join(costly)}."))
     worse = [tried.remedy.name for tried in ranking.tried if tried.raises_peak]
     if worse:
         advice.append(Advice(f"These raise the peak: {', '.join(worse)}."))
     if verdict.kind in ("growing-cache", "inconclusive"):
         steps = ranking.baseline.steps
-        advice.append(Advice(f"These figures are after {steps:,.0f} steps, and growth may go on. --steps sets that."))
+        advice.append(
+            Advice(worded(f"These figures are after {steps:,.0f} steps, and growth may go on. --steps sets that."))
+        )
     return advice
 
 
 def _for_a_leak(leak: Finding) -> Advice:
-    owner = "Run it with --owner to find the owner."
+    owner = worded("Run it with --owner to learn who allocated it.")
     if leak.owner:
         owner = f"Its owner is {leak.owner_lines[0]}."
     return Advice(f"This is a true leak, and no setting cures it. {owner} `bisect` can find a release without it.")
@@ -45,7 +51,7 @@ def _for_a_leak(leak: Finding) -> Advice:
 def _recommendations(ranking: Ranking) -> list[Advice]:
     helpful = [tried for tried in ranking.tried if tried.helps]
     if not helpful:
-        return [Advice("Nothing that was tried saves memory beyond the noise.")]
+        return [Advice("Leave it as it is. Nothing that was tried saves enough memory to be worth its cost.")]
     advice = []
     for place, tried in enumerate(helpful[:MOST_RECOMMENDED], 1):
         remedy = tried.remedy
@@ -53,6 +59,10 @@ def _recommendations(ranking: Ranking) -> list[Advice]:
         words = f"{place}. {remedy.name}: {effects}. Outputs: {tried.outputs}. {remedy.warning}"
         advice.append(Advice(words.strip(), remedy.code))
     return advice
+
+
+def _trade(tried: Tried) -> str:
+    return f"{tried.remedy.name} (peak {tried.peak_change:+.0%}, step {tried.row.figures[MEDIAN_MS].change:+.0%})"
 
 
 def _effects_on_memory(tried: Tried) -> list[str]:
@@ -72,6 +82,8 @@ def _effect_on_latency(row: Row, baseline: Row) -> str:
     before = baseline.figures[MEDIAN_MS]
     after = row.figures[MEDIAN_MS]
     text = f"takes the median step from {before.median:.3g} to {after.median:.3g} ms"
+    if after.change == 0 and after.is_noisy:
+        return f"{text} (too noisy to tell)"
     if after.change == 0:
-        return f"{text} (within the noise)"
+        return f"{text} (the same)"
     return f"{text} ({after.change:+.0%})"

@@ -58,13 +58,15 @@ def _cell(figure: Figure, summary: Summary, is_baseline: bool) -> str:
         text += f" ±{summary.spread / 2 / summary.median:.0%}"
     if is_baseline or math.isnan(summary.change):
         return text
+    if summary.change == 0 and summary.is_noisy:
+        return f"{text} (too noisy to tell)"
     if summary.change == 0:
         return f"{text} (same)"
     return f"{text} ({summary.change:+.0%})"
 
 
 def _remarks(rows: list[Row], results: Results) -> list[str]:
-    remarks = ["± is half the range of the repeats. A change from the first row inside the noise is called the same."]
+    remarks = ["± is half the range of the repeats. Changes are from the first row."]
     lengths = {row.steps for row in rows if row.repeats}
     if len(lengths) > 1:
         remarks.append("A limit cut some schedules short, so their memory is not comparable. Give fewer steps.")

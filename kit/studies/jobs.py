@@ -18,7 +18,7 @@ from ..measure.progress import Progress
 from ..record.words import Mark, Outcome
 from ..request import Request
 from ..run import Run, investigate, load
-from ..saving import PathLike, create
+from ..saving import PathLike, write
 from . import travel
 
 LONGEST_STEM = 80  # of a recording's name, to stay well inside what file systems allow
@@ -155,8 +155,7 @@ class Jobs:
 
     def _store(self, label: str, content: bytes) -> Run:
         path = self._free_path(label)
-        with create(path, overwrite=False) as file:
-            file.write(content)
+        write(path, content, overwrite=False)
         return load(path)
 
     def _free_path(self, label: str) -> Path:

@@ -11,8 +11,8 @@ from typing import Any
 from ..errors import InputError
 from ..measure.progress import Progress
 from ..record.entries import Reading
-from ..record.gauges import CHILDREN_OWN, PEAK, SHARED
-from ..record.recording import Process, peak
+from ..record.gauges import PEAK
+from ..record.recording import Process, first_load, peak, service_peak
 from ..record.words import Ending, Mark, Per, Phase, Resource
 from ..request import Request, TargetLike
 from ..run import Run
@@ -20,6 +20,7 @@ from ..saving import PathLike
 from ..units import MiB, counted, parse_size, roughly, size
 from ..verdict.findings import Finding, Verdict
 from ..views import html
+from ..wording import worded
 from .jobs import Jobs, failure, schedule_alone, trial_seconds
 
 MARGIN = 1.2  # other traffic lays an arena out differently, and makes other calls coincide
@@ -88,7 +89,7 @@ def memory_limit(
     if any(f.kind in ("leak", "growing-cache") and not f.ran_out_of_guesses for f in run.verdict.findings):
         return _without_a_plateau(run, callers, room)
 
-    peaks = [_service_peak(run)]
+    peaks = [service_peak(run.recording.main)]
     refusal = f"No limit can be given for {counted(callers, 'caller')}."
     for number, traffic in enumerate(_other_traffic(run, request), 1):
         try:
@@ -98,24 +99,12 @@ def memory_limit(
         flaw = _flaw(trial, traffic)
         if flaw is not None:
             return _no_limit(run, callers, f"{refusal} {flaw}")
-        peaks.append(_service_peak(trial))
+        peaks.append(service_peak(trial.recording.main))
     return _from_peaks(run, callers, peaks, room)
 
 
 def _no_limit(run: Run, callers: int, explanation: str, reached_after: float | None = None) -> Limit:
-    return Limit(None, None, callers, reached_after, explanation, run)
-
-
-def _first_load(process: Process) -> list[Reading]:
-    """Later loads are the experiment's, not a service's."""
-    return [reading for reading in process.readings if reading.phase != Phase.RELOAD]
-
-
-def _service_peak(run: Run) -> int:
-    """With the children's memory, and that in memfd and tmpfs files."""
-    readings = _first_load(run.recording.main)
-    elsewhere = max((r.figures.get(CHILDREN_OWN, 0) + r.figures.get(SHARED, 0) for r in readings), default=0)
-    return peak(readings) + int(elsewhere)
+    return Limit(None, None, callers, reached_after, worded(explanation), run)
 
 
 def _other_traffic(run: Run, request: Request) -> list[Request]:
@@ -200,7 +189,7 @@ def _without_a_plateau(run: Run, callers: int, room: int | None) -> Limit:
         return _no_limit(run, callers, f"{text} Give a limit to learn when it is reached.")
 
     main = run.recording.main
-    beyond = [reading for reading in _first_load(main) if peak([reading]) >= room]
+    beyond = [reading for reading in first_load(main) if peak([reading]) >= room]
     if beyond:
         tense = "was"
         after, unit = _count_at(beyond[0], growth.per, main)
@@ -208,7 +197,7 @@ def _without_a_plateau(run: Run, callers: int, room: int | None) -> Limit:
         tense = "would be"
         # Count on from the end of the first load, where the other caches have filled and the level is known.
         after, unit = _count_at(main.first(Mark.LOADED) or main.readings[-1], growth.per, main)
-        after += max(0, room - _service_peak(run)) / growth.amount
+        after += max(0, room - service_peak(run.recording.main)) / growth.amount
     text += f" With one caller, {size(room)} {tense} reached after about {roughly(after)} {unit}."
     return _no_limit(run, callers, text, after)
 

@@ -21,6 +21,7 @@ AS_IT_IS = "as it is"  # the label of the baseline, which has no remedy
 # The score adds up logarithms of ratios, with the peak at a weight of 1.
 RESTING_WEIGHT = 0.25  # the peak sets a memory limit, so the level between calls counts for less
 LATENCY_WEIGHT = 0.2  # 5% of the peak pays for a step that is about a quarter slower
+LARGE_SLOWDOWN = 1  # a step twice as slow. Only a lower peak pays for more, and not a lower level at rest
 COST_OF_A_CHANGE = 0.05  # 5% of the peak also pays for one more setting to change
 COST_OF_A_WARNING = 0.15  # a caveat is as much trouble as three settings
 
@@ -37,6 +38,7 @@ class Tried:
     outputs: Outputs
     saving: float  # the part of the score that is for memory
     score: float
+    is_a_bad_trade: bool  # it saves memory, and too little for what it costs in time
     helps: bool
 
     @property
@@ -85,8 +87,16 @@ def _assess(remedy: Remedy, row: Row, baseline: Row, results: Results) -> Tried:
 
     outputs = check_outputs(remedy, runs, baseline_runs)
     ran_every_step = row.steps >= baseline.steps
-    helps = (saving > 0 or stops_growth) and outputs != "changed" and ran_every_step
-    return Tried(remedy, row, growth, stops_growth, outputs, saving, score, helps)
+    is_a_bad_trade = saving > 0 and not stops_growth and not _pays_for(row, slowdown)
+    helps = (saving > 0 or stops_growth) and not is_a_bad_trade and outputs != "changed" and ran_every_step
+    return Tried(remedy, row, growth, stops_growth, outputs, saving, score, is_a_bad_trade, helps)
+
+
+def _pays_for(row: Row, slowdown: float) -> bool:
+    price = LATENCY_WEIGHT * _log_ratio(slowdown)
+    if slowdown > LARGE_SLOWDOWN:
+        return _saving(row, resting_weight=0) > price
+    return _saving(row) > price
 
 
 def _growth_per_shape(runs: list[Run]) -> float:
@@ -105,11 +115,11 @@ def _late_growth(run: Run) -> float:
     return max(0.0, median(rises / new_shapes))
 
 
-def _saving(row: Row) -> float:
+def _saving(row: Row, resting_weight: float = RESTING_WEIGHT) -> float:
     peak = _log_ratio(_mean_change(row, PEAK_RSS))
     gpu = _log_ratio(_mean_change(row, PEAK_GPU, RESTING_GPU))
     resting = _log_ratio(_mean_change(row, RESTING_RSS))
-    return -peak - gpu - RESTING_WEIGHT * resting
+    return -peak - gpu - resting_weight * resting
 
 
 def _mean_change(row: Row, *figures: Figure) -> float:

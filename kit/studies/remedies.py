@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from ..errors import InputError
 from ..measure.progress import Progress
@@ -15,12 +16,14 @@ from ..request import Request, TargetLike
 from ..run import Run
 from ..saving import PathLike
 from ..views import html
+from ..views.drawing import description, png
 from .advice import advise
 from .candidates import candidates
 from .compare import Comparison
 from .jobs import Job, Jobs, Results, check_repeats, failure, has_finished, schedule_alone, trial_seconds
 from .ranking import AS_IT_IS, Ranking, rank
 from .table import json_rows
+from .trade_off import trade_off
 
 FINALISTS = 3  # repeating every candidate would take too long
 SLIGHT_RISE = 0.1  # of the peak: one run cannot tell less than this from noise
@@ -61,6 +64,12 @@ class Remedies:
             helps=[tried.helps for tried in ranked],
         ).astype({"stops_growth": bool, "raises_peak": bool, "helps": bool})  # even with no rows
 
+    def plot(self) -> Figure:
+        """Memory saved against latency paid. If nothing was tried, the run's own figure."""
+        if self._ranking and self._ranking.tried:
+            return trade_off(self._ranking)
+        return self.run.plot()
+
     def to_dict(self) -> dict[str, Any]:
         baseline = None
         if self.comparison:
@@ -87,7 +96,10 @@ class Remedies:
         content = html.text(self._heading, "font-weight:bold")
         for words, code in self._advice:
             content += html.text(words, "margin-top:.5em") + html.code(code)
-        page = html.box(content, html.CALM)
+        page = html.box(content, html.ACCENTS.get(self.run.verdict.kind, html.CALM))
+        if self._ranking and self._ranking.tried:
+            figure = self.plot()
+            page = html.image(png(figure), description(figure)) + page
         if self.comparison:
             page += self.comparison.to_html()
         return page

@@ -61,7 +61,7 @@ def consent(request: Request) -> None:
     for line in _consequences(request):
         print(printable(line).replace("\n", "?"), file=sys.stderr)
     if not _user_agrees():
-        raise InputError("Nothing was run. To go ahead without the question, pass --yes, or yes=True in Python.")
+        raise InputError("Nothing was run. To go ahead without the question, pass --yes.")
 
 
 def _consequences(request: Request) -> list[str]:

@@ -26,6 +26,9 @@ class Noise:
     share: float
     amount: float = 0
 
+    def around(self, level: float) -> float:
+        return max(self.share * level, self.amount)
+
 
 RSS_NOISE = Noise(0.02, MiB)  # resident memory wanders from process to process
 GPU_NOISE = Noise(0.02, 2 * MiB)  # NVML's figures move in steps of 2 MiB
@@ -123,6 +126,7 @@ class Summary:
     median: float
     spread: float  # the range of the repeats
     change: float  # from the first variant, as a share of it; 0 within the noise
+    is_noisy: bool  # the repeats differ by enough to hide a change
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,9 @@ def _summary(figure: Figure, runs: list[Run], baseline: list[Run]) -> Summary:
     spread = math.nan
     if values and len(runs) > 1:
         spread = _range(values)
-    return Summary(median(values), spread, _change(_measured(figure, baseline), values, figure.noise))
+    before = _measured(figure, baseline)
+    is_noisy = bool(before and values) and max(_range(before), _range(values)) > figure.noise.around(median(before))
+    return Summary(median(values), spread, _change(before, values, figure.noise), is_noisy)
 
 
 def _measured(figure: Figure, runs: list[Run]) -> list[float]:
@@ -167,7 +173,7 @@ def _change(before: list[float], after: list[float], noise: Noise) -> float:
         return math.nan
     base = median(before)
     difference = median(after) - base
-    if abs(difference) <= max(noise.share * base, noise.amount, _range(before), _range(after)):
+    if abs(difference) <= max(noise.around(base), _range(before), _range(after)):
         return 0.0
     if base == 0:
         return math.inf

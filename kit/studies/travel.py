@@ -11,6 +11,7 @@ from ..conduct import conduct
 from ..errors import InputError
 from ..inputs.files import is_trace_path
 from ..inputs.samples import sample_files
+from ..measure import machine
 from ..request import Request
 from ..targets import kind_of
 
@@ -22,6 +23,7 @@ class Parcel:
     request: Request  # as the user wrote it, for the recording
     local: Request  # with each path relative to the folder that the files are unpacked in
     files: dict[str, bytes]
+    variables: dict[str, str]  # those that a local run would inherit, and that change how memory is used
 
 
 def pack(request: Request, extra: Iterable[Path], contents: dict[Path, bytes]) -> Parcel:
@@ -55,7 +57,7 @@ def pack(request: Request, extra: Iterable[Path], contents: dict[Path, bytes]) -
         sources[feeds[name]] = Path(request.feeds[name]).expanduser()
 
     files = {name: _read_once(path, contents) for name, path in sources.items()}
-    return Parcel(request, replace(local, feeds=feeds), files)
+    return Parcel(request, replace(local, feeds=feeds), files, machine.variables_to_send())
 
 
 def _read_once(path: Path, contents: dict[Path, bytes]) -> bytes:
@@ -72,7 +74,8 @@ def run_parcel(parcel: Parcel, number: int) -> bytes:
     with tempfile.TemporaryDirectory(prefix=f"run-{number}-") as scratch:
         folder = Path(scratch)
         request = _unpack(parcel, folder)
-        _, path = conduct(request, folder / "recording", False, None, None, recorded_as=parcel.request)
+        with machine.as_on_the_sender(parcel.variables):
+            _, path = conduct(request, folder / "recording", False, None, None, recorded_as=parcel.request)
         return path.read_bytes()
 
 

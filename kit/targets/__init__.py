@@ -39,6 +39,8 @@ def _other_command(target: str) -> str | None:
     quoted, suffix = shlex.quote(target), files.suffix_of(target)
     if target.isdecimal() and not os.path.exists(target):
         return f"To look at a running process, use `python -m kit watch --pid {target} --census`."
+    if not files.is_local(target):
+        return None
     if target.startswith(("http://", "https://")):
         return (
             "To measure a server, give requests for it, and its process: "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError
+from ..inputs import files
 from ..measure.budget import Budget
 from ..measure.progress import Progress
 from ..record.entries import PhaseEnd, ProcessStart, Reading
@@ -32,10 +32,7 @@ class LogFile(ObservedTarget):
         return request.mode == "read"
 
     def locate(self) -> Path:
-        path = Path(self.request.target).expanduser().absolute()
-        if not path.is_file():
-            raise InputError(f"{path} is not a file. Give the path of a log.")
-        return path
+        return files.existing(self.request.target, "Give the path of a log.")
 
     def prepare(self) -> list[str]:
         from .. import logs  # only now, so that other runs do not wait for pandas

@@ -9,9 +9,9 @@ from typing import Any
 
 from .. import cache
 from ..errors import InputError, unknown
-from ..inputs import files, graph
+from ..inputs import files, graph, hub
 from ..inputs.model import ModelInputs
-from ..measure.environments import package_name
+from ..measure.packages import package_name
 from ..measure.worker_subject import Job, inspect
 from ..record.header import PlanFacts
 from ..request import Request
@@ -21,6 +21,8 @@ from .base import TRIM, Target, parse_settings
 from .python import PythonTarget
 
 BUCKETS = {"buckets": Setting("Round each dimension up to one of this many sizes, as padding would", int)}
+CHECKED = {"device", "provider"}  # only the runtime knows which values these can take
+UNMEASURED = "The memory of {device} itself was not measured, so this verdict is of the host's memory alone."
 
 
 class ModelFile(PythonTarget):
@@ -32,7 +34,7 @@ class ModelFile(PythonTarget):
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self.backend = choose_backend(request, self.path)
-        self.settings = parse_settings(request, {**self.backend.settings, **TRIM, **BUCKETS}, self.backend.variables)
+        self._parse_settings()
         files.check_companions(self.path)
         self._is_onnx = self.path.suffix.lower() == ".onnx"
         if self._is_onnx:
@@ -43,14 +45,26 @@ class ModelFile(PythonTarget):
         self.runnable = self.path  # or its conversion
         self._facts: PlanFacts | None = None
 
+    def _parse_settings(self) -> None:
+        backend = self.backend
+        given = [name for name in self.request.settings if name not in {*backend.settings, *backend.variables}]
+        opened = {name: setting for name in given if (setting := backend.open_setting(name))}
+        known = {**backend.settings, **opened, **TRIM, **BUCKETS}
+        self.settings = parse_settings(self.request, known, backend.variables)
+        if backend.check_settings and (opened or self.request.settings.keys() & CHECKED):
+            self._ask("check_settings", self._runner_settings())
+
     def packages(self) -> list[tuple[str, ...]]:
         others = [(name,) for name in self.backend.also_needs(self.settings)]
         return [*super().packages(), self.backend.packages, *others]
 
     def prepare(self) -> list[str]:
+        if self._is_onnx:
+            self.runnable = files.as_plain_files(self.path)
         if self.backend.convert and self._is_onnx:
             self.runnable = self._converted()
-        return super().prepare()
+        device = self.backend.unmeasured_device(self.settings)
+        return super().prepare() + ([UNMEASURED.format(device=device)] if device else [])
 
     def _converted(self) -> Path:
         model, settings = self._model(), self._runner_settings()
@@ -67,7 +81,7 @@ class ModelFile(PythonTarget):
         return Model(path=str(self.runnable), inputs=self.inputs.recipes, outputs=list(self._signature.outputs))
 
     def _runner_settings(self) -> Settings:
-        return {name: value for name, value in self.settings.items() if name in self.backend.settings}
+        return {name: value for name, value in self.settings.items() if self.backend.setting(name)}
 
     def facts(self) -> PlanFacts:
         if self._facts is None:  # a large model is slow to hash
@@ -96,7 +110,7 @@ class ModelFile(PythonTarget):
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:
-        if request.target.startswith("hf://"):
+        if hub.is_address(request.target):
             return [f"It downloads {request.target}."]
         return []
 

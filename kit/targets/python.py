@@ -22,7 +22,7 @@ class PythonTarget(Target):
 
     def packages(self) -> list[tuple[str, ...]]:
         """Those that its environment must have, each with its alternatives."""
-        if self.request.owner:
+        if self.request.owner and sys.platform != "win32":
             return [("memray",)]
         return []
 
@@ -41,5 +41,7 @@ class PythonTarget(Target):
         return WorkerSubject(self.environment, budget, self.job(), self.inputs, self.request.callers, trim_each_step)
 
     def open_traced(self, budget: Budget) -> Subject:
+        if sys.platform == "win32":
+            raise InputError("memray, which traces allocations, does not run on Windows")
         unledgered = replace(self.environment, ledger=None)  # memray must be the one that wraps malloc
         return WorkerSubject(unledgered, budget, self.job(), self.inputs, self.request.callers, trim_each_step=False)

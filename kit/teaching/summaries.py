@@ -8,11 +8,16 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..doctor import check_backend
+from ..record.gauges import LIVE
 from ..record.words import Mark
 from ..run import Run
-from ..units import KiB, MiB
+from ..units import KiB, MiB, size
+from ..verdict.account import census_account
+from ..verdict.evidence import Evidence
+from ..verdict.series import change
 from ..views.overlay import overlay
 from ..views.tables import SIGHTS
+from ..views.terminal import part_text
 
 
 def available(backend: str) -> bool:
@@ -54,6 +59,20 @@ def load_costs(runs: Mapping[str, Run]) -> pd.DataFrame:
             "leaks on load": any(f.kind == "leak" and f.per == "load" for f in run.verdict.findings),
         }
     return pd.DataFrame.from_dict(rows, "index").round(1)
+
+
+def after_teardown(runs: Mapping[str, Run]) -> pd.DataFrame:
+    """The live bytes that the first load added, those that its teardown left, and how many of those are lost."""
+    rows = {}
+    for name, run in runs.items():
+        e = Evidence(run.recording)
+        rows[name] = {
+            "verdict": run.verdict.kind,
+            "while loaded": size(change(LIVE, e.imported, e.loaded) or 0),
+            "after teardown": size(change(LIVE, e.imported, e.torn_down) or 0),
+            "of which lost": part_text((census_account(run.recording) or {}).get("lost")),
+        }
+    return pd.DataFrame.from_dict(rows, "index")
 
 
 def timings(runs: Mapping[str, Run]) -> pd.DataFrame:

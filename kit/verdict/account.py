@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..record.gauges import ANONYMOUS, LIVE, MAPPED, RSS
 from ..record.recording import Recording
+from .doubts import doubt_of_steps
 from .evidence import Evidence
 from .lost import Lost
 from .series import change
@@ -17,6 +18,9 @@ PARTS = {
     "file-backed": "Code and mapped files, which the kernel can drop",
     "unexplained": "Malloc's headers and fragments; below zero, memory that is live but was never touched",
 }
+# A run that could not tell a cache from a leak has this part too, and neither of those.
+NOT_JUDGED = "not judged"
+MEANINGS = {**PARTS, NOT_JUDGED: "Live, and added by later steps. It may be a cache or a leak."}
 
 
 def account(recording: Recording) -> dict[str, float | None]:
@@ -29,8 +33,10 @@ def account(recording: Recording) -> dict[str, float | None]:
 
     parts["loaded model"] = change(LIVE, start, e.first_step)
     later = change(LIVE, e.first_step, end)
-    if later is not None:
-        leaked = e.leaked(LIVE, end)
+    leaked = e.leaked(LIVE, end)
+    if later is not None and not leaked and doubt_of_steps(e):
+        parts[NOT_JUDGED] = later
+    elif later is not None:
         parts["leak"] = leaked
         parts["cache"] = later - leaked
     if RSS in end.trimmed:
@@ -60,8 +66,8 @@ def census_account(recording: Recording) -> dict[str, float] | None:
 
 def lost_by_part(recording: Recording) -> dict[str, float | None]:
     """How much of each part nothing points to. None where that does not apply, or no census was made."""
-    parts: dict[str, float | None] = dict.fromkeys(PARTS)
     census, amounts = census_account(recording), account(recording)
+    parts: dict[str, float | None] = dict.fromkeys(amounts)
     if census and amounts["leak"] is not None:
         parts["leak"] = min(census["lost"], amounts["leak"])
     return parts

@@ -27,8 +27,13 @@ OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container
 
 def doubt(e: Evidence) -> Finding | None:
     """The first reason for doubt, in the order of the experiment."""
+    return doubt_of_steps(e) or _unclear_new_inputs(e) or _unread_gpu(e) or _too_few_loads(e) or _unclear_loads(e)
+
+
+def doubt_of_steps(e: Evidence) -> Finding | None:
+    """A reason why what the steps added cannot be called a cache."""
     checks = (_broken_off, _too_few_repeats, _unclear_repeats, _unfinished_recheck, _unproved_losses, _no_new_inputs)
-    for check in (*checks, _unclear_new_inputs, _unread_gpu, _too_few_loads, _unclear_loads):
+    for check in checks:
         if finding := check(e):
             return finding
     return None
@@ -150,7 +155,7 @@ def _unread_gpu(e: Evidence) -> Finding | None:
     if status is None or any(gauge.resource == "gpu" for gauge in e.replay):
         return None
     was_seen = e.first_step is not None and (GPU in e.first_step or GPU_DEVICE in e.first_step)
-    if not was_seen and e.recording.plan.model is None:
+    if not (was_seen or status.is_used) and e.recording.plan.model is None:
         return None  # the machine has a GPU, and nothing says that this work uses it
     why = f"The host's memory does not leak, but the GPU's could not be read. {status.problem}".strip()
     return _unjudged(e, why, "Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.", GPU)

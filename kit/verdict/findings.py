@@ -11,6 +11,7 @@ from ..record.entries import Stack
 from ..record.gauges import COUNTED, Judged
 from ..record.words import Kind, Per, Resource
 from ..units import GiB, counted, duration, roughly, size
+from ..wording import worded
 
 # In order of precedence: the verdict is the first kind that a run has.
 KINDS: dict[Kind, str] = {
@@ -121,6 +122,7 @@ class Finding:
     # For the kit's own use, and not in the JSON.
     gauge: Judged | None = field(default=None, repr=False, compare=False)
     still_to_fill: float = field(default=0, repr=False)  # of a declared bound
+    rests_on_census: bool = field(default=False, repr=False)  # the curves alone did not show it
     in_children: bool = field(default=False, repr=False)
     per_output_shape: bool = field(default=False, repr=False)  # then that is what `per` counts
     ran_out_of_guesses: bool = field(default=False, repr=False)  # it grew until the kit's own shapes ran out
@@ -268,4 +270,4 @@ class Verdict:
 
 def _wrapped(paragraphs: list[str], indent: str) -> str:
     wrapper = textwrap.TextWrapper(TEXT_WIDTH, indent, indent, break_long_words=False)
-    return "\n".join(wrapper.fill(line) for paragraph in paragraphs for line in paragraph.splitlines())
+    return "\n".join(wrapper.fill(line) for paragraph in paragraphs for line in worded(paragraph).splitlines())

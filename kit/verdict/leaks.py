@@ -156,7 +156,7 @@ def _by_census(piling: Piling, per: Per, occasion: str, phase: str, estimate: Es
     elif piling.whole > piling.bytes:
         evidence += f" Stale pointers hide some: all blocks of their sizes gained about {size(piling.whole)}."
     freed = False if piling.outlived_teardown else None
-    facts = {"lost": True, "freed_by_teardown": freed, "phase": phase}
+    facts = {"lost": True, "freed_by_teardown": freed, "phase": phase, "rests_on_census": True}
     return Finding.about(LIVE, "leak", per, estimate, evidence, meaning, **facts)
 
 

@@ -46,6 +46,19 @@ class Picture(Figure):
     def _repr_png_(self) -> bytes:
         return png(self)
 
+    def _repr_mimebundle_(self, **_: object) -> tuple[dict[str, str], dict[str, dict[str, str]]]:
+        return {"text/plain": description(self)}, {"image/png": {"alt": description(self)}}
+
+
+def description(figure: Figure) -> str:
+    """For somebody who cannot see it. Each title says what its panel shows."""
+    sentences = [f"{heading}."] if (heading := figure.get_suptitle()) else []
+    for axes in figure.axes:
+        sentences.append(f"Chart: {' '.join(axes.get_title('left').split())}.")
+        if axes.get_ylabel() and axes.get_xlabel():
+            sentences.append(f"It plots {axes.get_ylabel()} against {axes.get_xlabel()}.")
+    return " ".join(sentences)
+
 
 def picture(height: float, width: float = FULL_WIDTH) -> Picture:
     return Picture(figsize=(width, height), dpi=DPI, layout="constrained", facecolor="white")

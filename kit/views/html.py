@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterable
 from html import escape
 
 from ..verdict.findings import Verdict
+from ..wording import worded
 
 CALM, NEUTRAL = "#009E73", "#888888"
 ACCENTS = {"leak": "#D55E00", "inconclusive": NEUTRAL, "growing-cache": "#E69F00"}
 MUTED = "opacity:.75;font-size:.92em"
 CELL = "text-align:left;padding:.15em 1.2em .15em 0;vertical-align:top"
+PAGE = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8"><title>{title}</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; background: white; overflow-wrap: anywhere;
+  max-width: 1000px; margin: 2em auto; padding: 0 1em }}
+td:first-child {{ min-width: 6em }} h2 {{ margin-top: 1.5em }} .anchor-link, .prompt {{ display: none }}
+</style></head><body>{body}</body></html>
+"""
 
 
 def plain(content: str, look: str = "") -> str:
@@ -42,10 +54,10 @@ def verdict_html(verdict: Verdict) -> str:
     for finding in verdict.findings:
         parts += [
             text(finding.headline, "font-weight:bold;margin-top:.6em"),
-            text(f"{finding.evidence} {finding.meaning}"),
+            text(worded(f"{finding.evidence} {finding.meaning}")),
         ]
         parts += [code(f"Owner: {line}") for line in finding.owner_lines]
-    parts.append(text("\n".join([verdict.reach, *verdict.notes]), f"margin-top:.6em;{MUTED}"))
+    parts.append(text("\n".join(map(worded, [verdict.reach, *verdict.notes])), f"margin-top:.6em;{MUTED}"))
     return box("".join(parts), ACCENTS.get(verdict.kind, CALM))
 
 
@@ -54,4 +66,14 @@ def table(rows: Iterable[Iterable[object]]) -> str:
     for row in rows:
         cells = "".join(f'<td style="{CELL}">{escape(str(value))}</td>' for value in row)
         body += f"<tr>{cells}</tr>"
-    return plain(f'<table style="margin-left:0;line-height:1.4">{body}</table>')
+    return plain(f'<table style="margin-left:0;line-height:1.4">{body}</table>', "overflow-x:auto")
+
+
+def image(png: bytes, description: str, look: str = "max-width:100%") -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<img class="kit-figure" src="{source}" alt="{escape(description)}" style="{look}">'
+
+
+def page(title: str, body: str) -> str:
+    """One file, with no script, which needs no network."""
+    return PAGE.format(title=escape(title), body=body)

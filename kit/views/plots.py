@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import SubFigure
 
 from ..errors import unknown
 from ..record.recording import Recording
-from ..record.words import Mark
+from ..record.words import Mark, Phase
 from ..verdict.findings import Verdict
 from . import observed, questions, timeline
 from .drawing import FULL_WIDTH, Picture, absent, picture
@@ -21,60 +22,94 @@ LONGEST_SUBJECT = 50  # characters, which leaves the heading room for the verdic
 Rows = list[list[str]]  # the names of panels
 
 
-def draw(recording: Recording, verdict: Verdict, names: Sequence[str]) -> Picture:
+def draw(recording: Recording, verdict: Verdict, names: Sequence[str], with_heading: bool = True) -> Picture:
     """These panels, or with no names the usual ones."""
     known = [*observed.PANELS] if verdict.is_observed else [*timeline.PANELS, *questions.PANELS]
     for name in names:
         if name not in known:
             raise unknown("panel", name, known)
+    chosen = list(dict.fromkeys(names)) or usual_panels(recording, verdict)
+    heading = _heading(recording, verdict) if with_heading else ""
     if verdict.is_observed:
-        chosen = list(dict.fromkeys(names)) or observed.usual_panels(recording.main)
-        return observed.draw(recording, verdict, chosen, _heading(recording, verdict))
-    chosen = list(dict.fromkeys(names)) or _usual_panels(recording, verdict)
+        return observed.draw(recording, verdict, chosen, heading)
 
-    # The wide panels share a part of the figure, so that their phases line up.
-    wide = [name for name in chosen if name in timeline.PANELS]
-    narrow = [name for name in chosen if name in questions.PANELS]
-    wide_rows = [[name] for name in wide]
-    narrow_rows = [narrow[k : k + NARROW_IN_A_ROW] for k in range(0, len(narrow), NARROW_IN_A_ROW)]
-    groups = [rows for rows in (wide_rows, narrow_rows) if rows]
+    # Wide panels in a row share a part of the figure, so that their phases line up.
+    groups = [_rows(list(alike)) for _, alike in itertools.groupby(chosen, timeline.PANELS.__contains__)]
     heights = [_height(rows) for rows in groups]
-
     width: float = FULL_WIDTH
-    if len(narrow) == 1 and not wide:
+    if len(chosen) == 1 and is_narrow(chosen[0], verdict):
         width = ONE_PANEL_WIDTH
     made = picture(sum(heights) + HEADING_HEIGHT, width)
-    made.suptitle(_heading(recording, verdict), fontsize=11, parse_math=False, color="#444444")
+    made.suptitle(heading, fontsize=11, parse_math=False, color="#444444")
     parts = made.subfigures(len(groups), squeeze=False, height_ratios=heights)[:, 0]
     panels: dict[str, Axes] = {}
     for part, rows in zip(parts, groups, strict=True):
         panels |= _add_axes(part, rows)
 
     _fill(panels, recording, verdict)
-    for name in wide[:-1]:
-        panels[name].set_xlabel("")  # the lowest one labels the axis for all
+    for name, below in itertools.pairwise(chosen):
+        if name in timeline.PANELS and below in timeline.PANELS:
+            panels[name].set_xlabel("")  # the lowest one labels the axis for all
     return made
 
 
-def _usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
-    if recording.main.censuses:
-        growth = ["census", "shapes", "loads"]
-    elif _is_about_loads(verdict):
-        growth = ["loads"]
-    else:
-        growth = ["shapes"]
-    panels = ["cumulative", "gap", "per-step", "rss", "replay", *growth, "time", "account"]
-    first_step = recording.main.first(Mark.FIRST_STEP)
+def is_narrow(name: str, verdict: Verdict) -> bool:
+    return name in questions.PANELS and not verdict.is_observed
+
+
+def usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
+    """The one that decides the verdict comes first. One about a phase that did not run is left out."""
+    main = recording.main
+    if verdict.is_observed:
+        names = observed.usual_panels(main)
+        if verdict.kind in ("leak", "allocator-retention"):
+            names.sort(key=lambda name: name != "census")
+        return names
+
+    was_measured = {
+        "replay": len(main.select(Phase.REPLAY, Mark.LAP)) > 1,
+        "census": len(main.censuses) > 1,
+        "shapes": True,
+        "loads": len(main.select(after=Mark.TEARDOWN)) > 1,
+        "account": True,
+        "time": True,
+    }
+    narrow = [name for name, has_data in was_measured.items() if has_data]
+    wide = ["cumulative", "gap", "per-step", "rss"]
+    first_step = main.first(Mark.FIRST_STEP)
     if first_step and any(gauge in first_step for gauge in timeline.gpu_gauges()):
-        panels.append("gpu")
-    return panels
+        wide.append("gpu")
+    deciding = _deciding_panel(verdict)
+    if deciding not in narrow:
+        return sorted(wide, key=lambda name: name != deciding) + narrow
+    narrow.sort(key=lambda name: name != deciding)
+    return narrow[:NARROW_IN_A_ROW] + wide + narrow[NARROW_IN_A_ROW:]
 
 
-def _is_about_loads(verdict: Verdict) -> bool:
+def _deciding_panel(verdict: Verdict) -> str:
     if not verdict.findings:
-        return False
+        return "replay"
     lead = verdict.findings[0]
-    return lead.per == "load" or lead.kind == "one-time"
+    if lead.per == "load" or lead.kind == "one-time":
+        return "loads"
+    if lead.lost and lead.rests_on_census:
+        return "census"
+    if lead.kind in ("leak", "inconclusive"):
+        return "replay"
+    if lead.kind == "allocator-retention":
+        return "account"
+    if lead.resource == "gpu":
+        return "gpu"
+    if lead.phase == Phase.REPLAY:  # a buffer that filled as the same work went on
+        return "replay"
+    if lead.kind == "bounded-cache":
+        return "gap"
+    return "shapes"
+
+
+def _rows(alike: list[str]) -> Rows:
+    in_a_row = 1 if alike[0] in timeline.PANELS else NARROW_IN_A_ROW
+    return [alike[k : k + in_a_row] for k in range(0, len(alike), in_a_row)]
 
 
 def _height(rows: Rows) -> float:
@@ -103,7 +138,7 @@ def _add_axes(part: SubFigure, rows: Rows) -> dict[str, Axes]:
 
 
 def _fill(panels: dict[str, Axes], recording: Recording, verdict: Verdict) -> None:
-    shared_axis = timeline.Timeline(recording.main)
+    shared_axis = timeline.Timeline(recording.main, verdict)
     for name, axes in panels.items():
         if not recording.main.count:
             absent(axes, name, questions.NO_STEPS)

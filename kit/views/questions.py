@@ -12,10 +12,11 @@ from ..record.gauges import ANONYMOUS, CHILDREN, LIVE, Judged
 from ..record.recording import Process, Recording
 from ..record.words import Mark, Per, Phase
 from ..units import GiB, KiB, MiB, counted, size
-from ..verdict.account import account, lost_by_part
+from ..verdict.account import MEANINGS, account, lost_by_part
 from ..verdict.evidence import Source
 from ..verdict.findings import Finding, Verdict
 from ..verdict.lost import Lost
+from ..verdict.series import change
 from .drawing import (
     BLUE,
     GREEN,
@@ -24,6 +25,7 @@ from .drawing import (
     PURPLE,
     RED,
     SKY,
+    YELLOW,
     absent,
     colour_of,
     legend,
@@ -41,7 +43,7 @@ BELOW_ZERO = 1 / 4  # of that height, so that a flat line does not lie on the ax
 CENSUS_TICKS = (0, KiB, 32 * KiB, MiB, 32 * MiB, GiB, 32 * GiB)
 ROOM_FOR_LEGEND = 16  # times the highest point, on a logarithmic axis
 SIGHT_COLOURS = dict(zip(SIGHTS, (RED, BLUE, SKY), strict=True))
-PART_COLOURS = (SKY, GREEN, RED, PURPLE, ORANGE, BLUE, "#BBBBBB")
+PART_COLOURS = (SKY, GREEN, RED, PURPLE, ORANGE, BLUE, "#BBBBBB", YELLOW)
 
 
 def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
@@ -61,10 +63,12 @@ def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
 
     if finding:
         answer = _answer(finding)
-    elif any(other.still_to_fill and other.phase == Phase.REPLAY for other in verdict.findings):
+    elif any(other.kind == "bounded-cache" and other.phase == Phase.REPLAY for other in verdict.findings):
         answer = "Only until a buffer is full"
     elif gauge.resource in verdict.limits and verdict.kind != "inconclusive":
         answer = f"No, down to {size(verdict.limits[gauge.resource])} a step"
+        if (change(gauge, laps[0], laps[-1]) or 0) > LEAST_OVER_STEPS:
+            answer = f"Not for long: in the end, under {size(verdict.limits[gauge.resource])} a step"
     else:
         answer = "Unclear"
     style(axes, f"{question} {answer}", y_label, "steps of the replay", HALF_TITLE)
@@ -139,6 +143,8 @@ def loads(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         start, first, last = np.nan_to_num(levels([readings[0], teardowns[0], teardowns[-1]], gauge, trimmed=True))
         each_later = (last - first) / (len(teardowns) - 1)
         answer = f"The first left {size(first - start)}, later ones {size(each_later)} each"
+        if each_later > 0 and _leak_or_doubt(verdict, "step"):
+            answer += ", with what their steps add"
     style(axes, f"{question} {answer}", y_label, "loads torn down", HALF_TITLE)
 
 
@@ -182,7 +188,7 @@ def where_rss_went(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         absent(axes, "Where RSS went", NO_STEPS)
         return
     unit = unit_for(np.array(list(known.values())))
-    colours = dict(zip(parts, PART_COLOURS, strict=True))
+    colours = dict(zip(MEANINGS, PART_COLOURS, strict=True))
     # Gains stack to the right of zero, and losses to the left.
     lost_parts = lost_by_part(recording)
     gained = fallen = 0.0

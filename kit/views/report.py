@@ -4,40 +4,52 @@ from __future__ import annotations
 
 import os
 import tempfile
-from html import escape
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from ..errors import InputError
+from ..functions import is_function
+from ..inputs.files import is_local
+from ..record.recording import Process
+from ..record.words import Phase
+from ..request import Request
 from ..run import Run
-from ..saving import create, refuse_existing
-from ..verdict.account import PARTS, account
-from . import html, terminal
+from ..saving import refuse_existing, write
+from ..verdict.account import MEANINGS, account
+from . import html, plots, terminal
 from .bug_report import bug_report
+from .drawing import description, png
 from .reproducer import reproducer
 
 # No text of the user's goes into these cells. It reaches the page only as the escaped output of their code.
 CELLS = [
     ("# Leak or cache?", "report.heading(run)"),
     (None, "run.verdict"),
-    (
-        "## The evidence\n\nA leak grows when the same work is done again, or leaves blocks that nothing points to. "
-        "A cache grows only on new work, and stays reachable.",
-        "run.plot()",
-    ),
+    ("## The evidence", "report.evidence(run)"),
     ("## Where RSS went", "report.account_table(run)"),
     ("## Environment", "report.environment_table(run)"),
     ("## To repeat the run", "report.command(run)"),
 ]
-PAGE = """<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><title>{title}</title>
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<style>
-body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 1000px; margin: 2em auto; padding: 0 1em }}
-img {{ max-width: 100% }} h2 {{ margin-top: 1.5em }} .anchor-link, .prompt {{ display: none }}
-</style></head><body>{body}</body></html>
-"""
+WHAT_IT_DID = {
+    Phase.SCHEDULE: "ran the schedule",
+    Phase.REPLAY: "replayed the same inputs",
+    Phase.IDLE: "waited with no work",
+    Phase.NEW_INPUTS: "tried new inputs",
+    Phase.RECHECK: "ran those again",
+    Phase.RELOAD: "tore down and loaded again",
+    Phase.WATCH: "watched the program do its own work",
+    Phase.LOG: "read a log that another tool wrote",
+}
+BY_REPEATS = "A leak grows when the same work is done again, and a cache only on new work."
+NO_REPEATS = "It did not repeat the same work, so the curves alone cannot tell a leak from a cache."
+BY_CENSUS = "Blocks that nothing points to are lost. A cache stays reachable."
+GETTING_THE_KIT = (
+    "It needs Leak or Cache{version}, which is not on PyPI. Ask whoever sent you this for a clone of it, and install "
+    'that with: pip install "PATH-OF-THE-CLONE[cpu,opencv,mnn]"'
+)
+# On a phone a narrow panel shrinks to fit. A wide one would be unreadable, so it scrolls sideways.
+NARROW, WIDE = "flex:1 1 400px;max-width:585px;min-width:0", "flex:1 1 100%;min-width:0;overflow-x:auto"
+LEAST_WIDE = "width:100%;min-width:720px;max-width:990px"
 
 
 def write_report(run: Run, path: Path, overwrite: bool) -> Path:
@@ -53,10 +65,7 @@ def write_report(run: Run, path: Path, overwrite: bool) -> Path:
             f"{path.name} must end in .html (a page), .ipynb, .md (for a bug tracker) or .py (a reproducer)."
         )
     refuse_existing(path, overwrite)
-    content = make().encode(errors="replace")
-    # A write with no buffer may take only a part.
-    with create(path, overwrite) as file, open(file.fileno(), "wb", closefd=False) as buffered:
-        buffered.write(content)
+    write(path, make().encode(errors="replace"), overwrite)
     return path
 
 
@@ -89,9 +98,23 @@ def _executed_notebook(recording: str, folder: Path) -> Any:
 def _notebook_text(run: Run, path: Path) -> str:
     import nbformat
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    notebook = _executed_notebook(os.path.relpath(run.path, path.parent), path.parent)
+    notebook = _executed_notebook(_recording_beside(run, path).name, path.parent)
     return str(nbformat.writes(notebook))
+
+
+def _recording_beside(run: Run, notebook: Path) -> Path:
+    """So that the two can be sent together. Another run's recording is never replaced."""
+    if notebook.parent.exists() and run.path.parent.samefile(notebook.parent):
+        return run.path
+    content, number = run.path.read_bytes(), 1
+    path = notebook.with_suffix(".recording")
+    while os.path.lexists(path):
+        if path.is_file() and path.read_bytes() == content:
+            return path
+        number += 1
+        path = notebook.with_name(f"{notebook.stem}-{number}.recording")
+    write(path, content, overwrite=False)
+    return path
 
 
 def _page(run: Run) -> str:
@@ -101,11 +124,11 @@ def _page(run: Run) -> str:
         notebook = _executed_notebook(str(run.path.absolute()), Path(empty))
     exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
     body, _ = exporter.from_notebook_node(notebook)
-    return PAGE.format(title=escape(f"{terminal.title(run.recording)}: {run.verdict.kind}"), body=body)
+    return html.page(f"{terminal.title(run.recording)}: {run.verdict.kind}", body)
 
 
 class Fragment(str):
-    """HTML that a cell shows. Notebooks that users have exported call the four functions below by name."""
+    """HTML that a cell shows. Notebooks that users have exported call the functions below by name."""
 
     def _repr_html_(self) -> str:
         return html.plain(self)
@@ -120,9 +143,39 @@ def heading(run: Run) -> Fragment:
     return Fragment(title + html.text("\n".join(details), html.MUTED))
 
 
+def evidence(run: Run) -> Fragment:
+    """Each panel is a picture of its own, so that a small screen can stack them."""
+    panels = []
+    for name in plots.usual_panels(run.recording, run.verdict):
+        figure = plots.draw(run.recording, run.verdict, [name], with_heading=False)
+        if plots.is_narrow(name, run.verdict):
+            panels.append(html.plain(html.image(png(figure), description(figure)), NARROW))
+        else:
+            panels.append(html.plain(html.image(png(figure), description(figure), LEAST_WIDE), WIDE))
+    return Fragment(
+        html.text(_what_ran(run.recording.main)) + html.plain("".join(panels), "display:flex;flex-wrap:wrap")
+    )
+
+
+def _what_ran(process: Process) -> str:
+    phases = {reading.phase for reading in process.readings}
+    done = [words for phase, words in WHAT_IT_DID.items() if phase in phases]
+    if process.censuses:
+        done.append("took censuses of the heap")
+    if not done:
+        return "The run ended before its first step."
+    listed = done[-1]
+    if len(done) > 1:
+        listed = f"{', '.join(done[:-1])} and {listed}"
+    sentences = [f"The kit {listed}.", BY_REPEATS if Phase.REPLAY in phases else NO_REPEATS]
+    if process.censuses:
+        sentences.append(BY_CENSUS)
+    return " ".join(sentences)
+
+
 def account_table(run: Run) -> Fragment:
     parts = account(run.recording)
-    table = html.table((name, terminal.part_text(amount), PARTS[name]) for name, amount in parts.items())
+    table = html.table((name, terminal.part_text(amount), MEANINGS[name]) for name, amount in parts.items())
     if run.verdict.is_observed:
         table = html.text("Only the whole experiment can split RSS into its parts.", html.MUTED)
     return Fragment(table + "".join(map(html.text, terminal.census_lines(run.recording))))
@@ -133,4 +186,21 @@ def environment_table(run: Run) -> Fragment:
 
 
 def command(run: Run) -> Fragment:
-    return Fragment(html.box(html.code(run.command), html.NEUTRAL))
+    release = run.recording.header.kit
+    getting = GETTING_THE_KIT.format(version=f" {release} or later" if release else "")
+    box = html.box(html.code(run.command), html.NEUTRAL)
+    return Fragment(html.text(_where_to_run(run.recording.request)) + box + html.text(getting))
+
+
+def _where_to_run(request: Request) -> str:
+    if is_function(request.target):
+        return "Run this in the Python program or the notebook that defines the function."
+    if request.pid:
+        return "Run this in a shell on the machine where the process runs, with the id that it has now."
+    if request.mode == "watch":
+        return "Run this in a shell, in the folder from which the program is started."
+    if not is_local(request.target):
+        return "Run this in a shell. The kit fetches or makes the model itself."
+    if request.target.startswith(("/", "~")) or PureWindowsPath(request.target).is_absolute():
+        return "Run this in a shell. On another machine, change the path to where the file is there."
+    return f"Run this in a shell, in the folder from which the path {request.target} leads to the file."

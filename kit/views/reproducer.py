@@ -41,6 +41,7 @@ import gc
 import inspect
 import os
 import queue
+import subprocess
 import sys
 import threading
 import time
@@ -51,7 +52,9 @@ if len(sys.argv) < 2:
     sys.exit(__doc__)
 # Some of these are read only as a process starts. Without PYTHONMALLOC, small Python objects would not show.
 ENV = {{name: os.path.expanduser(value) for name, value in {env}.items()}}
-if not ENV.items() <= os.environ.items():
+if any(os.environ.get(name, "") != value for name, value in ENV.items()):
+    if sys.platform == "win32":
+        sys.exit(subprocess.call([sys.executable, *sys.argv], env={{**os.environ, **ENV}}))
     os.execve(sys.executable, [sys.executable, *sys.argv], {{**os.environ, **ENV}})
 sys.modules["openvino_telemetry"] = None  # no usage reports
 
@@ -65,16 +68,18 @@ import psutil
 
 
 def trim():
-    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+    if sys.platform == "linux":
+        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 
 
 def report(label):
     collect_garbage()
     clear_type_cache()
-    process, heap = psutil.Process(), psutil.heap_info()
+    process, live = psutil.Process(), live_by_psutil()
+    descriptors = process.num_handles() if sys.platform == "win32" else process.num_fds()
     print(
-        f"{{label:>16}}  live {{heap.heap_used + heap.mmap_used:>14,}} B  RSS {{process.memory_info().rss:>14,}} B  "
-        f"{{process.num_fds()}} descriptors  {{process.num_threads()}} threads"
+        f"{{label:>16}}  live {{live:>14,}} B  RSS {{process.memory_info().rss:>14,}} B  "
+        f"{{descriptors}} descriptors  {{process.num_threads()}} threads"
     )
 
 
@@ -243,7 +248,7 @@ def reproducer(run: Run) -> str:
     if backend and backend.caches_off and _comes_from(Source.CONTROL, run.verdict):
         settings.update(backend.caches_off.settings)
         env.update(backend.caches_off.env)
-    helpers: list[Any] = [calling.collect_garbage, calling.clear_type_cache]
+    helpers: list[Any] = [calling.collect_garbage, calling.clear_type_cache, calling.live_by_psutil]
     workload = FILE_WORKLOAD
     if backend and recording.plan.model:
         workload = _model_workload(backend, recording.plan.model, settings, recording.request.seed)
@@ -349,7 +354,7 @@ def _model_workload(backend: Backend, model: ModelFacts, settings: Settings, see
     return MODEL_WORKLOAD.format(
         sources="\n\n".join(sources),
         model=_literal({"inputs": [_portable(recipe) for recipe in model.inputs], "outputs": model.outputs}),
-        settings=_literal({name: value for name, value in settings.items() if name in backend.settings}),
+        settings=_literal({name: value for name, value in settings.items() if backend.setting(name)}),
         runner=backend.runner.__name__,
         seed=int(seed),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,8 @@ from ..record.gauges import ALLOCATED, FREED, LIVE, PEAK, RSS, RUNTIME, Gauge, J
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import KiB, size
+from ..verdict.findings import Verdict
+from ..verdict.series import change
 from .drawing import (
     NOT_MEASURED,
     POINTS,
@@ -42,8 +45,8 @@ Curves = dict[Gauge, np.ndarray]
 class Timeline:
     """Steps and the readings around loads on one axis. Short phases are stretched, or a long replay would hide them."""
 
-    def __init__(self, process: Process) -> None:
-        self.process = process
+    def __init__(self, process: Process, verdict: Verdict) -> None:
+        self.process, self.verdict = process, verdict
         self._readings = [reading for reading in process.readings if reading.after in AROUND_LOADS]
         self._reading_steps = [reading.step for reading in self._readings]
 
@@ -143,10 +146,27 @@ def per_step(axes: Axes, timeline: Timeline) -> None:
     if decades < FEWEST_DECADES:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.minorticks_off()
-    title = f"On average a step allocates {size(np.nanmean(allocated))} and frees {size(np.nanmean(freed))}"
-    style(axes, title, "KiB in a step", STEP_AXIS)
+    style(axes, _balance_of_a_step(timeline.process, timeline.verdict), "KiB in a step", STEP_AXIS)
     timeline.shade(axes)
     legend_beside(axes, markerscale=2)
+
+
+def _balance_of_a_step(process: Process, verdict: Verdict) -> str:
+    """Of repeated work, since an average over the whole run would mix loading and caches into it."""
+    allocated = np.diff(process.column(ALLOCATED), prepend=np.nan)
+    replayed = allocated[process.during(Phase.REPLAY)][1:]
+    if not len(replayed):
+        return "What each step allocates and frees"
+    title = f"A step of the replay allocates {size(replayed.mean())} on average"
+    on_the_heap = [finding for finding in verdict.findings if finding.resource == "heap"]
+    for leak in on_the_heap:
+        if (leak.kind, leak.per, leak.phase) == ("leak", "step", Phase.REPLAY) and not leak.in_children:
+            return f"{title}, and {size(leak.amount)} of that leaks"
+    laps = process.select(Phase.REPLAY, Mark.LAP)
+    kept = (change(LIVE, laps[0], laps[-1]) or 0) if laps else math.inf
+    if verdict.kind in ("leak", "inconclusive") or kept > LIVE.floors["step"].total:
+        return title
+    return f"{title}, and frees as much"
 
 
 def rss(axes: Axes, timeline: Timeline) -> None:

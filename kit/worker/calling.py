@@ -101,3 +101,13 @@ def collect_garbage() -> None:
 def clear_type_cache() -> None:
     """It fills slowly, and would pass for a small leak."""
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
+def live_by_psutil() -> int:
+    """On Windows, `mmap_used` is the heap's own segments, which hold the same blocks again, and freed ones too."""
+    import psutil
+
+    heap = psutil.heap_info()
+    if sys.platform == "win32":
+        return int(heap.heap_used)
+    return int(heap.heap_used + heap.mmap_used)

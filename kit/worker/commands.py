@@ -9,7 +9,7 @@ import platform
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -155,10 +155,28 @@ class Commands:
         return replies.Trimmed(self._samplers.footprint())
 
 
-def _sample(array: Any) -> replies.Sample:
+def _sample(output: Any) -> replies.Sample:
+    import numpy as np
+
+    array = output
+    if not hasattr(output, "ravel"):  # a sequence or a map, such as scikit-learn's ZipMap gives
+        parts = [part.ravel() for part in _arrays_in(output)]
+        array = np.concatenate(parts) if parts else np.empty(0)
     values = array.ravel()[:: array.size // SAMPLED_VALUES + 1]
     plain_type = float if array.dtype.kind in "fiub" else str
     return replies.Sample(list(array.shape), values.astype(plain_type).tolist())
+
+
+def _arrays_in(output: Any) -> Iterator[Any]:
+    import numpy as np
+
+    if isinstance(output, dict):
+        output = [output[key] for key in sorted(output)]
+    if isinstance(output, (list, tuple)):
+        for part in output:
+            yield from _arrays_in(part)
+    elif output is not None:
+        yield np.asarray(output)
 
 
 def _versions() -> dict[str, str]:

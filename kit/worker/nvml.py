@@ -10,12 +10,13 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from ..runners.base import CUDA_DRIVER
+from ..runners.libraries import if_loaded
 
 NVML_LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 
 
 class Nvml:
-    """`gpu` is this process's own figure. Where there is none, `gpu_device` is the whole device's."""
+    """`gpu` is this process's own figure. Where there is none, `gpu_device` is that of the whole devices."""
 
     def __init__(self) -> None:
         self._devices: list[Any] = []
@@ -30,7 +31,11 @@ class Nvml:
         self._list_processes = pynvml.nvmlDeviceGetComputeRunningProcesses_v3
         with self._noting_errors():
             pynvml.nvmlInit()
-            self._devices = [pynvml.nvmlDeviceGetHandleByIndex(k) for k in range(pynvml.nvmlDeviceGetCount())]
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                with self._noting_errors():  # one that cannot be read must not blind the kit to the others
+                    device = pynvml.nvmlDeviceGetHandleByIndex(index)
+                    self._processes_on(device)
+                    self._devices.append(device)
 
     def __bool__(self) -> bool:
         return bool(self._devices)
@@ -42,7 +47,14 @@ class Nvml:
                 if pci_id:
                     self._devices = [self._nvml.nvmlDeviceGetHandleByPciBusId(pci_id)]
                 names = ", ".join(str(self._nvml.nvmlDeviceGetName(device)) for device in self._devices)
-                self.name = f"{names}, driver {self._nvml.nvmlSystemGetDriverVersion()}"
+                self.name = f"{names}, driver {self.driver()}"
+
+    def driver(self) -> str:
+        """Its version, if that can be read."""
+        if self._devices:
+            with self._noting_errors():
+                return str(self._nvml.nvmlSystemGetDriverVersion())
+        return ""
 
     def bytes_of(self, pids: Collection[int]) -> int | None:
         """Of other processes together."""
@@ -53,10 +65,12 @@ class Nvml:
     def figures(self) -> dict[str, int | None]:
         own = None
         whole = None
+        if not self._devices:
+            return {"gpu": own, "gpu_device": whole}
         with self._noting_errors():
             own = self._bytes_of([os.getpid()])
-            if own is None and len(self._devices) == 1 and _uses_cuda():
-                whole = self._nvml.nvmlDeviceGetMemoryInfo(self._devices[0]).used
+            if own is None and self._devices and uses_cuda():
+                whole = sum(self._nvml.nvmlDeviceGetMemoryInfo(device).used for device in self._devices)
         return {"gpu": own, "gpu_device": whole}
 
     def _bytes_of(self, pids: Collection[int]) -> int | None:
@@ -103,11 +117,6 @@ def has_nvml() -> bool:
     return True
 
 
-def _uses_cuda() -> bool:
+def uses_cuda() -> bool:
     """Without this, other people's work on the GPU would be charged to a workload that never touches it."""
-    only_if_loaded = getattr(os, "RTLD_NOLOAD", 0)
-    try:
-        ctypes.CDLL(CUDA_DRIVER, only_if_loaded)
-    except OSError:
-        return False
-    return True
+    return if_loaded(CUDA_DRIVER) is not None

@@ -57,6 +57,7 @@ class Ran:
 class Gpu:
     device: str
     problem: str
+    is_used: bool
 
 
 @dataclass

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from .calling import clear_type_cache, collect_garbage
+from .calling import clear_type_cache, collect_garbage, live_by_psutil
 
 LEDGER_COLUMNS = ("allocated", "freed", "allocations", "frees")
 PROBE = 40 << 20  # above the largest block that moves glibc's mmap threshold, so a probe leaves malloc as it was
@@ -120,7 +120,9 @@ class Samplers:
         if self.heap and hasattr(self._libc, "malloc_trim"):
             self._libc.malloc_trim(0)
         elif self.heap and hasattr(psutil, "heap_trim"):
-            psutil.heap_trim()
+            # On Windows, psutil takes a heap with nothing to give back for a failure.
+            with contextlib.suppress(OSError):
+                psutil.heap_trim()
         else:
             return False
         return True
@@ -141,8 +143,7 @@ class Samplers:
         if self._read_ledger:
             self._read_ledger(self._totals)
             return int(self._totals[0] - self._totals[1])
-        info = psutil.heap_info()
-        return int(info.heap_used + info.mmap_used)
+        return live_by_psutil()
 
     def _sees(self, allocate: Callable[..., int], free: Callable[..., None]) -> bool:
         if self.heap is None:

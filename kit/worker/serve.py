@@ -16,7 +16,7 @@ from .replies import HELLO, Failed
 def _failure(error: BaseException) -> Failed:
     """What went wrong, and the last line of the user's own code on the way there."""
     if isinstance(error, InputError):
-        return Failed(str(error), is_wrong_input=True)
+        return Failed(error.args[0], is_wrong_input=True)  # the parent words it for the user
     text = f"{type(error).__name__}: {str(error).strip()}"
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == sys.argv[0]]
     if own:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import itertools
 import mmap
 import os
@@ -58,13 +59,30 @@ class Window:
                 line = _line(frames)
                 if not _is_the_kits(frames, function):
                     kept[function, line, record.allocator == self._memray.AllocatorType.MMAP] += record.size
-        files = [region.path for region in psutil.Process().memory_maps() if re.search(r"\.(so|dylib)\b", region.path)]
+        files = _loaded_libraries()
         ranked = kept.most_common()
         libraries = {name: _library(name, files) for name in {name for (name, _, _), _ in ranked[:SEARCHED] if name}}
         return [
             Allocation(function, libraries.get(function or ""), line, amount, is_mapping)
             for (function, line, is_mapping), amount in ranked
         ]
+
+
+def _loaded_libraries() -> list[str]:
+    if hasattr(psutil.Process, "memory_maps"):
+        paths = [region.path for region in psutil.Process().memory_maps()]
+    else:
+        paths = _images_of_macos()
+    return [path for path in paths if re.search(r"\.(so|dylib)\b", path)]
+
+
+def _images_of_macos() -> list[str]:
+    """Without these an owner is still named, though not its library."""
+    linker = ctypes.CDLL(None)
+    with contextlib.suppress(AttributeError):
+        linker._dyld_get_image_name.restype = ctypes.c_char_p
+        return [os.fsdecode(linker._dyld_get_image_name(k) or b"") for k in range(linker._dyld_image_count())]
+    return []
 
 
 def _is_the_kits(frames: list[tuple[str, str, int]], function: str | None) -> bool:
@@ -109,8 +127,6 @@ def _line(frames: list[tuple[str, str, int]]) -> str | None:
 
 def _library(function: str, files: list[str]) -> str | None:
     """Memray names no library, so ask the dynamic linker, and then look for the name in the symbol tables."""
-    import ctypes
-
     linker, found = ctypes.CDLL(None), (ctypes.c_char_p * 4)()
     for path in files:
         with contextlib.suppress(OSError, AttributeError):

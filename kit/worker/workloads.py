@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import InputError
 from ..runners.base import Model
 from .calling import Finisher
-from .nvml import Nvml, has_nvml
+from .nvml import Nvml, has_nvml, uses_cuda
 from .peers import Peers
 from .replies import Gpu
 
@@ -73,16 +73,17 @@ class Workload:
     def gpu_status(self) -> Gpu | None:
         if self._nvml is None:
             return None
-        return Gpu(self._nvml.name, self._nvml.problem)
+        return Gpu(self._nvml.name, self._nvml.problem, uses_cuda())
 
 
 class UsersCode(Workload):
     def __init__(self) -> None:
         # The kit cannot know whether it uses a GPU, so it watches any that there is.
+        self._why_no_gpu: str | None = "NVIDIA's management library was not found"
         if has_nvml():
-            self._nvml = Nvml() or None
-        if self._nvml:
-            self._nvml.choose(None)
+            nvml = Nvml()
+            nvml.choose(None)
+            self._nvml, self._why_no_gpu = nvml or None, nvml.problem or "NVML lists no GPU"
         self._finisher, self._peers = Finisher(), Peers()
 
     def finish(self, outputs: Any) -> str:
@@ -96,6 +97,14 @@ class UsersCode(Workload):
 
         note(self._finisher.finish(outputs, note))
         return " ".join(filter(None, parts))
+
+    def ignore_gpu(self) -> None:
+        self._nvml = self._why_no_gpu = None
+
+    def gpu_status(self) -> Gpu | None:
+        if self._nvml is None and self._why_no_gpu and uses_cuda():
+            return Gpu("", self._why_no_gpu, is_used=True)
+        return super().gpu_status()
 
     def peers(self) -> list[str]:
         return sorted(self._peers.addresses)

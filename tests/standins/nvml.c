@@ -1,11 +1,12 @@
 /* A stand-in for NVIDIA's management library, with two GPUs. STANDIN_NVML chooses how it behaves:
- * own (the default), foreign, no-figure, unsupported, or lost. Built with OLD_DRIVER, it lacks the newest call. */
+ * own (the default), foreign, no-figure, unsupported, barred or lost. With STANDIN_BARRED set, the other GPU
+ * cannot be reached. Built with OLD_DRIVER, it lacks the newest call. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15 };
+enum { OK, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15 };
 enum { GRAIN = 2 << 20, CONTEXT = 100 << 20, OTHERS = 500 << 20 };
 struct process { unsigned pid; unsigned long long used; unsigned gpu_instance, compute_instance; };
 struct memory { unsigned long long total, free, used; };
@@ -25,12 +26,16 @@ static int mode(const char *name) { return !strcmp(getenv("STANDIN_NVML") ?: "ow
 static int lost(void) { return mode("lost") && ++looks > 40; }
 static unsigned long long used(void) { return has_context ? CONTEXT + (bytes + GRAIN - 1) / GRAIN * GRAIN : 0; }
 
-int nvmlInitWithFlags(unsigned flags) { return OK; }
+int nvmlInitWithFlags(unsigned flags) { return mode("barred") ? NO_PERMISSION : OK; }
 int nvmlShutdown(void) { return OK; }
 const char *nvmlErrorString(int code) { return "stand-in error"; }
-int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "0.0"); return OK; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "%s", getenv("STANDIN_DRIVER") ?: "0.0"); return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return OK; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) { *device = devices + index; return OK; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, int **device) {
+    *device = devices + index;
+    return index == 0 && getenv("STANDIN_BARRED") ? NO_PERMISSION : OK;
+}
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *id, int **device) {
     *device = devices + 1;

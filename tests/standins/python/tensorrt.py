@@ -2,7 +2,8 @@
 
 It refuses calls out of order and shapes outside the profile, the way that TensorRT does: by returning None or False.
 What would be a crash there ends the process here. Its public names and parameters are checked against the real ones.
-STANDIN_LEAK makes each run lose that many bytes of device memory.
+STANDIN_LEAK makes each run lose that many bytes of device memory. STANDIN_TENSORRT is its release, and
+STANDIN_LOG a file for the builder's flags.
 """
 
 import base64
@@ -18,7 +19,8 @@ import onnx
 import onnxruntime
 from cuda.bindings import runtime as _cuda
 
-__version__ = "11.4.0"
+__version__ = os.environ.get("STANDIN_TENSORRT", "11.4.0")
+BuilderFlag = enum.Enum("BuilderFlag", "TF32 FP16 BF16" if __version__.startswith("10") else "TF32")
 TensorIOMode = enum.Enum("TensorIOMode", "INPUT OUTPUT")
 TensorLocation = enum.Enum("TensorLocation", "DEVICE HOST")
 MemoryPoolType = enum.Enum("MemoryPoolType", "WORKSPACE")
@@ -37,6 +39,11 @@ def _require(condition, what):
     if not condition:
         os.write(2, f"stand-in TensorRT: {what}\n".encode())
         os.abort()
+
+
+def _note(what):
+    with open(os.environ.get("STANDIN_LOG", os.devnull), "a") as log:
+        print(what, file=log)
 
 
 def _dims(value):
@@ -169,6 +176,12 @@ class IOptimizationProfile:
 
 class IBuilderConfig:
     __slots__ = ("_bounds", "builder_optimization_level")
+
+    def set_flag(self, flag):
+        _note(f"set {flag.name}")
+
+    def clear_flag(self, flag):
+        _note(f"cleared {flag.name}")
 
     def set_memory_pool_limit(self, pool, pool_size):
         _require(pool in MemoryPoolType and isinstance(pool_size, int), "a wrong pool limit")

@@ -1,0 +1,62 @@
+"""What makes a run fail a test or a CI job."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from .errors import InputError, unknown
+from .record.recording import service_peak
+from .request import TargetLike
+from .run import Run, investigate
+from .units import parse_size, size
+from .verdict.findings import KINDS, Verdict, rank
+
+
+def assert_no_leak(
+    target: TargetLike | Run, *, fail_on: str = "inconclusive", max_peak: str | int | None = None, **options: Any
+) -> Run:
+    """Fail a test, with the evidence, if the verdict is `fail_on` or worse, or if memory peaks above `max_peak`.
+
+    A cache with no limit in sight passes with a warning. Takes the options of `investigate`.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    check_kind(fail_on)
+    budget = None if max_peak is None else parse_size(max_peak)
+    if not isinstance(target, Run):
+        run = investigate(target, **options)
+    elif options:
+        raise InputError("Options cannot change a run that is already made. Give the target instead.")
+    else:
+        run = target
+    excess = over_budget(run, budget)
+    if excess or is_as_bad(run.verdict, fail_on):
+        raise AssertionError(f"{excess}\n\n{run.verdict}\n\nRecording: {run.path}".lstrip())
+    if run.verdict.kind == "growing-cache":
+        warnings.warn(
+            f"No leak, but a cache with no limit in sight: {run.verdict.findings[0].amount_text}. "
+            f'To fail on that, pass fail_on="growing-cache". Recording: {run.path}',
+            stacklevel=2,
+        )
+    return run
+
+
+def check_kind(kind: str) -> None:
+    if kind not in KINDS or kind == "steady":
+        raise unknown("kind of finding", kind, list(KINDS)[:-1])
+
+
+def is_as_bad(verdict: Verdict, kind: str) -> bool:
+    return rank(verdict.kind) <= rank(kind)
+
+
+def over_budget(run: Run, budget: int | None) -> str:
+    """A sentence that says so, or nothing."""
+    if budget is None:
+        return ""
+    peak = service_peak(run.recording.main)
+    if not peak:
+        return f"The peak of RSS was not measured, so it cannot be held to the budget of {size(budget)}."
+    if peak > budget:
+        return f"Memory peaked at {size(peak)}, which is over the budget of {size(budget)}."
+    return ""

@@ -1,0 +1,149 @@
+"""What the workbench's list holds: runs and studies, each of which can be shown again and saved."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from matplotlib.figure import Figure
+
+from ..errors import InputError
+from ..run import Run
+from ..saving import write
+from ..studies.compare import Comparison
+from ..studies.remedies import Remedies
+from ..verdict.doubts import LONGER
+from ..verdict.judge import KINDS_WITH_OWNERS, can_be_traced
+from ..views import html
+from ..views.drawing import description, png
+from .answers import Answers, Key, Source
+
+WORTH_REMEDIES = ("growing-cache", "bounded-cache", "allocator-retention")
+ASKED_SECONDS = re.compile(r"--seconds (\d+)")
+
+
+class Step(NamedTuple):
+    """What to do after a verdict."""
+
+    label: str
+    changes: Answers  # to the form that made the run
+    study: str | None = None  # the one to make, in place of another run
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The form as it was, so that it can be brought back."""
+
+    source: Source
+    answers: Answers
+    target: str
+    is_the_users: bool = True  # a recording may be a stranger's, and what it names is never run unasked
+
+
+def figure_html(figure: Figure) -> str:
+    return html.image(png(figure), description(figure))
+
+
+def code_html(code: str) -> str:
+    return html.box(html.code(code), html.NEUTRAL)
+
+
+@dataclass(frozen=True)
+class RunEntry:
+    run: Run
+    origin: Origin
+    code: str
+    endings = "run.recording, .html, .ipynb, .md or .py"
+
+    @property
+    def label(self) -> str:
+        request = self.run.recording.request
+        words = [request.program, _short(request.target), request.backend, request.schedule, request.shapes]
+        words += [f"{name}={value}" for name, value in (request.settings | request.env).items()]
+        return f"{self.run.verdict.kind}: {', '.join(filter(None, [*words, *request.requirements]))}"
+
+    @property
+    def answer(self) -> str:
+        return html.verdict_html(self.run.verdict)
+
+    @cached_property
+    def details(self) -> str:
+        return figure_html(self.run.plot()) + code_html(self.code)
+
+    def steps(self) -> list[Step]:
+        request, verdict = self.run.recording.request, self.run.verdict
+        if request.mode == "read":
+            return []
+        steps = []
+        if request.pid and not request.census:
+            steps.append(Step("Take censuses", {Key("census"): True}))
+        if not (request.owner or request.pid) and self._has_an_owner():
+            steps.append(Step("Find the owner", {Key("owner"): True}))
+        if not (verdict.findings and verdict.findings[0].lost):  # which is proved already
+            asked = ASKED_SECONDS.search(" ".join(finding.meaning for finding in verdict.findings))
+            seconds = asked[1] if asked else f"{LONGER * request.seconds:g}"
+            steps.append(Step(f"Look longer: {seconds} s", {Key("seconds"): seconds, Key("schedule_only"): False}))
+        if request.mode == "run" and not request.pid and verdict.kind in WORTH_REMEDIES:
+            steps.append(Step("Try remedies", {}, "Remedies"))
+        return steps
+
+    def _has_an_owner(self) -> bool:
+        verdict = self.run.verdict
+        if verdict.is_observed:
+            return verdict.kind == "leak"
+        return verdict.kind in KINDS_WITH_OWNERS and can_be_traced(verdict.findings[0])
+
+    def save(self, path: Path, overwrite: bool) -> Path:
+        if path.suffix in ("", ".recording"):
+            return self.run.save(path, overwrite=overwrite)
+        return self.run.report(path, overwrite=overwrite)
+
+
+@dataclass(frozen=True)
+class StudyEntry:
+    title: str
+    result: Any
+    origin: Origin
+    code: str
+    endings = "study.html, .json or .txt"
+
+    @property
+    def label(self) -> str:
+        return f"{self.title}: {_short(self.origin.target)}"
+
+    @cached_property
+    def answer(self) -> str:
+        return str(self.result._repr_html_())
+
+    @cached_property
+    def details(self) -> str:
+        comparison = self.result.comparison if isinstance(self.result, Remedies) else self.result
+        if isinstance(comparison, Comparison):
+            return figure_html(comparison.plot()) + code_html(self.code)
+        return code_html(self.code)
+
+    def steps(self) -> list[Step]:
+        return []
+
+    def save(self, path: Path, overwrite: bool) -> Path:
+        makers = {
+            ".html": lambda: html.page(self.label, f"<h1>{self.title}</h1>{self.answer}{self.details}"),
+            ".json": lambda: json.dumps(self.result.to_dict(), indent=2),
+            ".txt": lambda: f"{self.result}\n\n{self.code}\n",
+        }
+        if path.suffix.lower() not in makers:
+            raise InputError(f"The name of a study must end in one of {', '.join(makers)}.")
+        write(path.expanduser(), makers[path.suffix.lower()]().encode(errors="replace"), overwrite)
+        return path
+
+
+Entry = RunEntry | StudyEntry
+
+
+def _short(target: str) -> str:
+    """A path by its last part. A command stays whole."""
+    return target if " " in target else target.rpartition("/")[2]

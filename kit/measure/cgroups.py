@@ -1,0 +1,70 @@
+"""What the limits of a container leave. Any group above the process's own may have one, in either version."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+
+class Version(NamedTuple):
+    limit: str  # the file that holds it
+    held: tuple[str, ...]  # the lines of memory.stat for what the kernel cannot drop
+
+
+FIRST = Version("memory.limit_in_bytes", ("total_rss", "total_shmem"))
+SECOND = Version("memory.max", ("anon", "shmem"))
+
+
+def room(process: Path = Path("/proc/self")) -> float:
+    """In bytes. Infinite if there is no limit."""
+    least = math.inf
+    with contextlib.suppress(OSError):
+        for folder, version in _groups(process):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                least = min(least, int((folder / version.limit).read_text()) - _held(folder, version))
+    return least
+
+
+def _held(folder: Path, version: Version) -> int:
+    with contextlib.suppress(OSError):
+        figures = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+        return sum(int(figures.get(name, 0)) for name in version.held)
+    return 0
+
+
+def _groups(process: Path) -> Iterator[tuple[Path, Version]]:
+    """The folder of the process's own group, and of each above it that is in sight."""
+    own = {}
+    for line in os.fsdecode((process / "cgroup").read_bytes()).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            own[SECOND] = PurePosixPath(group)
+        elif "memory" in controllers.split(","):
+            own[FIRST] = PurePosixPath(group)
+    for version, root, mount in _mounts(process):
+        inside = PurePosixPath()
+        if version in own and own[version].is_relative_to(root):
+            inside = own[version].relative_to(root)
+        for level in (inside, *inside.parents):
+            yield mount / level, version
+
+
+def _mounts(process: Path) -> Iterator[tuple[Version, str, Path]]:
+    """Each with the group at its root, which in a container may be the container's own."""
+    for line in os.fsdecode((process / "mountinfo").read_bytes()).splitlines():
+        where, _, what = line.partition(" - ")
+        root, mount = map(_unescaped, where.split()[3:5])
+        kind, *_, options = what.split()
+        if kind == "cgroup2":
+            yield SECOND, root, Path(mount)
+        elif kind == "cgroup" and "memory" in options.split(","):
+            yield FIRST, root, Path(mount)
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path)

@@ -1,0 +1,45 @@
+"""Says which limits ended the phases of an experiment."""
+
+from __future__ import annotations
+
+from ..record import gauges
+from ..record.recording import Process
+from ..record.words import Ending, Phase
+from ..units import size
+from .budget import Budget
+
+SCARCE = {Ending.DESCRIPTORS: "descriptors", Ending.THREADS: "threads", Ending.MAPPINGS: "mappings"}
+
+
+def limits_met(process: Process, budget: Budget) -> str:
+    ended = {phase: end.ended for phase, end in process.phases.items() if phase != Phase.ONE_INPUT}
+
+    def by(ending: Ending) -> list[Phase]:
+        return [phase for phase in ended if ended[phase] == ending]
+
+    sentences = []
+    if phases := by(Ending.TIME):
+        sentences.append(f"The time budget of {budget.seconds:g} s ended these phases: {', '.join(phases)}.")
+    if phases := by(Ending.MEMORY):
+        levels = ", ".join(f"{phase} at {_level(process, phase)}" for phase in phases)
+        sentences.append(
+            f"Each phase may take only a share of the memory cap of {size(budget.cap)}, and these used theirs up: "
+            f"{levels}."
+        )
+    for ending, resource in SCARCE.items():
+        if phases := by(ending):
+            sentences.append(f"These phases ended before the {resource} could run out: {', '.join(phases)}.")
+    return " ".join(sentences)
+
+
+def _level(process: Process, phase: Phase) -> str:
+    """The figure that the cap was set against, which need not be RSS."""
+    figures = max(process.select(phase) or process.readings, key=lambda reading: reading.step).figures
+    levels = {
+        "resident": figures.get(gauges.RSS, 0),
+        "live": figures.get(gauges.LIVE, 0),
+        "in child processes": figures.get(gauges.CHILDREN_OWN, 0),
+        "in shared memory": figures.get(gauges.SHARED, 0),
+    }
+    largest = max(levels, key=lambda name: levels[name])
+    return f"{size(levels[largest])} {largest}"

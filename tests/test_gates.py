@@ -1,0 +1,43 @@
+"""What fails a test or a CI job, and what only warns."""
+
+import re
+import shutil
+import subprocess
+import sys
+import warnings
+
+import pytest
+from helpers import ROOT, cli, cli_json
+
+import kit
+
+SAMPLES = ROOT / "tests" / "samples" / "released"
+STEADY = SAMPLES / "steady.recording"
+
+
+def test_a_cache_with_no_limit_passes_with_a_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match="no limit in sight") as caught:
+        kit.assert_no_leak(kit.load(SAMPLES / "growing-cache-with-owner.recording"))
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        kit.assert_no_leak(kit.load(STEADY))
+
+
+def test_a_budget_for_the_peak():
+    status, answer = cli_json("show", STEADY, "--max-peak", "1GiB")
+    assert (status, answer["over_budget"]) == (0, False)
+    kit.assert_no_leak(kit.load(STEADY), max_peak=answer["peak"])
+    with pytest.raises(AssertionError, match="^Memory peaked at .* over the budget"):
+        kit.assert_no_leak(kit.load(STEADY), max_peak=answer["peak"] - 1)
+    done = cli("show", STEADY, "--max-peak", "1MiB")
+    assert done.returncode == 1 and "over the budget of 1.00 MiB" in done.stdout
+    assert cli("run", "demo:convnet", "--max-peak", "much").returncode == 2
+
+
+def test_the_manuals_gate_fails_on_a_leak_and_keeps_its_report(tmp_path):
+    gate = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "ci.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "test_memory.py").write_text(gate)
+    shutil.copy(ROOT / "data" / "workloads" / "lost_block.py", tmp_path / "workload.py")
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1 and "Verdict: leak" in done.stdout
+    assert "Verdict: leak" in (tmp_path / "memory" / "report.html").read_text()
