@@ -38,7 +38,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# In a notebook that it does not trust, Jupyter draws no widget after a reload of the page.
 lab: setup
+	$(BIN)/jupyter trust notebooks/01_investigate.ipynb
 	$(BIN)/jupyter lab --ip=127.0.0.1 --ServerApp.root_dir=. --LabApp.news_url=None \
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
 		$(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_investigate.ipynb

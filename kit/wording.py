@@ -80,12 +80,6 @@ def worded(text: str) -> str:
     return MENTION.sub(_reworded, text)
 
 
-def arguments_named(text: str) -> list[str]:
-    """The options that a message speaks of, in order."""
-    flags = [mention["flag"] for mention in MENTION.finditer(text)]
-    return [OPTIONS[flag].argument for flag in flags if flag in OPTIONS]
-
-
 def _reworded(mention: re.Match[str]) -> str:
     option, value = OPTIONS.get(mention["flag"]), mention["value"]
     if option is None:

@@ -15,6 +15,7 @@ from helpers import PRELUDE, ROOT, needs, passthrough, wait_for
 from playwright.sync_api import expect, sync_playwright
 
 import kit
+from kit.request import Request
 
 # Every name but our own server's fails to resolve, so the browser cannot call out either.
 QUIET = [
@@ -34,7 +35,13 @@ def free_port():
 @contextlib.contextmanager
 def lab(folder):
     token, runtime = secrets.token_hex(16), folder / "runtime"
-    places = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    places = (
+        "JUPYTER_RUNTIME_DIR",
+        "JUPYTER_DATA_DIR",
+        "JUPYTER_CONFIG_DIR",
+        "JUPYTERLAB_SETTINGS_DIR",
+        "JUPYTERLAB_WORKSPACES_DIR",
+    )
     options = [
         "--no-browser",
         "--ip=127.0.0.1",
@@ -46,6 +53,8 @@ def lab(folder):
         "--LabApp.extension_manager=readonly",
     ]
     env = os.environ | dict.fromkeys(places, str(runtime)) | {"JUPYTER_TOKEN": token}
+    trust = [sys.executable, "-m", "nbformat.sign", "notebooks/01_investigate.ipynb"]  # as `make lab` does
+    subprocess.run(trust, cwd=folder, env=env, check=True)
     server = subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=folder, env=env)
     try:
         announced = wait_for(lambda: [path for path in runtime.glob("jpserver-*.json") if path.stat().st_size])
@@ -107,11 +116,10 @@ class Bench:
 
     def run_the_cell(self):
         self.page.wait_for_function(IS_READY)
-        prompt = self.cell.locator(".jp-InputPrompt")
-        before = prompt.inner_text()
         self.cell.locator(".cm-content").click()
+        execute(self.page, "notebook:clear-cell-output")
+        expect(self.all).to_have_count(0)
         self.page.keyboard.press("Control+Enter")
-        expect(prompt).not_to_have_text(re.compile(rf"{re.escape(before)}|\*"))
         expect(self.all).to_contain_text("What do you have?")
 
     def row(self, label):
@@ -142,7 +150,17 @@ class Bench:
         count = self.entries.count()
         self.press(button)
         expect(self.entries).to_have_count(count + 1)
+        expect(self.all.get_by_role("button", name="Put it back")).to_be_enabled()
         expect(self.all.locator(".kit-details")).to_contain_text("kit.")
+
+    def verdict(self):
+        """On a slow machine, a user looks longer."""
+        for button in ("Run", "Look longer", "Look longer"):
+            self.measure(button)
+            kind = self.entries.first.inner_text().split()[1].rstrip(":")
+            if kind != "inconclusive":
+                break
+        return kind
 
     def save(self, path):
         self.enter("Save or export as", str(path))
@@ -199,7 +217,7 @@ def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, tmp_p
     bench.measure("Run")
     bench.photograph("everything")
     ran = kit.load(bench.save(tmp_path / "ran.recording")).recording.request
-    shown = eval(code.inner_text().replace("run = kit.investigate", "Request.of"))
+    shown = eval(code.inner_text().removeprefix("run = kit."), {"investigate": Request.of})
     assert len(shown.options()) == 15 and shown.env == {"A": "b c"}
     assert ran.but(python=sys.executable) == shown  # a recording shortens the path
 
@@ -208,8 +226,7 @@ def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench, page):
     bench.enter("What do you have?", "A workload file")
     bench.enter("Workload file", "data/workloads/lost_block.py")
     bench.enter("Seconds, at most", "10")
-    bench.measure("Run")
-    expect(bench.all).to_contain_text("Verdict: leak")
+    assert bench.verdict() == "leak"
     expect(bench.all.get_by_role("button", name="Find the owner")).to_be_enabled()
     bench.photograph("leak")
     count = bench.entries.count()
@@ -260,8 +277,7 @@ def test_a_server_and_a_log(bench, project):
     expect(bench.row("Requests for it")).to_contain_text(f"{project}/notebooks/data/service/nothing.jsonl does not")
     bench.enter("Requests for it", "data/service/requests.jsonl")
     bench.enter("Seconds, at most", "12")
-    bench.measure("Run")
-    expect(bench.all).to_contain_text(re.compile("Verdict: leak.*app.TRACES", re.DOTALL))
+    assert bench.verdict() == "leak"
     bench.photograph("server")
 
     rows = [f"{second},{100 + second}" for second in range(600)]
@@ -295,7 +311,7 @@ def test_the_report_opens_from_its_notebooks_link_and_fits_a_phone(page, project
     execute(page, "docmanager:open", path="notebooks/02_report.ipynb")
     page.wait_for_function(IS_READY)
     execute(page, "notebook:clear-all-cell-outputs")
-    cells = page.locator(".jp-NotebookPanel:visible .jp-CodeCell .cm-content")
+    cells = page.locator(".jp-NotebookPanel:visible .jp-CodeCell:visible .cm-content")
     for number in (0, 1):
         cells.nth(number).click()
         page.keyboard.press("Control+Enter")

@@ -98,7 +98,7 @@ def test_grafanas_series_in_rows():
     ],
 )
 def test_several_series_are_offered(name, choices):
-    with pytest.raises(InputError, match=f"--column NAME.*{choices}"):
+    with pytest.raises(InputError, match=f"`column`.*{choices}"):
         logs.read(SAMPLES / name)
 
 
@@ -156,7 +156,7 @@ def test_sizes(read, content, options, sizes):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (with_times("01/02/2025", "02/02/2025"), "--dates day-first or --dates month-first"),
+        (with_times("01/02/2025", "02/02/2025"), "dates='day-first' or dates='month-first'"),
         (with_times("25/03/14", "25/03/15"), "year that comes first"),
         (with_times("13/02/2025", "02/13/2025"), "not a date"),
         (with_times("2025-02-28", "2025-02-30"), "'2025-02-30' is not a date"),
@@ -167,15 +167,15 @@ def test_sizes(read, content, options, sizes):
         (with_times(0, 1), "unit of time"),
         (with_times(0, 1, 2, 3, 0, 1, 2, heading="seconds"), "several runs"),
         (with_times(0, 1, heading="latency_ms"), "No time was found"),
-        (with_sizes(1, 2), "--unit UNIT"),
-        (with_sizes(1, 2, heading="memory_bytes / 1024"), "--unit UNIT"),
+        (with_sizes(1, 2), "`unit`"),
+        (with_sizes(1, 2, heading="memory_bytes / 1024"), "`unit`"),
         (with_sizes("1.024", "1.025", heading="MiB"), "decimals or thousands"),
         (with_sizes("1.5", "1,5", heading="MiB"), "mixes decimal marks"),
         (with_sizes(1, "oops", heading="bytes"), "'oops'"),
         (with_sizes(1, -1, heading="bytes"), "no amount of memory"),
         (with_sizes("5%", "6%"), "not a size"),
-        (with_sizes(1, 2, heading="free memory (MiB)"), "--column NAME"),
-        ("seconds,mem_total_mb,used\n0,9,1\n", "--column NAME"),
+        (with_sizes(1, 2, heading="free memory (MiB)"), "`column`"),
+        ("seconds,mem_total_mb,used\n0,9,1\n", "`column`"),
         ("seconds,bytes\n0,1\n1,1,5\n2,2\n", "more cells than the header"),
         ("seconds,bytes\n0,1,5\n1,1,5\n2,2,5\n", "more cells than the header"),
         ("timestamp, memory.used [MiB]\n14:00:00.100, 1\n14:00:00.103, 9\n14:00:05.100, 1\n", "Add index"),
@@ -213,7 +213,7 @@ def test_restarts_come_from_the_log_and_not_from_the_values(read):
 
 def test_processes_that_overlap_or_run_other_programs_are_no_restarts(read):
     for second in [("10:00:00", 8, 200, "a"), ("10:00:01", 8, 200, "b")]:
-        with pytest.raises(InputError, match="--column NAME"):
+        with pytest.raises(InputError, match="`column`"):
             read(pidstat(("10:00:00", 7, 900, "a"), second))
 
 

@@ -88,7 +88,7 @@ def test_no_dynamic_dimension_at_all(tmp_path):
 def test_an_input_that_is_a_shape_must_be_supplied(tmp_path):
     inputs = [("x", "float32", [1]), ("size", "int64", [2])]
     path = save_model(tmp_path / "m.onnx", [("Expand", ["x", "size"], "y")], inputs, [("y", "float32", ["a", "b"])])
-    with pytest.raises(kit.InputError, match="--feed size="):
+    with pytest.raises(kit.InputError, match="feeds={.size."):
         briefly(path)
     assert briefly(path, feeds={"size": [3, 5]}).steps["outputs"][0] == "3x5"
 

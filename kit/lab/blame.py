@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from ..errors import InputError
-from ..wording import arguments_named
+from ..wording import CONTROLS
 from .answers import Answers, Key
 
 NEVER_BLANK = (Key("backend"), Key("program"), Key("pid"), Key("url"))  # that would only bring another error
@@ -21,8 +22,9 @@ def culprit(error: InputError, answers: Answers, check: Callable[[Answers], obje
 
 
 def named_by(error: InputError, answers: Answers) -> Key | None:
-    keys = [Key(argument) for argument in arguments_named(error.args[0])]
-    return next((key for key in keys if key in answers), None)
+    """The first whose label is in the message."""
+    keys = {label: Key(argument) for argument, label in CONTROLS.items() if Key(argument) in answers}
+    return next((keys[label] for label in re.findall("“(.*?)”", str(error)) if label in keys), None)
 
 
 def _fails_alike(error: InputError, answers: Answers, check: Callable[[Answers], object]) -> bool:

@@ -43,11 +43,11 @@ class Field(w.VBox):
     ) -> None:
         self.control = control
         self._problem = w.HTML(layout={"display": "none"})
-        control.layout.width, control.layout.flex = "290px", "none"
+        control.layout.width, control.layout.flex = "270px", "none"
         # The label is HTML, because a widget's own description would be typeset as mathematics.
-        name = w.HTML(f'<div style="overflow-wrap:anywhere">{escape(label)}</div>', layout={"width": "165px"})
+        name = w.HTML(f'<div style="overflow-wrap:anywhere">{escape(label)}</div>', layout={"width": "160px"})
         if hint:
-            beside = [*beside, w.HTML(html.text(hint, f"margin:.35em .5em;{html.MUTED}"), layout={"flex": "1 1 170px"})]
+            beside = [*beside, w.HTML(html.text(hint, f"margin:.35em .5em;{html.MUTED}"), layout={"flex": "1 1 110px"})]
         super().__init__([row(name, control, *beside), self._problem, *below])
         self.add_class("kit-row")
 

@@ -62,7 +62,8 @@ def _recommendations(ranking: Ranking) -> list[Advice]:
 
 
 def _trade(tried: Tried) -> str:
-    return f"{tried.remedy.name} (peak {tried.peak_change:+.0%}, step {tried.row.figures[MEDIAN_MS].change:+.0%})"
+    times = 1 + tried.row.figures[MEDIAN_MS].change
+    return f"{tried.remedy.name} ({'; '.join(_effects_on_memory(tried))}; a step takes {times:.2g} times as long)"
 
 
 def _effects_on_memory(tried: Tried) -> list[str]:

@@ -84,7 +84,7 @@ def _draw_rises(axes: Axes, subject: str, rises: list[np.ndarray]) -> None:
     axes.xaxis.set_major_formatter("{x:,.0f}")
 
     amount = size(ends[0])
-    if len(ends) > 1:
+    if size(min(ends)) != size(max(ends)):
         amount = f"between {size(min(ends))} and {size(max(ends))}"
     style(axes, f"{subject} rose by {amount}", f"{unit.name} since the imports", "step")
 

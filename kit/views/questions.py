@@ -123,7 +123,7 @@ def _what_is_lost(verdict: Verdict, lost: float, reachable: float) -> str:
         return f"Yes, at least {size(lost)}"
     if verdict.kind == "inconclusive" and lost:
         return "Unclear"
-    return f"Nothing piles up; {size(reachable)} more is reachable"
+    return f"No loss piles up; the {size(reachable)} added is reachable"
 
 
 def loads(axes: Axes, recording: Recording, verdict: Verdict) -> None:
@@ -159,6 +159,8 @@ def shapes(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     y_label = _draw_rise(axes, [reading.shapes for reading in readings], readings, gauge, LEAST_OVER_STEPS)
     first, last = np.nan_to_num(levels([readings[0], readings[-1]], gauge))
     title = f"{size(last - first)} was added over {counted(readings[-1].shapes, noun)}"
+    if (leaked := account(recording)["leak"]) and _leak_or_doubt(verdict, "step"):
+        title += f"; {size(leaked)} of it is the leak"
     style(axes, title, y_label, f"{noun}s seen (a vertical line is growth on repeats)", HALF_TITLE)
 
 

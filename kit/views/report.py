@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import warnings
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -87,7 +88,8 @@ def _executed_notebook(recording: str, folder: Path) -> Any:
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = NotebookClient(notebook, kernel, record_timing=False, resources={"metadata": {"path": str(folder)}})
     try:
-        with tempfile.TemporaryFile() as chatter:
+        with tempfile.TemporaryFile() as chatter, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Proactor event loop")  # on Windows, where zmq copes by itself
             return client.execute(cleanup_kc=True, stderr=chatter)
     except CellExecutionError as error:
         raise InputError(
@@ -153,7 +155,8 @@ def evidence(run: Run) -> Fragment:
         else:
             panels.append(html.plain(html.image(png(figure), description(figure), LEAST_WIDE), WIDE))
     return Fragment(
-        html.text(_what_ran(run.recording.main)) + html.plain("".join(panels), "display:flex;flex-wrap:wrap")
+        html.text(_what_ran(run.recording.main), "margin-bottom:1em")
+        + html.plain("".join(panels), "display:flex;flex-wrap:wrap")
     )
 
 
