@@ -7,10 +7,12 @@ from typing import Any
 
 from .errors import InputError, unknown
 from .record.recording import service_peak
+from .record.words import Ending
 from .request import TargetLike
 from .run import Run, investigate
 from .units import parse_size, size
 from .verdict.findings import KINDS, Verdict, rank
+from .wording import worded
 
 
 def assert_no_leak(
@@ -51,7 +53,7 @@ def is_as_bad(verdict: Verdict, kind: str) -> bool:
 
 
 def over_budget(run: Run, budget: int | None) -> str:
-    """A sentence that says so, or nothing."""
+    """A sentence that says so, or that it could not be told. Otherwise nothing."""
     if budget is None:
         return ""
     peak = service_peak(run.recording.main)
@@ -59,4 +61,9 @@ def over_budget(run: Run, budget: int | None) -> str:
         return f"The peak of RSS was not measured, so it cannot be held to the budget of {size(budget)}."
     if peak > budget:
         return f"Memory peaked at {size(peak)}, which is over the budget of {size(budget)}."
+    if any(end.ended == Ending.MEMORY for end in run.recording.main.phases.values()):
+        return worded(
+            f"The run was held back by its memory cap, so it cannot show that the peak stays within {size(budget)}. "
+            "Raise --max-memory."
+        )
     return ""

@@ -53,8 +53,12 @@ OPTIONS = {
 }
 CONTROLS = {option.argument: option.control for option in OPTIONS.values() if option.control}
 
-# A whole command, a quotation, and what a program printed are not the kit's own words, and stay as they are.
-NOT_OURS = r"`[^`\n]*`|(?<!\w)'[^'\n]*'(?!\w)|\"[^\"\n]*\"|It last printed:(?s:.*)"
+# These stay as they are: a whole command or a quotation, the rest of a line that passes on another program's error,
+# and the rest of a message that passes on its output.
+QUOTED = r"`[^`\n]*`|(?<!\w)'[^'\n]*'(?!\w)|\"[^\"\n]*\""
+THEIR_ERROR = r"(?:Error|Exception|Exit|could not be installed): .*|crashed \(.*"
+THEIR_OUTPUT = r"(?:It last printed:|could not be built\.)(?s:.*)"
+NOT_OURS = f"{QUOTED}|{THEIR_ERROR}|{THEIR_OUTPUT}"
 VALUE = r"\d+\b|\w+=[\w,.]*\w|\w+=\.\.\.|\w+-first\b|[KMG]iB\b"
 PLACEHOLDER = r"\"COMMAND\"|(?:COMMAND|NAME|UNIT|URL|N)\b"
 MENTION = re.compile(

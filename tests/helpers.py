@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -52,14 +53,17 @@ def with_enough(measure, seconds, needs):
     `needs` holds the least repeats, inputs, shapes or loads. A run that asks for more seconds itself gets them too.
     Any other verdict stands, so a wrong one is never tried again.
     """
-    for longer in (1, 2, 4, 8):
-        result, answer = measure(longer * seconds)
+    longest = 8 * seconds
+    while True:
+        result, answer = measure(seconds)
         was_cut = "time budget" in json.dumps(answer)
+        shortfall = max((least / max(1, answer["horizon"][name]) for name, least in needs.items()), default=0)
         is_short = any(answer["horizon"][name] < least for name, least in needs.items())
         asks_for_more = answer["verdict"] == "inconclusive" and "should settle it" in json.dumps(answer)
         if not (asks_for_more or (was_cut and is_short)):
             return result
-    pytest.fail(f"{longer * seconds} s gave {answer}, and the test needs {needs}")
+        assert seconds < longest, f"{seconds} s gave {answer}, and the test needs {needs}"
+        seconds = min(longest, seconds * min(4, max(2, math.ceil(shortfall))))
 
 
 def investigate(target, seconds, needs=None, **options):

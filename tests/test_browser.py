@@ -178,6 +178,7 @@ def bench(page):
     page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
     execute(page, "docmanager:open", path="notebooks/01_investigate.ipynb")
     bench = Bench(page)
+    page.wait_for_function(IS_READY)
     bench.cell.locator(".cm-content").fill(f"import kit\n\nkit.workbench(seed={secrets.randbelow(10**6)})")
     bench.run_the_cell()
     return bench

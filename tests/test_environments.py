@@ -28,7 +28,8 @@ def test_the_oldest_release_of_a_back_end_gets_companions_of_its_time_and_runs(n
     assert release(OLDEST[name]) >= release(backend.oldest)
     options = {"requirements": [f"{backend.packages[0]}=={OLDEST[name]}"], "python": other_python("3.9")}
     run = kit.investigate(dense(tmp_path / "m.onnx", 8, 1), shapes="n=1", steps=2, schedule_only=True, **options)
-    assert list(run.steps["outputs"]) == ["1x8"] * 2 and run.info["versions"]["numpy"].startswith("1.")
+    assert list(run.steps["outputs"]) == ["1x8"] * 2
+    assert run.info["versions"]["numpy"].startswith("1.") == (name != "mnn")  # which came after numpy 2
 
 
 def test_an_old_openvino_gets_the_setuptools_that_it_needs(workload):
@@ -130,6 +131,7 @@ def test_the_limit_of_a_container(tmp_path, kind, own, root, files, room):
     assert cgroups.room(tmp_path) == room
 
 
+@pytest.mark.slow
 def test_free_threaded_python(workload, tmp_path):
     create = [needs(shutil.which("micromamba"), "micromamba"), "create", "-qy", "-p", tmp_path / "free"]
     subprocess.run([*create, "--override-channels", "-c", "conda-forge", "python-freethreading=3.14"], check=True)
@@ -187,6 +189,7 @@ kit.workbench().wait()
 """
 
 
+@pytest.mark.slow
 def test_the_lowest_versions_that_the_kit_declares(tmp_path):
     uv("venv", "--no-project", "--python", other_python("3.11"), tmp_path / "env")
     lowest = ["--resolution", "lowest-direct", "--requirements", ROOT / "pyproject.toml"]

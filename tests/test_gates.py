@@ -34,6 +34,12 @@ def test_a_budget_for_the_peak():
     assert cli("run", "demo:convnet", "--max-peak", "much").returncode == 2
 
 
+def test_a_run_that_the_cap_held_back_cannot_pass_a_larger_budget(workload):
+    run = kit.investigate(workload("state.append(b'x' * 2**20)"), max_memory="128MiB", steps=500, schedule_only=True)
+    with pytest.raises(AssertionError, match="held back by its memory cap"):
+        kit.assert_no_leak(run, fail_on="leak", max_peak="6GiB")
+
+
 def test_the_manuals_gate_fails_on_a_leak_and_keeps_its_report(tmp_path):
     gate = re.search(r"```python\n(.*?)```", (ROOT / "docs" / "ci.md").read_text(), re.DOTALL)[1]
     (tmp_path / "test_memory.py").write_text(gate)

@@ -39,6 +39,7 @@ def codec(tmp_path):
     return str(compile_c(CODEC, tmp_path / "libcodec.so"))
 
 
+@pytest.mark.slow
 def test_a_native_leak_inside_minilm_is_sized_and_named_first(workload, codec):
     top = IN_MINILM.format(library=codec, model=str(locate(MINILM)))
     path = workload("infer(state, i)\ncodec.swap_buffer()\ncodec.decode_frame()", setup="return load()", top=top)

@@ -51,6 +51,7 @@ def test_from_a_wheel_with_no_compiler(source, tmp_path):
     assert answer["heap_sampler"] == "psutil"
 
 
+@pytest.mark.slow
 def test_from_a_git_url_on_a_newer_python(source, tmp_path):
     git = [
         needs(shutil.which("git"), "git"),

@@ -33,6 +33,7 @@ def test_report_1_as_an_executable(tmp_path):
     assert leak.amount == approx(72, rel=0.3) and leak.owner == "write_label in keypoints"
 
 
+@pytest.mark.slow
 def test_report_1_as_a_workload_file():
     compiling, linking = openvino_flags()
     env = {"MODEL": locate("demo:keypoints"), "CXXFLAGS": shlex.join(compiling), "LDFLAGS": shlex.join(linking)}

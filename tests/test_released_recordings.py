@@ -63,5 +63,7 @@ def test_a_released_recording_gives_the_same_steps_and_findings(path):
     now, then = digest(run), expected[path.stem]
     # That release stated the limit of the replay alone. The weakest that applies can only be larger.
     assert all(now["limits"][resource] >= 0.999 * limit for resource, limit in then.pop("limits").items())
+    if then["verdict"] == "inconclusive" and "cache" in then["account"]:  # it called unjudged growth a cache
+        then["account"]["not judged"] = then["account"].pop("cache") + then["account"].pop("leak")
     assert_holds(now, then, path.stem)
     assert run.plot().axes

@@ -69,6 +69,7 @@ def test_a_call_that_failed_is_not_a_step(backend, settings):
     assert "failed on step 2 (batch_size=1 sequence_length=513)" in run.info["end"]["detail"]
 
 
+@pytest.mark.slow
 def test_the_keypoint_model_is_flat_on_one_image_and_a_cache_on_changing_ones():
     options = {"settings": {"request": "new"}, "seconds": 30, "needs": {"repeats": 64}}
     assert investigate("demo:keypoints", values="same", **options).verdict == "steady"
@@ -110,6 +111,7 @@ int mprotect(void *address, size_t size, int protection) {
 """
 
 
+@pytest.mark.slow
 def test_a_leak_on_each_miss_of_a_cache_is_told_from_the_cache(tmp_path):
     env = {"LD_PRELOAD": compile_c(ON_A_MISS, tmp_path / "miss.so")}
     run = investigate(
@@ -171,6 +173,7 @@ def test_settings_take_effect(backend, options):
     assert growth(**options) < growth() / 2
 
 
+@pytest.mark.slow
 def test_an_old_opencv_is_refused_by_node_and_freezing_mends_it():
     old = {"backend": "opencv", "requirements": [OLD_OPENCV]}
     with pytest.raises(kit.InputError, match="Shape node 'shape_2'.*freeze=each"):

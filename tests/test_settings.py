@@ -78,6 +78,8 @@ def test_a_device_whose_memory_goes_unmeasured_is_named(backend, settings, devic
         ("openvino", {"device": "CPUU"}, "Did you mean CPU"),
         ("openvino", {"NUM_STREAMS": "many"}, "whole number or AUTO"),
         ("onnxruntime", {"session.disable_prepackin": "1"}, "There is no setting"),
+        ("onnxruntime", {"memory.enable_memory_arena_shrinkage": "cpu:0"}, "Write it as run.memory"),
+        ("onnxruntime-cuda", {"provider.device_id": "1"}, "Did you mean device_id"),
         ("onnxruntime", {"provider": "CPUExecutionProvidr"}, "Did you mean CPUExecutionProvider"),
         ("onnxruntime", {"inter_op_num_thread": "1"}, "Did you mean inter_op_num_threads"),
     ],

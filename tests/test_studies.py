@@ -175,6 +175,7 @@ def test_no_setting_cures_a_leak(workload):
     assert "no setting cures it" in answer["advice"][0] and "workload.py:" in answer["advice"][0]
 
 
+@pytest.mark.slow
 def test_a_limit_follows_the_number_of_callers(workload):
     path = workload("held = b'x' * (40 << 20) if n % 32 < 8 else 0\ntime.sleep(0.03 if held else 0)")
     one = with_a_verdict(lambda seconds: kit.memory_limit(path, callers=1, seconds=seconds, given="100MiB"), 6)
@@ -209,6 +210,7 @@ def release(folder, version, body):
         wheel.writestr(f"{info}/RECORD", "")
 
 
+@pytest.mark.slow
 def test_bisection_finds_the_release_and_skips_those_that_do_not_load(workload, tmp_path):
     healthy, leaking, broken = "def call(): pass", "def call(): kept.append(bytes(200))", "raise ImportError('broken')"
     for minor, body in enumerate([broken, healthy, healthy, broken, healthy, leaking, leaking], 6):
@@ -249,6 +251,7 @@ def cluster(folder):
                 worker.wait()
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_verdicts_and_survives_a_lost_worker(workload, tmp_path, monkeypatch):
     # The paths are relative to a folder that the workers are not in, so the files must travel.
     monkeypatch.chdir(tmp_path)

@@ -120,6 +120,7 @@ def test_a_note_on_the_cap_gives_the_level_that_was_met(workload):
         ("Give --column NAME, one of", "Give `column`, one of", "Give “Column”, one of"),
         ("as in --feed size=1,3.", "as in feeds={'size': '1,3'}.", "“Inputs” set to size=1,3."),
         *((text, text, text) for text in ("`python -m kit watch --pid 4`", "no '--owner'", "with --pid=host")),
+        ("It failed: RuntimeError: try --steps 100",) * 3,
         ("It last printed:\nno --url given",) * 3,
     ],
 )

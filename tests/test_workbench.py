@@ -143,6 +143,28 @@ def test_a_recording_is_opened_and_what_it_names_is_not_run_unasked():
     assert request(bench).seconds == 3 * bench.runs[0].recording.request.seconds
 
 
+def test_a_recordings_python_is_not_started_by_putting_it_in_the_form(tmp_path):
+    (python := tmp_path / "python").write_text(f'#!/bin/sh\ntouch {tmp_path}/ran; exec {sys.executable} "$@"')
+    python.chmod(0o755)
+    run = kit.investigate("demo:convnet", python=python, steps=2, schedule_only=True)
+    (tmp_path / "ran").unlink()
+    bench = opened(run.path)
+    press(bench, "Open")
+    press(bench, "Put it back")
+    assert request(bench).python == str(python) and not (tmp_path / "ran").exists()
+
+
+def test_a_setting_that_no_menu_holds_is_not_dropped():
+    bench = opened(backend="onnxruntime", settings={"enable_mem_pattern": 0})
+    assert request(bench).settings == {"enable_mem_pattern": "0"}
+    bench = opened(backend="mnn", settings={"precision": "low"})
+    bench.form.fields[BACKEND].enter("tensorrt")
+    enter(bench, Key("settings", "precision"), "fp16")
+    assert request(bench).settings == {"precision": "fp16"}
+    enter(bench, BACKEND, "mnn")
+    assert request(bench).settings == {"precision": "low"}
+
+
 def test_a_command_is_watched_and_stop_keeps_what_was_measured():
     bench = opened()
     bench.form.source.enter(Source.COMMAND)
@@ -169,8 +191,8 @@ def test_another_model_can_be_picked_while_the_first_ones_inputs_are_being_laid_
     assert Key("feeds", "input_ids") in bench.form.fields and Key("feeds", "image") not in bench.form.fields
 
 
-def test_a_comparison_that_is_stopped_keeps_its_runs(workload):
-    bench = opened(workload(), seconds=60)
+def test_a_comparison_that_is_stopped_keeps_its_runs_and_is_saved_without_secrets(workload, tmp_path):
+    bench = opened(workload(), env={"HF_TOKEN": "hf_abcdefghijklmnop"})
     bench.fixes.buttons["Releases"].click()
     bench.wait()
     assert "bare name" in shown(bench)
@@ -179,6 +201,10 @@ def test_a_comparison_that_is_stopped_keeps_its_runs(workload):
     wait_for(lambda: "3 of" in shown(bench) or "4 of" in shown(bench) or "7 of" in shown(bench))
     press(bench, "Stop")
     assert "was interrupted" in shown(bench) and "kit.compare(" in shown(bench) and bench.result.runs["A=2"]
+    bench.desk.name.enter(str(tmp_path / "study.html"))
+    press(bench, "Save")
+    saved = (tmp_path / "study.html").read_text()
+    assert "kit.compare(" in saved and "hf_abc" not in saved
 
 
 def test_it_says_why_a_back_end_is_not_available(tmp_path):

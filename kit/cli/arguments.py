@@ -10,7 +10,7 @@ import kit
 from ..errors import InputError
 from ..request import DICT_OPTIONS, FLAGS, Request
 
-STATUS = "Exit status: 0 no leak, 1 leak, 2 wrong input, 3 inconclusive or the run broke."
+STATUS = "Exit status: 0 no leak, 1 leak or over --max-peak, 2 wrong input, 3 inconclusive or the run broke."
 
 
 class Parser(argparse.ArgumentParser):

@@ -50,7 +50,7 @@ class Desk:
     def _make_history(self) -> w.VBox:
         self.list = w.SelectMultiple(rows=2, layout={"width": "auto", "max_width": "990px"})
         self.list.observe(lambda _: self._drawing.do(self._show_chosen), "value")
-        save = button("Save", lambda: self._drawing.do(self._save), icon="download")
+        save = button("Save", self._on_save, icon="download")
         self.name = Field("Save or export as", w.Text(), beside=[save])
         self.overwrite = Field.switch(CONTROLS["overwrite"])
         set_shown(self.overwrite, False)  # until there is a file in the way
@@ -155,22 +155,29 @@ class Desk:
         self._answer.value = entry.answer
         steps: list[tuple[str, Step | None]] = [(step.label, step) for step in entry.steps()]
         self._steps.children = [
-            button(label, partial(self._on_step, entry.origin, step), disabled=self.is_busy)
+            button(label, partial(self._on_step, entry.origin, step))
             for label, step in [*steps, ("Put it back in the form", None)]
         ]
+        for made in self._steps.children:
+            made.disabled = self.is_busy  # only now, since the work may have ended meanwhile
         self._details.value = entry.details
 
     def _on_step(self, origin: Origin, step: Step | None) -> None:
         self.take_step(origin, step)
 
-    def _save(self) -> None:
-        path = Path(str(self.name.value)).expanduser()
+    def _on_save(self) -> None:
+        """What is chosen now, since a run that ends before the writing starts would move the choice."""
+        chosen = [self.entries[k] for k in self.list.value]
+        self._drawing.do(partial(self._save, chosen, str(self.name.value), bool(self.overwrite.value)))
+
+    def _save(self, chosen: list[Entry], name: str, overwrite: bool) -> None:
+        path = Path(os.path.expanduser(name))
         self.name.show_problem("")
         try:
-            if len(self.list.value) != 1 or not self.name.value:
+            if len(chosen) != 1 or not name:
                 raise InputError("Choose one entry in the list, and give a name to save it under.")
             self._saved.value = html.text(f"Writing {path}…")
-            self.entries[self.list.value[0]].save(path, bool(self.overwrite.value))
+            chosen[0].save(path, overwrite)
         except InputError as error:
             self._saved.value = ""
             self.name.show_problem(str(error))

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from ..errors import InputError
+from ..measure.privacy import Scrubber
 from ..run import Run
 from ..saving import write
 from ..studies.compare import Comparison
@@ -42,6 +43,7 @@ class Origin:
     answers: Answers
     target: str
     is_the_users: bool = True  # a recording may be a stranger's, and what it names is never run unasked
+    study_answers: tuple[object, ...] = ()
 
 
 def figure_html(figure: Figure) -> str:
@@ -109,6 +111,7 @@ class StudyEntry:
     result: Any
     origin: Origin
     code: str
+    scrubber: Scrubber  # for what is saved, which others may read
     endings = "study.html, .json or .txt"
 
     @property
@@ -121,19 +124,24 @@ class StudyEntry:
 
     @cached_property
     def details(self) -> str:
+        return self._curves + code_html(self.code)
+
+    @cached_property
+    def _curves(self) -> str:
         comparison = self.result.comparison if isinstance(self.result, Remedies) else self.result
         if isinstance(comparison, Comparison):
-            return figure_html(comparison.plot()) + code_html(self.code)
-        return code_html(self.code)
+            return figure_html(comparison.plot())
+        return ""
 
     def steps(self) -> list[Step]:
         return []
 
     def save(self, path: Path, overwrite: bool) -> Path:
+        code = self.scrubber.message(self.code)
         makers = {
-            ".html": lambda: html.page(self.label, f"<h1>{self.title}</h1>{self.answer}{self.details}"),
+            ".html": lambda: html.page(self.title, self.answer + self._curves + code_html(code)),
             ".json": lambda: json.dumps(self.result.to_dict(), indent=2),
-            ".txt": lambda: f"{self.result}\n\n{self.code}\n",
+            ".txt": lambda: f"{self.result}\n\n{code}\n",
         }
         if path.suffix.lower() not in makers:
             raise InputError(f"The name of a study must end in one of {', '.join(makers)}.")

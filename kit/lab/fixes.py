@@ -21,6 +21,7 @@ from ..wording import CONTROLS
 from .fields import Field, button
 
 MOST_CALLERS = 256  # as many as a request takes
+RELEASES = "Releases"
 
 
 @dataclass(frozen=True)
@@ -42,20 +43,33 @@ class Fixes:
         self.vary.enter("backend=openvino,onnxruntime")
         self.package = Field.text("Package", "onnxruntime")
         self.first, self.last = Field.text("From", "1.20.1"), Field.text("To", "1.23.2")
-        for field in (self.given, self.vary):
-            field.control.observe(lambda _, field=field: field.show_problem(""), "value")
+        self._fields = (self.callers, self.given, self.vary, self.package, self.first, self.last)
+        for field in self._fields:
+            field.control.observe(lambda _: self._clear_problems(), "value")
 
         rows = {
             "Remedies": [w.HTML("Tries the settings that fit the findings. It can take minutes.")],
             "Memory limit": [self.callers, self.given],
             "Compare": [self.vary],
-            "Releases": [self.package, self.first, self.last],
+            RELEASES: [self.package, self.first, self.last],
         }
         self._calls = dict(zip(rows, (self._remedies, self._limit, self._compare, self._bisect), strict=True))
         self.buttons = {title: button("Measure", partial(start, title), icon="flask") for title in rows}
         pages = [w.VBox([*rows[title], w.HBox([self.buttons[title]])]) for title in rows]
         title = "From verdict to fix: remedies, a memory limit, comparisons"
         self.widget = w.Accordion([w.Tab(pages, titles=list(rows))], titles=[title])
+
+    def _clear_problems(self) -> None:
+        for field in self._fields:
+            field.show_problem("")
+
+    def answers(self) -> tuple[object, ...]:
+        return tuple(field.control.value for field in self._fields)
+
+    def fill(self, answers: tuple[object, ...]) -> None:
+        """With none, it stays as it is."""
+        for field, value in zip(self._fields, answers, strict=False):
+            field.control.value = value
 
     def call(self, title: str, request: Request) -> Call | None:
         """None if one of its fields is wrong, which then says so."""

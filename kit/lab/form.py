@@ -46,6 +46,8 @@ class Form:
         self._function: Function | None = None  # a target that no text can give
         self._model = ""  # the one that the fields for dimensions and feeds belong to
         self.fields: dict[Key, Field] = {}
+        # These are kept, so that what was typed is still there when its back end is chosen again.
+        self._setting_fields: dict[tuple[str, Setting], Field] = {}
 
         self.source = Field.menu("What do you have?", questions.choices(Source))
         demos = questions.choices(f"demo:{name}" for name in DEMOS)
@@ -85,9 +87,12 @@ class Form:
                 if key.option in OF_ONE_MODEL:
                     self._add(key, Field.text(key.entry))
             keys = self._keys()
-            for key in keys:
+            of_other_sources = [key for key in self.fields if not key.entry and key != BACKEND]
+            for key in (*of_other_sources, *keys):
                 self.fields[key].enter(answers.get(key, ""))
-            unplaced = [key for key in answers if key.option == "settings" and key not in keys]
+            held = {key: str(self.fields[key].value).lower() for key in keys}
+            settings = [key for key in answers if key.option == "settings" and key.entry and answers[key]]
+            unplaced = [key for key in settings if held.get(key) != str(answers[key]).lower()]
             if unplaced:
                 self.fields[MORE_SETTINGS].enter(shlex.join(f"{key.entry}={answers[key]}" for key in unplaced))
         self._on_change()
@@ -101,11 +106,13 @@ class Form:
                 keys += [key for key in self.fields if key.option in OF_ONE_MODEL and key.entry]
             keys.append(Key(option))
         for name, setting in self._settings(source).items():
-            # One field for each name, so that what was typed is still there when its back end is chosen again.
-            if Key("settings", name) not in self.fields:
-                self._add(Key("settings", name), questions.setting_field(name, setting))
-            keys.append(Key("settings", name))
-        if source is Source.MODEL:
+            key = Key("settings", name)
+            if (name, setting) not in self._setting_fields:
+                self._setting_fields[name, setting] = questions.setting_field(name, setting)
+                self._add(key, self._setting_fields[name, setting])
+            self.fields[key] = self._setting_fields[name, setting]
+            keys.append(key)
+        if source in (Source.MODEL, Source.WORKLOAD):
             keys.append(MORE_SETTINGS)
         return keys
 

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import sys
 import threading
+from collections import Counter
 from functools import partial
 from typing import Any
 
 import ipywidgets as w
+from IPython import get_ipython
 
 from .. import targets, waiting
 from ..doctor import check_backend
 from ..errors import InputError, unknown
 from ..inputs import files
+from ..measure.privacy import Scrubber
 from ..request import Request
 from ..run import Run, load, make_run
 from ..runners import BACKENDS
 from ..saving import PathLike
+from ..studies.repeat import request_to_repeat
 from ..targets.base import Planned
 from ..targets.model import ModelFile
 from ..views import html
@@ -27,13 +31,15 @@ from .background import Background
 from .desk import STATUS, Desk
 from .entries import Entry, Origin, RunEntry, Step, StudyEntry, code_html
 from .fields import button, row, set_shown
-from .fixes import Fixes
+from .fixes import RELEASES, Fixes
 from .form import BACKEND, Form
 
 ACTIONS = {Source.COMMAND: "Watch", Source.PROCESS: "Watch", Source.LOG: "Read", Source.RECORDING: "Open"}
 STUDIED = (Source.MODEL, Source.WORKLOAD, Source.SERVER)
 
-_in_the_notebook: list[Workbench] = []  # the latest one
+# In a notebook, by the cell that made each, and its place among those of that cell.
+_by_cell: dict[tuple[str, int], Workbench] = {}
+_made_by_execution = Counter[str]()
 
 
 def workbench(target: PathLike = "demo:convnet", **options: Any) -> Workbench:
@@ -44,13 +50,26 @@ def workbench(target: PathLike = "demo:convnet", **options: Any) -> Workbench:
     request = Request.of(target, **options)
     if request.backend and request.backend not in BACKENDS:
         raise unknown("back end", request.backend, BACKENDS)
-    if "ipykernel" not in sys.modules or getattr(sys.modules["IPython"].get_ipython(), "kernel", None) is None:
+    place = _place_in_the_notebook()
+    if place is None:
         return Workbench(request, Desk())
-    earlier = _in_the_notebook[0] if _in_the_notebook else None
+    earlier = _by_cell.get(place)
     if earlier and earlier.comm and earlier.given == request and not callable(target):
         return earlier  # with what was typed into it
-    _in_the_notebook[:] = [Workbench(request, earlier.desk if earlier else Desk())]
-    return _in_the_notebook[0]
+    _by_cell[place] = Workbench(request, earlier.desk if earlier else Desk())
+    return _by_cell[place]
+
+
+def _place_in_the_notebook() -> tuple[str, int] | None:
+    """Where a front end gives its cells no id, a cell is known by its code."""
+    kernel = getattr(get_ipython(), "kernel", None)
+    message = kernel.get_parent() if kernel else None
+    if not message:
+        return None
+    execution = message["header"]["msg_id"]
+    _made_by_execution[execution] += 1
+    cell = message["metadata"].get("cellId") or message["content"].get("code", "")
+    return cell, _made_by_execution[execution]
 
 
 class Workbench(w.VBox):
@@ -58,10 +77,11 @@ class Workbench(w.VBox):
         self.given, self.desk = request, desk
         self._planning = Background(desk.show_problem)
         self._stop_planning = threading.Event()
+        self._holds_a_strangers = False  # planning starts the Python that a request names, so it waits for Run
         self._check_backend = functools.cache(check_backend)
 
         self.form = Form(self._on_change)
-        self.fixes = Fixes(self._start_study)
+        self.fixes = Fixes(self._start)
         self.run_button = button("Run", self._start_run, icon="play", button_style="primary")
         self.stop_button = button("Stop", self._stop, icon="stop")
         self.code_button = w.ToggleButton(description="Show as code", layout={"width": "auto"})
@@ -71,7 +91,6 @@ class Workbench(w.VBox):
         buttons = row(self.run_button, self.stop_button, self.code_button, self._waiting, desk.progress)
         super().__init__([self.form.widget, self.fixes.widget, buttons, self._code, desk.widget])
 
-        self._tell_the_earlier = desk.on_busy
         desk.take_step, desk.on_busy = self._take_step, self._set_busy
         self._set_busy(desk.is_busy)
         self.form.fill(source_of(request), answers_of(request), request.target)
@@ -97,7 +116,6 @@ class Workbench(w.VBox):
         for control in (self.run_button, *self.fixes.buttons.values()):
             control.disabled = is_busy
         self.stop_button.disabled = not is_busy
-        self._tell_the_earlier(is_busy)  # it may still be on the page, in another cell
 
     def _stop(self) -> None:
         self._stop_planning.set()
@@ -115,7 +133,8 @@ class Workbench(w.VBox):
         self._show_code()
         self._stop_planning.set()  # a download for what the form held before is not wanted now
         self._stop_planning = threading.Event()
-        self._planning.do(partial(self._show_plan, source, answers, self._stop_planning))
+        if not self._holds_a_strangers:
+            self._planning.do(partial(self._show_plan, source, answers, self._stop_planning))
 
     def _show_code(self) -> None:
         self._code.value = ""
@@ -137,15 +156,13 @@ class Workbench(w.VBox):
             return
         try:
             with waiting.heard_by(self._show_waiting, stop):
-                planned = self._checked(source, answers) if answers[TARGETS[source]] else None
+                is_right, planned = self._check(source, answers) if answers[TARGETS[source]] else (True, None)
         except waiting.Stopped:
-            return
-        except InputError as error:
-            self._blame(error, source, answers)
             return
         finally:
             self._end_waiting()
-        self.form.show_problem(None)
+        if is_right:
+            self.form.show_problem(None)
         if isinstance(planned, ModelFile):
             self.form.show_inputs(planned.request.target, planned.inputs)
             self._show_availability(planned, stop)
@@ -158,14 +175,21 @@ class Workbench(w.VBox):
         self.stop_button.disabled = not self.desk.is_busy
         self._waiting.value = ""
 
-    def _checked(self, source: Source, answers: Answers) -> Planned | None:
+    def _check(self, source: Source, answers: Answers) -> tuple[bool, Planned | None]:
+        """Whether the answers are right, and their plan. If they are not, the field at fault says so."""
+        try:
+            return True, self._plan(source, answers)
+        except InputError as error:
+            self.form.show_problem(blame.culprit(error, answers, partial(self._plan, source)), str(error))
+            return False, None
+
+    def _plan(self, source: Source, answers: Answers) -> Planned | None:
+        if not answers[TARGETS[source]]:
+            raise InputError("Fill this in first.")
         if source is Source.RECORDING:
             files.existing(str(answers[TARGETS[source]]), "Choose a file that ends in .recording.")
             return None
         return targets.plan(self.form.request_for(source, answers))
-
-    def _blame(self, error: InputError, source: Source, answers: Answers) -> None:
-        self.form.show_problem(blame.culprit(error, answers, partial(self._checked, source)), str(error))
 
     def _show_availability(self, planned: ModelFile, stop: threading.Event) -> None:
         if planned.request.requirements or stop.is_set():  # with those, the back end is yet to be installed
@@ -177,69 +201,64 @@ class Workbench(w.VBox):
     # --- Measuring
 
     def _start_run(self) -> None:
-        self.desk.start(partial(self._measure, None, *self.form.state()))
+        self._start(None)
 
-    def _start_study(self, title: str) -> None:
-        self.desk.start(partial(self._measure, title, *self.form.state()))
+    def _start(self, study: str | None) -> None:
+        source, answers = self.form.state()
+        if self._holds_a_strangers and source in STUDIED:  # the others do not show the fields that can run code
+            self._holds_a_strangers = False
+            self._on_change()
+        self.desk.start(partial(self._measure, study, source, answers))
 
     def _take_step(self, origin: Origin, step: Step | None) -> None:
         """Through the form, so that it always shows what runs."""
+        self._holds_a_strangers = not origin.is_the_users
         self.form.fill(origin.source, origin.answers | (step.changes if step else {}), origin.target)
-        if step is None:
-            return
-        if not origin.is_the_users:
-            self.desk.say(f"The form now holds what the recording names. Check it, and press {self._button_for(step)}.")
-        elif step.study:
-            self._start_study(step.study)
-        else:
-            self._start_run()
-
-    def _button_for(self, step: Step) -> str:
-        return f"Measure, under {step.study}" if step.study else self.run_button.description
+        self.fixes.fill(origin.study_answers)
+        if self._holds_a_strangers:
+            self.code_button.value = True
+            button = f"Measure, under {step.study}" if step and step.study else self.run_button.description
+            self.desk.say(f"This is what the recording names, and it may run code. Check it, and press {button}.")
+        elif step:
+            self._start(step.study)
 
     def _measure(self, study: str | None, source: Source, answers: Answers) -> Entry | None:
         self._planning.wait()  # or both would download the model
         try:
             with waiting.heard_by(self.desk.say, self.desk.stop):
-                self._require(source, answers)
+                is_right, _ = self._check(source, answers)
+                if not is_right:
+                    return None
+                if source is Source.RECORDING:
+                    return self._open(answers)
+                return self._make(study, source, answers)
+        except (waiting.Stopped, KeyboardInterrupt):
+            raise InputError("It was stopped before there was an answer.") from None
         except InputError as error:
-            self._blame(error, source, answers)
-            return None
-        except waiting.Stopped:
-            return None
-        try:
-            if source is Source.RECORDING:
-                return self._open(answers)
-            return self._make(study, source, answers)
-        except InputError as error:
-            key = blame.named_by(error, answers) if source is Source.LOG else None
-            if key is None:
+            if study == RELEASES:
+                self.fixes.package.show_problem(str(error))
+            elif key := blame.named_by(error, answers):
+                self.form.show_problem(key, str(error))
+            else:
                 raise
-            self.form.show_problem(key, str(error))
             return None
-
-    def _require(self, source: Source, answers: Answers) -> None:
-        if not answers[TARGETS[source]]:
-            raise InputError("Fill this in first.")
-        self._checked(source, answers)
 
     def _open(self, answers: Answers) -> Entry:
         run = load(str(answers[TARGETS[Source.RECORDING]]))
         request = run.recording.request
+        with contextlib.suppress(InputError):  # then the form shows what the recording left out
+            request = request_to_repeat(run.recording.header, {})
         origin = Origin(source_of(request), answers_of(request), request.target, is_the_users=False)
         return RunEntry(run, origin, self._code_for(Source.RECORDING, answers))
 
     def _make(self, study: str | None, source: Source, answers: Answers) -> Entry | None:
         request = self.form.request_for(source, answers)
-        origin = Origin(source, answers, request.target)
         if study is None:
             run = make_run(request, None, False, self.desk.follow_run, self.desk.stop)
-            return RunEntry(run, origin, request.as_code())
+            return RunEntry(run, Origin(source, answers, request.target), request.as_code())
+        origin = Origin(source, answers, request.target, study_answers=self.fixes.answers())
         call = self.fixes.call(study, request)
         if call is None:
             return None
-        try:
-            result = call.function(call.target, progress=self.desk.follow_study, **call.options)
-        except KeyboardInterrupt:
-            raise InputError("It was stopped before there was an answer.") from None
-        return StudyEntry(study, result, origin, str(call))
+        result = call.function(call.target, progress=self.desk.follow_study, **call.options)
+        return StudyEntry(study, result, origin, str(call), Scrubber(request))

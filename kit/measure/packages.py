@@ -11,6 +11,7 @@ import re
 import sys
 import tempfile
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -29,6 +30,7 @@ LONGEST_COMPLAINT = 600  # characters of uv's, which can list every release that
 COMPANIONS, OF_ITS_TIME = ("numpy", "setuptools"), datetime.timedelta(days=30)
 # TensorRT's own packages are stubs with no wheels. Its bindings have the same releases.
 TENSORRT = re.compile(r"(tensorrt(?:-lean|-dispatch)?)(-cu\d+)?")
+NOT_A_SOURCE = re.compile(r"\..*|build|dist|out|venv|__pycache__|.*\.(egg-info|recording)")  # of a local project
 UV_INDEX_VARIABLES = {"UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_CONFIG_FILE"}
 
 
@@ -56,7 +58,8 @@ def make_environment(base: str, asked: list[str], needed: list[str]) -> str:
             command = ["pip", "install", "--compile-bytecode", "--python", str(folder / inside)]
             if companions := _companions(doing, asked, str(folder / inside)):
                 with contextlib.suppress(Unsatisfiable):  # then something else that is needed cannot do with them
-                    _uv(doing, *command, "--", *asked, *needed, *companions)
+                    floors = _newest(doing, needed, str(folder / inside))
+                    _uv(doing, *command, "--", *asked, *needed, *companions, *floors)
                     return
             _uv(doing, *command, "--", *asked, *needed)
         except InputError as error:
@@ -81,9 +84,16 @@ def _content(requirement: str) -> str:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     if os.path.isdir(path) and not re.fullmatch(r"[\w-]+", location):  # a bare name is a package's
-        files = sorted((str(file), file.stat().st_mtime_ns) for file in path.absolute().rglob("*") if file.is_file())
-        return hashlib.sha256(repr(files).encode()).hexdigest()
+        return hashlib.sha256(repr(sorted(_sources(path.absolute()))).encode()).hexdigest()
     return ""
+
+
+def _sources(project: Path) -> Iterator[tuple[str, int]]:
+    """Its files, with the time at which each was changed."""
+    for parent, folders, names in os.walk(project):
+        folders[:] = [folder for folder in folders if not NOT_A_SOURCE.fullmatch(folder)]
+        for path in (os.path.join(parent, name) for name in names if not NOT_A_SOURCE.fullmatch(name)):
+            yield path, os.lstat(path).st_mtime_ns
 
 
 def _companions(doing: str, asked: list[str], python: str) -> list[str]:
@@ -96,6 +106,14 @@ def _companions(doing: str, asked: list[str], python: str) -> list[str]:
             until = (max(dates) + OF_ITS_TIME).date().isoformat()
             found = [pin for name in names for pin in _as_of(doing, name, until, python)]
             return [f"{each['name']}<={each['version']}" for each in found]
+    return []
+
+
+def _newest(doing: str, needed: list[str], python: str) -> list[str]:
+    """Pins that keep uv from going back to an older runtime, to suit the companions of something else."""
+    others = [name for name in needed if name not in COMPANIONS]
+    with contextlib.suppress(Unsatisfiable):  # one has no wheel
+        return [f"{each['name']}>={each['version']}" for each in _resolved(doing, others, python)]
     return []
 
 

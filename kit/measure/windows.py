@@ -10,7 +10,7 @@ from typing import Any
 SUSPENDED = 0x4  # a flag of CreateProcess
 EXTENDED_LIMITS, KILL_ON_CLOSE, NO_CRASH_DIALOG = 9, 0x2000, 0x400  # of a job
 JOIN_A_JOB = 0x0101  # the rights to set a process's quota, and to end it
-FIRST_FAULT = 0x80000000  # an exit status from here on is an exception that nothing handled
+SYSTEM_FAULTS = range(0xC0000000, 0xC0010000)  # as an exit status, each is an exception that nothing handled
 FAULTS = {
     0x80000003: "a breakpoint",
     0xC0000005: "an access violation",
@@ -73,7 +73,7 @@ class Job:
 
 def fault(status: int) -> str | None:
     """The name of the crash that an exit status stands for, if it does."""
-    if status < FIRST_FAULT:
+    if status not in FAULTS and status not in SYSTEM_FAULTS:
         return None
     code = f"0x{status:08X}"
     return f"{FAULTS[status]}, {code}" if status in FAULTS else code

@@ -13,6 +13,7 @@ from .base import Backend, DescribedInput, Description, Model, Remedy, Setting, 
 
 CPU = "CPUExecutionProvider"
 ON_THE_HOST = (CPU, "XnnpackExecutionProvider", "DnnlExecutionProvider", "AzureExecutionProvider")
+OF_A_RUN = ("memory.",)  # how the keys begin that a session would pass over
 DTYPES = {"float": "float32", "double": "float64", "string": "object"}  # the others have numpy's names
 
 
@@ -110,6 +111,9 @@ def check_settings(settings: Settings) -> None:
     libraries = [path for path in libraries if path.is_file() and path.suffix != ".py"]
     for name in filter(open_setting, settings):
         key = re.sub(r"^(provider|run)\.", "", name)
+        if key.startswith(OF_A_RUN) != name.startswith("run.") and key.startswith((*OF_A_RUN, "session.")):
+            right = key if name.startswith("run.") else f"run.{key}"
+            raise InputError(f"{name} would do nothing. Write it as {right}.")
         if key.startswith("ep."):  # these are put together from the provider's name
             key = key.rpartition(".")[2]
         if not any(_holds(library, f"{key}\0".encode()) for library in libraries):

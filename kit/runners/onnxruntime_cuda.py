@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from ..errors import InputError
+from . import onnxruntime as on_the_cpu
 from .base import PCI_ID_BYTES, Backend, Remedy, Setting, Settings
 from .libraries import if_loaded
 from .onnxruntime import (
@@ -16,7 +17,6 @@ from .onnxruntime import (
     check_packages,
     check_settings,
     describe,
-    open_setting,
     shrinkage,
 )
 
@@ -77,6 +77,13 @@ def _cuda_runtime_library(major: int) -> str:
     return f"libcudart.so.{major}"
 
 
+def open_setting(name: str) -> Setting | None:
+    """Not a second way to give a setting that is listed: the kit must know which GPU to watch."""
+    if name.removeprefix("provider.") in BACKEND.settings:
+        return None
+    return on_the_cpu.open_setting(name)
+
+
 def provider_option(name: str, key: str, value: object) -> Remedy:
     code = f'cuda_options["{key}"] = "{value}"  # in providers=[("CUDAExecutionProvider", cuda_options)]'
     return Remedy(name, code, {key: value})
@@ -84,7 +91,7 @@ def provider_option(name: str, key: str, value: object) -> Remedy:
 
 EXACT_ARENA = provider_option("arena grows as requested", "arena_extend_strategy", "kSameAsRequested")
 
-BACKEND = Backend(
+BACKEND: Backend = Backend(
     name="onnxruntime-cuda",
     module="onnxruntime",
     packages=("onnxruntime-gpu[cuda,cudnn]",),

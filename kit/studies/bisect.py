@@ -70,7 +70,7 @@ def bisect(
         raise InputError("Give the package's bare name and two versions, such as onnxruntime, 1.20.1 and 1.23.2.")
     # A slip in the options would otherwise fail on every release, one installation at a time.
     kind_of(request).check_package(request.but(requirements=[package, *request.requirements]), package)
-    versions = releases(package, first, last, find_python(request.python))
+    versions = releases(package, str(first), str(last), find_python(request.python))
 
     search = _Search(package, request, Jobs(None, out, progress))
     try:

@@ -110,9 +110,12 @@ class ModelFile(PythonTarget):
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:
-        if hub.is_address(request.target):
-            return [f"It downloads {request.target}."]
-        return []
+        lines = [f"It downloads {request.target}."] if hub.is_address(request.target) else []
+        for name, value in request.settings.items():
+            settings = [backend.setting(name) for backend in BACKENDS.values()]
+            if any(setting and setting.values is str for setting in settings):
+                lines.append(f"It sets {name}={value}. Such a setting can load native code, or overwrite a file.")
+        return lines
 
     @classmethod
     def files(cls, request: Request) -> list[Path]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..request import Request
 from ..run import Run
 from ..saving import refuse_existing, write
 from ..verdict.account import MEANINGS, account
+from ..wording import Interface, speaking_to
 from . import html, plots, terminal
 from .bug_report import bug_report
 from .drawing import description, png
@@ -25,7 +27,7 @@ from .reproducer import reproducer
 # No text of the user's goes into these cells. It reaches the page only as the escaped output of their code.
 CELLS = [
     ("# Leak or cache?", "report.heading(run)"),
-    (None, "run.verdict"),
+    (None, "report.verdict(run)"),
     ("## The evidence", "report.evidence(run)"),
     ("## Where RSS went", "report.account_table(run)"),
     ("## Environment", "report.environment_table(run)"),
@@ -53,6 +55,11 @@ NARROW, WIDE = "flex:1 1 400px;max-width:585px;min-width:0", "flex:1 1 100%;min-
 LEAST_WIDE = "width:100%;min-width:720px;max-width:990px"
 
 
+@speaking_to(Interface.COMMAND_LINE)  # a report ends with a command
+def _content(make: Callable[[], str]) -> bytes:
+    return make().encode(errors="replace")
+
+
 def write_report(run: Run, path: Path, overwrite: bool) -> Path:
     makers = {
         ".html": lambda: _page(run),
@@ -66,7 +73,7 @@ def write_report(run: Run, path: Path, overwrite: bool) -> Path:
             f"{path.name} must end in .html (a page), .ipynb, .md (for a bug tracker) or .py (a reproducer)."
         )
     refuse_existing(path, overwrite)
-    write(path, make().encode(errors="replace"), overwrite)
+    write(path, _content(make), overwrite)
     return path
 
 
@@ -143,6 +150,11 @@ def heading(run: Run) -> Fragment:
     title = html.text(terminal.title(run.recording), "font-size:1.3em")
     details = [*terminal.plan_lines(run.recording.plan), terminal.totals(run.recording)]
     return Fragment(title + html.text("\n".join(details), html.MUTED))
+
+
+def verdict(run: Run) -> Fragment:
+    with speaking_to(Interface.COMMAND_LINE):
+        return Fragment(html.verdict_html(run.verdict))
 
 
 def evidence(run: Run) -> Fragment:

@@ -42,6 +42,11 @@ def test_a_model_runs(backend, tmp_path):
     assert set(run.steps["outputs"]) == {"1x8", "3x8"} and run.readings["live"].notna().all()
 
 
+def test_a_model_gets_a_verdict(tmp_path):
+    run = investigate(dense(tmp_path / "m.onnx", 8, 2), 8, backend="onnxruntime", shapes="n=1..4")
+    assert run.verdict.kind not in ("leak", "inconclusive"), run.verdict
+
+
 def test_a_function():
     kept = []
     run = investigate(lambda i: kept.append(bytes(3000)), 5, {"loads": 0})
