@@ -37,9 +37,9 @@ LEAK = "def setup(): return []\ndef step(kept, i): kept.append(bytes(50))\n"
 Row = tuple[str, float, float | None, str]  # what, figure, target, unit
 
 
-def wall(*command: object) -> float:
+def wall(*command: object, timeout: float | None = None) -> float:
     start = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, timeout=timeout)
     return time.perf_counter() - start
 
 
@@ -169,7 +169,13 @@ def time_to_proof(scratch: Path) -> Iterator[Row]:
 def valgrind(scratch: Path) -> Iterator[Row]:
     if shutil.which("valgrind"):
         command = ["env", "PYTHONMALLOC=malloc", "valgrind", "--leak-check=full", sys.executable]
-        yield "Valgrind on the same, for 16 calls", wall(*command, losing_minilm(scratch), 16), None, "s"
+        patience = 420
+        try:
+            seconds = wall(*command, losing_minilm(scratch), 16, timeout=patience)
+        except subprocess.TimeoutExpired:
+            yield "Valgrind on the same had not done 16 calls in", patience, None, "s"
+        else:
+            yield "Valgrind on the same, for 16 calls", seconds, None, "s"
 
 
 HEAP = """

@@ -72,6 +72,12 @@ def _draw_curves(axes: Axes, process: Process, readings: list[Reading], x: Seque
     legend_beside(axes)
 
 
+def _of_new_inputs(process: Process) -> list[Reading]:
+    """None at all if the memory cap left no room for a step."""
+    readings = process.select(Phase.NEW_INPUTS)
+    return readings if readings and readings[-1].step > readings[0].step else []
+
+
 @dataclass(frozen=True)
 class Experiment:
     title: str  # it gives nothing away
@@ -91,7 +97,7 @@ EXPERIMENTS = {
     ),
     "New inputs": Experiment(
         "Inputs that it has never seen",
-        lambda process: process.select(Phase.NEW_INPUTS),
+        _of_new_inputs,
         _draw_over_steps,
     ),
     "Trim": Experiment(

@@ -79,7 +79,7 @@ class Quiz(w.VBox):
         if self._experiments[name].disabled:
             return
         self._experiments[name].disabled = True
-        shown = html.text(f"{name}: that experiment could not be made in this run.")
+        shown = html.text(f"{name}: this run had no room left for that experiment.")
         if EXPERIMENTS[name].readings(self._run):
             shown = figure_html(clue(self._run, name))
         self._clues.children = (*self._clues.children, w.HTML(shown))

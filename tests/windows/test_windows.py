@@ -21,12 +21,12 @@ open({path!r}, "w").write(f"{{os.getpid()}} {{child.pid}} ")"""
 
 
 def test_a_leak_has_its_true_size_and_its_twin_is_cleared(workload, tmp_path):
-    run = investigate(workload("malloc(4000)"), 6, owner=True)
+    run = investigate(workload("malloc(4000)"), 8, {"loads": 0}, owner=True)
     leak = finding(run, "leak", per="step", resource="heap")
     assert leak.amount == approx(4000, rel=0.05) and "does not run on Windows" in leak.meaning
     script = [sys.executable, run.report(tmp_path / "reproducer.py"), tmp_path / "workload.py", "2"]
     assert subprocess.check_output(script, text=True).count("repeats  live") == 2
-    assert investigate(workload("free(malloc(4000))"), 6).verdict.kind not in ("leak", "inconclusive")
+    assert investigate(workload("free(malloc(4000))"), 10).verdict.kind not in ("leak", "inconclusive")
 
 
 def test_what_was_freed_is_not_live(workload):
@@ -43,7 +43,7 @@ def test_a_model_runs(backend, tmp_path):
 
 
 def test_a_model_gets_a_verdict(tmp_path):
-    run = investigate(dense(tmp_path / "m.onnx", 8, 2), 8, backend="onnxruntime", shapes="n=1..4")
+    run = investigate(dense(tmp_path / "m.onnx", 8, 2), 15, backend="onnxruntime", shapes="n=1..4")
     assert run.verdict.kind not in ("leak", "inconclusive"), run.verdict
 
 
