@@ -50,7 +50,7 @@ def conduct(
     if out:
         refuse_existing(out, overwrite)
     report(Progress("preparing", 0, 0, None))
-    path, scrubber = out or _new_path(), Scrubber(request)
+    scrubber = Scrubber(request)
     try:
         with waiting.heard_by(lambda doing: report(Progress(doing, 0, 0, None)), stop):
             target = targets.plan(request)
@@ -58,14 +58,12 @@ def conduct(
                 raise InputError(f"{out} is the target itself. Choose another name for the recording.")
             notes = target.prepare()
     except waiting.Stopped as stopped:
-        writer = Writer(path, scrubber.header(_header(request, PlanFacts())), overwrite)
-        _end(writer, End(Outcome.STOPPED, scrubber.message(str(stopped)), 0, complete=False))
-        return writer.recording, path
+        writer = Writer(out or _new_path(), scrubber.header(_header(request, PlanFacts())), overwrite)
+        return _end(writer, End(Outcome.STOPPED, scrubber.message(str(stopped)), 0, complete=False))
     cap = request.max_memory or target.usual_cap()
     plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
-    writer = Writer(path, scrubber.header(_header(recorded_as or request, plan)), overwrite)
-    Conductor(target, writer, scrubber, cap, report, stop).conduct(notes)
-    return writer.recording, path
+    writer = Writer(out or _new_path(), scrubber.header(_header(recorded_as or request, plan)), overwrite)
+    return _end(writer, Conductor(target, writer, scrubber, cap, report, stop).conduct(notes))
 
 
 def _new_path() -> Path:
@@ -77,10 +75,16 @@ def _header(request: Request, plan: PlanFacts) -> Header:
     return Header(__version__, created, request, plan, machine.describe())
 
 
-def _end(writer: Writer, end: End) -> None:
+def _end(writer: Writer, end: End) -> tuple[Recording, Path]:
+    if writer.can_put_back and end.how in (Outcome.STOPPED, Outcome.INTERRUPTED):
+        # A run that was called off before it began is not worth the recording that it would replace.
+        writer.discard()
+        writer = Writer(_new_path(), writer.recording.header, overwrite=False)
+        writer.add(Note("Nothing had been measured, so the file that this run would have replaced was kept."))
     with contextlib.suppress(DiskError):
         writer.add(end)
         writer.close()
+    return writer.recording, writer.path
 
 
 class Conductor:
@@ -98,7 +102,7 @@ class Conductor:
         self.report, self.stop = report, stop
         self.budget = Budget(self.request.seconds, cap, stop)
 
-    def conduct(self, notes: list[str]) -> None:
+    def conduct(self, notes: list[str]) -> End:
         how, detail, complete = Outcome.FINISHED, "", False
         try:
             for note in notes:
@@ -120,7 +124,7 @@ class Conductor:
         except InputError:
             self.writer.discard()
             raise
-        _end(self.writer, End(how, self.scrubber.message(detail), round(self.budget.now(), 3), complete))
+        return End(how, self.scrubber.message(detail), round(self.budget.now(), 3), complete)
 
     def _note(self, text: str) -> None:
         self.writer.add(Note(self.scrubber.message(text)))

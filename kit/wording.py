@@ -1,6 +1,7 @@
 """Names an option as the user knows it: by its flag, its Python argument, or its control in the workbench.
 
-Messages are written with flags, and recordings and JSON keep those. They are reworded as they are shown.
+Messages are written with flags. A verdict keeps those, and is reworded as it is shown. An error is reworded whenever it
+is turned into text.
 """
 
 from __future__ import annotations

@@ -68,7 +68,8 @@ def assert_no_process_is_left(path):
 )
 def test_a_fault_on_step_500(workload, tmp_path, fault, how, words):
     path = workload(f"if n == 500: {fault}", top=FAMILY)
-    status, answer = cli_json("run", path, "--seconds", 3, "--max-memory", "256M", "--out", tmp_path / "r")
+    seconds = 8 if how == "hung" else 60  # a call is given up only once the time is over
+    status, answer = cli_json("run", path, "--seconds", seconds, "--max-memory", "256M", "--out", tmp_path / "r")
     run = kit.load(tmp_path / "r")
     assert (status, answer["verdict"], run.info["end"]["how"], len(run.steps)) == (3, "inconclusive", how, 499)
     assert words in run.info["end"]["detail"]
@@ -138,8 +139,8 @@ def test_stop_keeps_what_was_measured(workload):
 
 def test_stopping_the_owner_run_leaves_the_verdict(workload):
     stop, path = threading.Event(), workload("state.setdefault(i % 40, bytes(99_000))", setup="return {}")
-    run = kit.investigate(
-        path, seconds=6, owner=True, stop=stop, progress=lambda now: "owner" in now.phase and stop.set()
+    run = investigate(
+        path, 6, {"loads": 0}, owner=True, stop=stop, progress=lambda now: "owner" in now.phase and stop.set()
     )
     assert (run.info["end"]["how"], run.verdict.kind) == ("stopped", "bounded-cache")
 
@@ -189,6 +190,20 @@ def test_a_refused_run_does_not_cost_the_recording_that_it_would_replace(workloa
     assert len(kit.load(out).steps) == 32
 
 
+@pytest.mark.parametrize(("while_in", "is_kept"), [("import", True), ("replay", False)])
+def test_a_run_that_is_called_off_replaces_a_recording_only_if_it_measured_something(
+    workload, tmp_path, while_in, is_kept
+):
+    out, stop = tmp_path / "r", threading.Event()
+    before = kit.investigate(workload(), schedule_only=True, out=out).path.read_bytes()
+    path = workload("time.sleep(0.01)", setup="time.sleep(600)" if is_kept else "pass")
+    run = kit.investigate(
+        path, out=out, overwrite=True, stop=stop, progress=lambda now: now.phase == while_in and stop.set()
+    )
+    assert (out.read_bytes() == before) == (run.path != out) == ("was kept" in str(run.verdict.notes)) == is_kept
+    assert kit.load(run.path).info["end"]["how"] == "stopped" and not list(tmp_path.glob(".*"))
+
+
 def test_two_runs_at_once_on_an_empty_cache(workload, tmp_path):
     env = {"LEAK_OR_CACHE_HOME": str(tmp_path / "empty")}
     paths = [workload("malloc(264)", name="leaking.py"), workload("free(malloc(264))", name="healthy.py")]
@@ -214,7 +229,7 @@ def test_unruly_workloads_get_their_verdict(workload, step):
 
 def test_running_out_of_descriptors(workload):
     top = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
-    run = kit.investigate(workload("[os.dup(0) for _ in range(5)]", top=top), seconds=5)
+    run = investigate(workload("[os.dup(0) for _ in range(5)]", top=top), 5, {"loads": 0})
     assert finding(run, "leak", resource="descriptors", per="step").amount == 5
 
 

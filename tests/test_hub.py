@@ -117,6 +117,9 @@ def test_a_conversion_shows_progress_and_stop_ends_it(tmp_path):
         if now.phase.startswith("converting the model"):
             stop.set()
 
-    run = kit.investigate(path, backend="mnn", env={"PYTHONPATH": tmp_path}, progress=progress, stop=stop)
+    (out := tmp_path / "r").write_text("an earlier recording")
+    options = {"backend": "mnn", "env": {"PYTHONPATH": tmp_path}, "out": out, "overwrite": True}
+    run = kit.investigate(path, progress=progress, stop=stop, **options)
+    assert out.read_text() == "an earlier recording"
     assert run.verdict == "inconclusive" and "stopped while converting" in run.verdict.findings[0].evidence
     assert kit.load(run.path).plot().axes

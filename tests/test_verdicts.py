@@ -246,10 +246,8 @@ def test_json_and_exit_status(workload, tmp_path):
 
 def test_the_regression_gates(workload):
     with pytest.raises(AssertionError, match=r"leak: 26\d B a step(.|\n)*replayed"):
-        kit.assert_no_leak(workload("malloc(264)"), seconds=4)
-    run = kit.assert_no_leak(
-        workload(f"state.setdefault(i % 8, bytes({512 * KiB}))", setup="return {}"), seconds=SECONDS
-    )
+        kit.assert_no_leak(workload("malloc(264)"))
+    run = kit.assert_no_leak(judged(workload(f"state.setdefault(i % 8, bytes({512 * KiB}))", setup="return {}")))
     with pytest.raises(AssertionError, match="bounded-cache"):
         kit.assert_no_leak(run, fail_on="bounded-cache")
     statuses = [cli_json("show", run.path, "--fail-on", kind)[0] for kind in ("growing-cache", "bounded-cache", "cash")]

@@ -10,13 +10,14 @@ from pathlib import Path, PurePosixPath
 
 from .. import cache, waiting
 from ..errors import InputError
+from ..native.workloads import SUFFIXES as NATIVE_SUFFIXES
 from ..units import MiB, size
 from . import hub
 from .demos import demo_file
 from .graph import external_files
 
 BLOCK = 4 * MiB
-CODE = (".py", ".c", ".cc", ".cpp", ".cxx", ".so", ".dylib", ".dll")
+CODE = (".py", *NATIVE_SUFFIXES)
 
 
 def is_local(target: str) -> bool:

@@ -14,10 +14,11 @@ import ipywidgets as w
 from ..errors import InputError
 from ..measure.progress import Progress
 from ..views import html, observed
+from ..views.drawing import figure_html
 from ..views.overlay import live_curves, overlay
 from ..wording import CONTROLS
 from .background import Background
-from .entries import Entry, Origin, RunEntry, Step, figure_html
+from .entries import Entry, Origin, RunEntry, Step
 from .fields import Field, button, row, set_shown
 
 REDRAW_EVERY = 1.5  # seconds; drawing takes a core from the worker

@@ -9,8 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from matplotlib.figure import Figure
-
 from ..errors import InputError
 from ..measure.privacy import Scrubber
 from ..run import Run
@@ -20,7 +18,7 @@ from ..studies.remedies import Remedies
 from ..verdict.doubts import LONGER
 from ..verdict.judge import KINDS_WITH_OWNERS, can_be_traced
 from ..views import html
-from ..views.drawing import description, png
+from ..views.drawing import figure_html
 from .answers import Answers, Key, Source
 
 WORTH_REMEDIES = ("growing-cache", "bounded-cache", "allocator-retention")
@@ -44,10 +42,6 @@ class Origin:
     target: str
     is_the_users: bool = True  # a recording may be a stranger's, and what it names is never run unasked
     study_answers: tuple[object, ...] = ()
-
-
-def figure_html(figure: Figure) -> str:
-    return html.image(png(figure), description(figure))
 
 
 def code_html(code: str) -> str:

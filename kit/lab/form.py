@@ -19,7 +19,7 @@ from ..runners.base import Setting
 from ..targets.base import TRIM
 from ..targets.model import BUCKETS
 from ..views import html
-from ..views.drawing import description, png
+from ..views.drawing import figure_html
 from ..views.overlay import schedule_preview
 from . import questions
 from .answers import MORE_SETTINGS, OPTIONS, TARGETS, Answers, Key, Source, backends_for, request_of
@@ -210,7 +210,7 @@ class Form:
         preview = html.text("\n".join(lines), html.MUTED)
         if inputs.space.axes:
             figure = schedule_preview([inputs.schedule.shape(i) for i in range(min(inputs.length, PREVIEWED_STEPS))])
-            preview = html.image(png(figure), description(figure)) + preview
+            preview = figure_html(figure) + preview
         with self._lock:
             if model == self._model:
                 self._add_input_fields(inputs)

@@ -12,9 +12,10 @@ from ..errors import InputError
 from ..saving import create
 from ..units import GiB, KiB, MiB, size
 from . import format
-from .entries import End, Entry, Note, Steps
+from .entries import End, Entry, Note, Reading, Steps
 from .header import Header
 from .recording import Recording
+from .words import Phase
 
 LARGEST, LARGEST_ENTRY = 2 * GiB, 64 * MiB  # unpacked; a step takes about 80 bytes
 CHUNK = 4 * KiB  # small, so that damage costs little and a chunk unpacks to 4 MiB at most
@@ -33,7 +34,7 @@ class Writer:
     def __init__(self, path: Path, header: Header, overwrite: bool) -> None:
         self.path = path
         self.recording = Recording(header)
-        # What is overwritten is only set aside until the first step, in case the run is refused.
+        # What is overwritten is only set aside until something is measured, in case the run is refused or called off.
         self._replaced: Path | None = None
         if overwrite and path.is_file():
             self._replaced = path.rename(path.with_name(f".{path.name}.replaced"))
@@ -45,10 +46,15 @@ class Writer:
             self.discard()
             raise InputError(str(error)) from None
 
+    @property
+    def can_put_back(self) -> bool:
+        """Whether `discard` would bring back a file that was overwritten."""
+        return self._replaced is not None
+
     def add(self, entry: Entry) -> None:
         self.recording.add(entry)
         self._write(format.entry_line(entry))
-        if self._replaced and isinstance(entry, Steps | End):
+        if self._replaced and _is_a_result(entry):
             self._replaced.unlink()
             self._replaced = None
 
@@ -74,6 +80,12 @@ class Writer:
             self.path.unlink()
         if self._replaced:
             self._replaced.rename(self.path)
+
+
+def _is_a_result(entry: Entry) -> bool:
+    if isinstance(entry, Reading):
+        return entry.phase not in (Phase.IMPORT, Phase.LOAD)
+    return isinstance(entry, Steps | End)
 
 
 def read(path: Path) -> Recording:

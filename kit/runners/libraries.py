@@ -1,8 +1,9 @@
-"""Native libraries that a process has loaded already."""
+"""Looks at native libraries without loading them."""
 
 from __future__ import annotations
 
 import ctypes
+import mmap
 import os
 import sys
 
@@ -17,3 +18,9 @@ def if_loaded(name: str) -> ctypes.CDLL | None:
         return ctypes.CDLL(name, os.RTLD_NOLOAD)
     except OSError:
         return None
+
+
+def holds(library: str | os.PathLike[str], text: bytes) -> bool:
+    """Whether its file has these bytes anywhere, such as the name of a symbol."""
+    with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(text) >= 0

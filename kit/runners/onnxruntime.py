@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from ..errors import InputError, unknown
 from .base import Backend, DescribedInput, Description, Model, Remedy, Setting, Settings
+from .libraries import holds
 
 CPU = "CPUExecutionProvider"
 ON_THE_HOST = (CPU, "XnnpackExecutionProvider", "DnnlExecutionProvider", "AzureExecutionProvider")
@@ -116,13 +116,8 @@ def check_settings(settings: Settings) -> None:
             raise InputError(f"{name} would do nothing. Write it as {right}.")
         if key.startswith("ep."):  # these are put together from the provider's name
             key = key.rpartition(".")[2]
-        if not any(_holds(library, f"{key}\0".encode()) for library in libraries):
+        if not any(holds(library, f"{key}\0".encode()) for library in libraries):
             raise InputError(f"There is no setting {name!r} in ONNX Runtime {onnxruntime.__version__}. Check its name.")
-
-
-def _holds(library: Path, text: bytes) -> bool:
-    with open(library, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(text) >= 0
 
 
 def unmeasured_device(settings: Settings) -> str | None:

@@ -82,9 +82,4 @@ def _effects_on_memory(tried: Tried) -> list[str]:
 def _effect_on_latency(row: Row, baseline: Row) -> str:
     before = baseline.figures[MEDIAN_MS]
     after = row.figures[MEDIAN_MS]
-    text = f"takes the median step from {before.median:.3g} to {after.median:.3g} ms"
-    if after.change == 0 and after.is_noisy:
-        return f"{text} (too noisy to tell)"
-    if after.change == 0:
-        return f"{text} (the same)"
-    return f"{text} ({after.change:+.0%})"
+    return f"takes the median step from {before.median:.3g} to {after.median:.3g} ms ({after.change_in_words})"

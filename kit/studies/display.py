@@ -58,11 +58,7 @@ def _cell(figure: Figure, summary: Summary, is_baseline: bool) -> str:
         text += f" ±{summary.spread / 2 / summary.median:.0%}"
     if is_baseline or math.isnan(summary.change):
         return text
-    if summary.change == 0 and summary.is_noisy:
-        return f"{text} (too noisy to tell)"
-    if summary.change == 0:
-        return f"{text} (same)"
-    return f"{text} ({summary.change:+.0%})"
+    return f"{text} ({summary.change_in_words})"
 
 
 def _remarks(rows: list[Row], results: Results) -> list[str]:

@@ -16,7 +16,7 @@ from ..request import Request, TargetLike
 from ..run import Run
 from ..saving import PathLike
 from ..views import html
-from ..views.drawing import description, png
+from ..views.drawing import figure_html
 from .advice import advise
 from .candidates import candidates
 from .compare import Comparison
@@ -99,7 +99,7 @@ class Remedies:
         page = html.box(content, html.ACCENTS.get(self.run.verdict.kind, html.CALM))
         if self._ranking and self._ranking.tried:
             figure = self.plot()
-            page = html.image(png(figure), description(figure)) + page
+            page = figure_html(figure) + page
         if self.comparison:
             page += self.comparison.to_html()
         return page

@@ -128,6 +128,14 @@ class Summary:
     change: float  # from the first variant, as a share of it; 0 within the noise
     is_noisy: bool  # the repeats differ by enough to hide a change
 
+    @property
+    def change_in_words(self) -> str:
+        if self.change != 0:
+            return f"{self.change:+.0%}"
+        if self.is_noisy:
+            return "too noisy to tell"
+        return "same"
+
 
 @dataclass(frozen=True)
 class Row:

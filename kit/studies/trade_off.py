@@ -61,10 +61,8 @@ def _label(row: Row, figure: Figure, percent: float) -> str:
     summary = row.figures[figure]
     if math.isnan(summary.change):
         return "not measured"
-    if summary.change == 0 and summary.is_noisy:
-        return "too noisy to tell"
     if summary.change == 0:
-        return "the same"
+        return summary.change_in_words
     return f"{percent:.0f}%"
 
 

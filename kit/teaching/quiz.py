@@ -11,12 +11,12 @@ from typing import NamedTuple
 import ipywidgets as w
 
 from ..inputs.files import locate
-from ..lab.entries import figure_html
 from ..lab.fields import button, row, set_shown
 from ..record.words import Kind
 from ..run import Run
 from ..verdict.findings import KINDS
 from ..views import html
+from ..views.drawing import figure_html
 from .clues import EXPERIMENTS, clue
 
 

@@ -17,6 +17,7 @@ from ..record import gauges
 from ..record.entries import Reading
 from ..record.gauges import Gauge
 from ..units import GiB, KiB, MiB
+from . import html
 
 # Okabe and Ito's palette, which stays distinct for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW, GREY = PALETTE = (
@@ -71,6 +72,10 @@ def png(figure: Figure) -> bytes:
     packed = io.BytesIO()
     Image.open(drawn).convert("RGB").quantize(dither=Image.Dither.NONE).save(packed, "png")
     return packed.getvalue()
+
+
+def figure_html(figure: Figure, look: str = "max-width:100%") -> str:
+    return html.image(png(figure), description(figure), look)
 
 
 def colour_of(gauge: Gauge) -> str:

@@ -70,7 +70,7 @@ def table(rows: Iterable[Iterable[object]]) -> str:
     return plain(f'<table style="margin-left:0;line-height:1.4">{body}</table>', "overflow-x:auto")
 
 
-def image(png: bytes, description: str, look: str = "max-width:100%") -> str:
+def image(png: bytes, description: str, look: str) -> str:
     source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
     return f'<img class="kit-figure" src="{source}" alt="{escape(description)}" style="{look}">'
 

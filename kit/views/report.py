@@ -21,7 +21,7 @@ from ..verdict.account import MEANINGS, account
 from ..wording import Interface, speaking_to
 from . import html, plots, terminal
 from .bug_report import bug_report
-from .drawing import description, png
+from .drawing import figure_html
 from .reproducer import reproducer
 
 # No text of the user's goes into these cells. It reaches the page only as the escaped output of their code.
@@ -163,9 +163,9 @@ def evidence(run: Run) -> Fragment:
     for name in plots.usual_panels(run.recording, run.verdict):
         figure = plots.draw(run.recording, run.verdict, [name], with_heading=False)
         if plots.is_narrow(name, run.verdict):
-            panels.append(html.plain(html.image(png(figure), description(figure)), NARROW))
+            panels.append(html.plain(figure_html(figure), NARROW))
         else:
-            panels.append(html.plain(html.image(png(figure), description(figure), LEAST_WIDE), WIDE))
+            panels.append(html.plain(figure_html(figure, LEAST_WIDE), WIDE))
     return Fragment(
         html.text(_what_ran(run.recording.main), "margin-bottom:1em")
         + html.plain("".join(panels), "display:flex;flex-wrap:wrap")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
-import mmap
 import os
 import re
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 import psutil
 
 from ..errors import InputError
+from ..runners.libraries import holds
 from .calling import clear_type_cache, collect_garbage
 from .replies import Allocation
 
@@ -137,11 +137,6 @@ def _library(function: str, files: list[str]) -> str | None:
     for needle in (f"\0{function}\0", mangled):
         for path in sorted(files, key=lambda path: os.path.getsize(path) if os.path.exists(path) else 0):
             with contextlib.suppress(OSError, ValueError):
-                if _holds(path, needle.encode()):
+                if holds(path, needle.encode()):
                     return os.path.basename(path)
     return None
-
-
-def _holds(path: str, needle: bytes) -> bool:
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(needle) >= 0
