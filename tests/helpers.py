@@ -79,14 +79,14 @@ def investigate(target, seconds, needs=None, **options):
     return with_enough(measure, seconds, {"loads": 3, **(needs or {})})
 
 
-def cli_run(target, seconds, *arguments, **options):
-    """The exit status and the JSON of `run`, with a budget that grows likewise."""
+def cli_run(target, seconds, *arguments, verb="run", needs=None, **options):
+    """The exit status and the JSON of a command that measures, with a budget that grows likewise."""
 
     def measure(seconds):
-        status, answer = cli_json("run", target, "--seconds", seconds, *arguments, **options)
+        status, answer = cli_json(verb, target, "--seconds", seconds, *arguments, **options)
         return (status, answer), answer
 
-    return with_enough(measure, seconds, {})
+    return with_enough(measure, seconds, needs or {})
 
 
 def with_a_verdict(study, seconds, run_of=lambda result: result.run, loads=3):

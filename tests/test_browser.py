@@ -70,6 +70,20 @@ IS_READY = """() => {
 }"""
 
 
+# After a reload, Jupyter's widget manager races two timers of its own, and on a busy machine it loses.
+# It gives the kernel 4 s to send all widgets, and then asks for each by itself, which can take minutes.
+WAIT_FOR_THE_KERNEL = """
+    const later = window.setTimeout;
+    window.setTimeout = (then, delay, ...rest) => later(then, /Control comm/.test(then) ? 120_000 : delay, ...rest);
+"""
+# And an output whose 2 s of waiting end just as the widgets arrive says this, until it is drawn again.
+TOO_LATE = "model not found"
+DRAW_AGAIN = """() => {
+    const cell = jupyterapp.shell.currentWidget.content.widgets.find(cell => cell.model.type === 'code');
+    cell.model.outputs.get(0).setData({});
+}"""
+
+
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     """Laid out as a clone is, with JupyterLab at its top, as `make lab` starts it."""
@@ -88,6 +102,7 @@ def page(project):
         page = playwright.chromium.launch(executable_path=browser, args=QUIET).new_page()
         page.set_viewport_size({"width": 1024, "height": 3000})
         page.set_default_timeout(120_000)
+        page.add_init_script(WAIT_FOR_THE_KERNEL)
         page.goto(f"{address}/lab/tree/notebooks/01_investigate.ipynb?token={token}")
         yield page
 
@@ -121,6 +136,14 @@ class Bench:
         expect(self.all).to_have_count(0)
         self.page.keyboard.press("Control+Enter")
         expect(self.all).to_contain_text("What do you have?")
+
+    def reload(self):
+        """No code is run, so what is shown afterwards is what the kernel kept."""
+        execute(self.page, "docmanager:save")
+        self.page.reload()
+        expect(self.all).to_contain_text(re.compile(f"What do you have|{TOO_LATE}"))
+        if TOO_LATE in self.all.inner_text():
+            self.page.evaluate(DRAW_AGAIN)
 
     def row(self, label):
         return self.all.locator(".kit-row:visible").filter(has=self.page.get_by_text(label, exact=True)).first
@@ -223,7 +246,7 @@ def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, tmp_p
     assert ran.but(python=sys.executable) == shown  # a recording shortens the path
 
 
-def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench, page):
+def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench):
     bench.enter("What do you have?", "A workload file")
     bench.enter("Workload file", "data/workloads/lost_block.py")
     bench.enter("Seconds, at most", "10")
@@ -237,8 +260,7 @@ def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench, page):
     bench.press("Run")
     expect(bench.all).to_contain_text("replay,")
     bench.photograph("running")
-    execute(page, "docmanager:save")
-    page.reload()
+    bench.reload()
     expect(bench.entries).to_have_count(count)
     bench.run_the_cell()
     expect(bench.entries).to_have_count(count)

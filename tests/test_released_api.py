@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import ROOT, cli, cli_json, dense
+from helpers import ROOT, cli, cli_json, dense, with_a_verdict
 
 import kit
 from kit.cli import main
@@ -158,11 +158,11 @@ def test_the_results_of_the_studies(workload, tmp_path):
     assert set(compared.table) >= {"verdict", "repeats", "steps", "error", *columns}
     assert compared.to_dict().keys() >= {"variants", "interrupted", "recordings"}
 
-    tried = kit.remedies(leaking, seconds=4)
+    tried = with_a_verdict(lambda seconds: kit.remedies(leaking, seconds=seconds), 4, loads=0)
     assert (tried.run.verdict, tried.comparison, len(tried.table)) == ("leak", None, 0)
     assert tried.to_dict().keys() >= VERDICT_JSON | {"baseline", "remedies", "advice"}
 
-    limit = kit.memory_limit(leaking, given="64GiB", seconds=4)
+    limit = with_a_verdict(lambda seconds: kit.memory_limit(leaking, given="64GiB", seconds=seconds), 4, loads=0)
     assert (limit.bytes, limit.peak, limit.callers, limit.run.verdict) == (None, None, 1, "leak")
     assert limit.reached_after > 0 and "No limit" in limit.explanation
     assert limit.to_dict().keys() >= VERDICT_JSON | {"limit", "peak", "callers", "reached_after", "explanation"}

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
-from helpers import ROOT, MiB, cli_json, compile_c, dense, save_model, wait_for, with_a_verdict, with_enough
+from helpers import ROOT, MiB, cli_json, cli_run, compile_c, dense, save_model, wait_for, with_a_verdict
 from pytest import approx
 
 import kit
@@ -100,12 +100,7 @@ def test_a_slip_is_wrong_input_and_not_a_row_of_failures():
 def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_path):
     model = dense(tmp_path / "dense.onnx", 2, 50)
     options = ["--backend", "onnxruntime", "--shapes", "n=1..20000", "--repeats", 1]
-
-    def measure(seconds):
-        status, answer = cli_json("remedies", model, *options, "--seconds", seconds)
-        return (status, answer), answer
-
-    status, answer = with_enough(measure, 8, {"repeats": 32, "inputs": 48, "loads": 3})
+    status, answer = cli_run(model, 8, *options, verb="remedies", needs={"repeats": 32, "inputs": 48, "loads": 3})
     best = answer["remedies"][0]
     assert (status, answer["verdict"]) == (0, "growing-cache")
     assert (best["name"], best["stops_growth"], best["outputs"]) == ("memory pattern off", True, "unchanged")
@@ -170,7 +165,7 @@ def test_a_slow_load_does_not_shorten_the_schedule_that_remedies_are_compared_on
 
 
 def test_no_setting_cures_a_leak(workload):
-    status, answer = cli_json("remedies", workload("malloc(264)"), "--seconds", 4, "--owner")
+    status, answer = cli_run(workload("malloc(264)"), 4, "--owner", verb="remedies")
     assert (status, answer["remedies"]) == (1, [])
     assert "no setting cures it" in answer["advice"][0] and "workload.py:" in answer["advice"][0]
 
@@ -186,9 +181,7 @@ def test_a_limit_follows_the_number_of_callers(workload):
 
 
 def test_without_a_plateau_there_is_no_limit_but_a_time(workload):
-    status, answer = cli_json(
-        "limit", workload("ctypes.memset(malloc(1000), 1, 1000)"), "--given", "8GiB", "--seconds", 4
-    )
+    status, answer = cli_run(workload("ctypes.memset(malloc(1000), 1, 1000)"), 4, "--given", "8GiB", verb="limit")
     assert (status, answer["limit"]) == (1, None)
     assert answer["reached_after"] == approx((8 << 30) / 1000, rel=0.05)
 

@@ -1,5 +1,6 @@
 """The workbench's widgets, without a browser."""
 
+import re
 import sys
 import threading
 import time
@@ -198,7 +199,7 @@ def test_a_comparison_that_is_stopped_keeps_its_runs_and_is_saved_without_secret
     assert "bare name" in shown(bench)
     bench.fixes.vary.enter("env.A=1,2")
     bench.fixes.buttons["Compare"].click()
-    wait_for(lambda: "3 of" in shown(bench) or "4 of" in shown(bench) or "7 of" in shown(bench))
+    wait_for(lambda: re.search(r"[3-7] of", shown(bench)))
     press(bench, "Stop")
     assert "was interrupted" in shown(bench) and "kit.compare(" in shown(bench) and bench.result.runs["A=2"]
     bench.desk.name.enter(str(tmp_path / "study.html"))
