@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from helpers import PRELUDE, ROOT, needs, passthrough, wait_for
 from playwright.sync_api import expect, sync_playwright
@@ -207,7 +208,7 @@ def bench(page):
     return bench
 
 
-def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, tmp_path):
+def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, project, tmp_path):
     bench.press("Show as code")
     bench.enter("Model", "demo:transformer")
     bench.enter("Back end", "onnxruntime")
@@ -236,14 +237,35 @@ def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, tmp_p
         bench.open("More options", tab)
         for label, value in values.items():
             bench.enter(label, value)
-    code = bench.all.locator(".kit-code")
-    expect(code).to_contain_text("schedule_only=True")
-    bench.measure("Run")
+
+    def run_and_read_the_code(last_change, name):
+        code = bench.all.locator(".kit-code")
+        expect(code).to_contain_text(last_change)
+        bench.measure("Run")
+        ran = kit.load(bench.save(tmp_path / name)).recording.request
+        return ran, eval(code.inner_text().removeprefix("run = kit."), {"investigate": Request.of})
+
+    ran, shown = run_and_read_the_code("schedule_only=True", "first.recording")
     bench.photograph("everything")
-    ran = kit.load(bench.save(tmp_path / "ran.recording")).recording.request
-    shown = eval(code.inner_text().removeprefix("run = kit."), {"investigate": Request.of})
     assert len(shown.options()) == 15 and shown.env == {"A": "b c"}
     assert ran.but(python=sys.executable) == shown  # a recording shortens the path
+
+    # The three controls that are left take the place of some of those.
+    (project / "samples").mkdir()
+    np.savez(project / "samples" / "one.npz", x=np.ones(3, "float32"))
+    model = passthrough(project / "two.onnx", ("x", "float32", ["n"]), ("y", "float32", ["m"]))
+    bench.enter("Model", "A file, or Hugging Face…")
+    bench.enter("Path or address", str(model))
+    expect(bench.row("m")).to_be_visible()
+    bench.enter("Shapes as text", "m=2,5")
+    bench.open("More options", "Inputs")
+    bench.enter("Real samples", "../samples")
+    bench.open("More options", "Run")
+    bench.enter("Another Python", "")
+    bench.enter("Other releases", "onnxruntime")
+    ran, shown = run_and_read_the_code("requirements=", "second.recording")
+    assert (shown.shapes, shown.samples, shown.requirements) == ("m=2,5", "../samples", ["onnxruntime"])
+    assert ran.but(target=str(model)) == shown
 
 
 def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench):
