@@ -47,11 +47,12 @@ def cli_json(*arguments, **options):
     return done.returncode, json.loads(done.stdout)
 
 
-def with_enough(measure, seconds, needs):
+def with_enough(measure, seconds, needs, has_enough=lambda result: True):
     """Call `measure(seconds)` with ever more seconds, until it has measured enough. It returns a result and its JSON.
 
-    `needs` holds the least repeats, inputs, shapes or loads. A run that asks for more seconds itself gets them too.
-    Any other verdict stands, so a wrong one is never tried again.
+    `needs` holds the least repeats, inputs, shapes or loads, and `has_enough` can ask for other measurements. It must
+    not look at the verdict. A run that asks for more seconds itself gets them too. Any other verdict stands, so a wrong
+    one is never tried again.
     """
     longest = 8 * seconds
     while True:
@@ -60,13 +61,13 @@ def with_enough(measure, seconds, needs):
         shortfall = max((least / max(1, answer["horizon"][name]) for name, least in needs.items()), default=0)
         is_short = any(answer["horizon"][name] < least for name, least in needs.items())
         asks_for_more = answer["verdict"] == "inconclusive" and "should settle it" in json.dumps(answer)
-        if not (asks_for_more or (was_cut and is_short)):
+        if has_enough(result) and not (asks_for_more or (was_cut and is_short)):
             return result
         assert seconds < longest, f"{seconds} s gave {answer}, and the test needs {needs}"
         seconds = min(longest, seconds * min(4, max(2, math.ceil(shortfall))))
 
 
-def investigate(target, seconds, needs=None, **options):
+def investigate(target, seconds, needs=None, has_enough=lambda run: True, **options):
     """`kit.investigate`, with a budget that grows on a slow machine. A verdict needs three loads."""
 
     def measure(seconds):
@@ -76,7 +77,7 @@ def investigate(target, seconds, needs=None, **options):
 
     if options.get("schedule_only"):
         return kit.investigate(target, seconds=seconds, **options)
-    return with_enough(measure, seconds, {"loads": 3, **(needs or {})})
+    return with_enough(measure, seconds, {"loads": 3, **(needs or {})}, has_enough)
 
 
 def cli_run(target, seconds, *arguments, verb="run", needs=None, **options):

@@ -12,6 +12,7 @@ from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model
 from pytest import approx
 
 import kit
+from kit.verdict.lost import INTERVALS
 
 SECONDS = 5
 HEALTHY = ("steady", "bounded-cache", "allocator-retention", "one-time")
@@ -131,7 +132,14 @@ def judged(path, name="", **options):
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_hidden_leak_is_found(workload, name):
     code, _, facts = PAIRS[name]
-    run = investigate(workload(**code), SECONDS, {**NEEDS.get(name, ENOUGH), "loads": 1}, max_memory="1GiB")
+
+    def has_enough(run):
+        """Until a recheck has proved them again, losses that began on new inputs are given for each new input."""
+        rechecks = sum(taken.census.phase == "recheck" for taken in run.recording.main.censuses)
+        return name != "lost on eviction" or rechecks > INTERVALS
+
+    needs = {**NEEDS.get(name, ENOUGH), "loads": 1}
+    run = investigate(workload(**code), SECONDS, needs, has_enough, max_memory="1GiB")
     leak = finding(run, "leak", **{key: value for key, value in facts.items() if key != "amount"})
     assert leak.amount == approx(facts.get("amount", leak.amount), rel=0.15)
     assert run.plot().axes

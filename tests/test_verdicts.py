@@ -113,10 +113,14 @@ def replayed(path, **options):
 
 
 def test_a_leak_says_when_it_comes_and_whether_teardown_frees_it(workload):
-    lost = finding(replayed(workload("if state[-1:] != [i]: malloc(200)\nstate[:] = [i]")), "leak")
+    def leak_of(step):
+        run = replayed(workload(step), has_enough=lambda run: sum(run.steps["phase"] == "one input") >= 250)
+        return finding(run, "leak")
+
+    lost = leak_of("if state[-1:] != [i]: malloc(200)\nstate[:] = [i]")
     assert (lost.needs_shape_change, lost.freed_by_teardown) == (True, False)
     assert "1 GiB after 5.4 million calls" in lost.meaning
-    kept = finding(replayed(workload("state.append(bytes(200))")), "leak")
+    kept = leak_of("state.append(bytes(200))")
     assert (kept.needs_shape_change, kept.freed_by_teardown) == (False, True)
 
 
