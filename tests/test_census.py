@@ -12,11 +12,11 @@ import sys
 import numpy as np
 import psutil
 import pytest
-from helpers import ROOT, MiB, needs, wait_for
+from helpers import ROOT, MiB, is_gone, needs, wait_for
 from pytest import approx
 
 from kit.measure.history import History
-from kit.measure.pause import NoCensus
+from kit.measure.pause import NoCensus, while_paused
 from kit.measure.walk import BLOCK, walk
 from kit.native import build
 
@@ -105,6 +105,18 @@ def test_another_allocator_gets_no_figure():
     waiting = running(sys.executable, "-uc", "print(); input()", LD_PRELOAD=jemalloc)
     with waiting as (process, _), pytest.raises(NoCensus, match="another allocator"):
         walk(build.census(), process.pid, CAP)
+
+
+def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, tmp_path, monkeypatch):
+    def end_first(pid, work):
+        process.kill()
+        wait_for(lambda: is_gone(pid))
+        while_paused(pid, work)
+
+    monkeypatch.setattr("kit.measure.walk.while_paused", end_first)
+    ledger = shutil.copy(build.ledger(), tmp_path)
+    with running(heap, LD_PRELOAD=ledger) as (process, words), pytest.raises(NoCensus, match="it has ended"):
+        walk(build.census(), process.pid, CAP, ledger=int(words[1]))
 
 
 def test_the_copy_stays_within_the_cap(heap):

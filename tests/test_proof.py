@@ -136,7 +136,7 @@ def test_a_hidden_leak_is_found(workload, name):
     def has_enough(run):
         """Until a recheck has proved them again, losses that began on new inputs are given for each new input."""
         rechecks = sum(taken.census.phase == "recheck" for taken in run.recording.main.censuses)
-        return name != "lost on eviction" or rechecks > INTERVALS
+        return name != "lost on eviction" or rechecks >= INTERVALS
 
     needs = {**NEEDS.get(name, ENOUGH), "loads": 1}
     run = investigate(workload(**code), SECONDS, needs, has_enough, max_memory="1GiB")
@@ -332,6 +332,12 @@ def test_garbage_is_not_called_retention(workload):
     assert "garbage in reference cycles" in run.verdict.findings[0].evidence
 
 
+def test_what_the_count_of_containers_freed_is_not_called_retention(workload):
+    path = workload("if n < 3000: state.append(bytes(200))", top="import fastapi, onnx, pandas")
+    run = investigate(path, 8, {"repeats": 8000}, lambda run: bool(run.recording.main.containers))
+    assert run.verdict == "steady", run.verdict
+
+
 # --- True words
 
 
@@ -489,3 +495,9 @@ def test_losses_that_stale_pointers_hide_at_one_census_are_still_a_leak():
     """Recorded from a step that loses 2,008 B on each new input. One census saw fewer than the one before."""
     run = kit.load(ROOT / "tests" / "recordings" / "hidden-for-a-while.recording")
     assert finding(run, "leak", per="input", lost=True).amount == approx(2008, rel=0.15)
+
+
+def test_the_range_of_a_short_rise_takes_in_what_the_census_counted():
+    """Recorded from a step that loses 40 B. Each of its three laps added 16 B besides."""
+    leak = finding(kit.load(ROOT / "tests" / "recordings" / "three-laps.recording"), "leak", per="step")
+    assert leak.low <= 40 <= leak.high < 42

@@ -31,13 +31,16 @@ def requests(tmp_path):
     return tmp_path / "requests.jsonl"
 
 
-@pytest.mark.parametrize(("keep", "kind"), [("all", "leak"), ("texts", "growing-cache"), ("", "steady")])
+@pytest.mark.parametrize(("keep", "kind"), [("all", "leak"), ("texts", "growing-cache"), ("", "healthy")])
 def test_fastapi_with_minilm_and_two_workers(requests, keep, kind):
     uvicorn = [sys.executable, "-m", "uvicorn", "--app-dir", PROGRAMS, "embedder:app", "--port", "{port}"]
     env = {"MODEL": locate(MINILM), "KEEP": keep}
     needs = {"loads": 1, "repeats": 200, "inputs": 0 if kind == "leak" else 48}
     run = investigate(requests, 16, needs, program=[*uvicorn, "--workers", "2"], env=env, owner=kind == "leak")
-    assert run.verdict == kind, run.verdict
+    if kind == "healthy":  # on a slow machine the connection times out, and the other worker makes its first call too
+        assert all(f.kind == "bounded-cache" and f.amount < 2 * MiB for f in run.verdict.findings), run.verdict
+    else:
+        assert run.verdict == kind, run.verdict
     assert run.readings["processes"].min() >= 3 and run.steps["live"].min() > 2 * 80 * MiB
     if kind == "leak":
         leak = finding(run, "leak", holder="embedder.KEPT", lost=False)

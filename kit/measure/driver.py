@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..inputs.base import Inputs
 from ..record import gauges
@@ -47,6 +47,7 @@ class Driver:
         self.usable_descriptors = math.inf
         self._writer, self._report = writer, report
         self._written = -math.inf
+        self._scratch = 0.0
 
     @property
     def process(self) -> Process:
@@ -119,6 +120,18 @@ class Driver:
             time.sleep(min(CHECK_EVERY, seconds))
             self.budget.check(self.subject.tree, silent_for=0)
 
+    @contextlib.contextmanager
+    def as_scratch(self) -> Iterator[None]:
+        """What the kit's own work inside the subject leaves resident is noted, so that the subject is not blamed."""
+        before = self._resident()
+        yield
+        self._scratch += max(0, self._resident() - before)
+
+    def _resident(self) -> float:
+        with contextlib.suppress(*probes.UNREADABLE):  # the next reading says what became of it
+            return probes.resident(self.subject.tree, {})[gauges.RSS]
+        return 0
+
     def record(self, entry: Entry) -> None:
         self._writer.add(entry)
 
@@ -178,6 +191,10 @@ class Driver:
             with contextlib.suppress(*probes.UNREADABLE):
                 self.subject.probes[0](tree, {})  # if the subject has died, a probe on its inside says how
             raise Ended(Outcome.UNREADABLE, f"The process's figures could not be read ({error}).") from None
+        if self._scratch:
+            figures[gauges.SCRATCH] = self._scratch
+        if trimmed:
+            self._scratch = 0
         return Reading(self.phase, after, round(self.budget.now(), 4), figures, trimmed)
 
     def _trimmed(self) -> Figures:

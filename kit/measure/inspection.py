@@ -95,7 +95,8 @@ class Inspector:
 
     def count_containers(self, rise: float) -> None:
         if rise >= WORTH_A_COUNT:
-            self._counted = self._driver.last, self._driver.subject.count_containers()
+            with self._driver.as_scratch():
+                self._counted = self._driver.last, self._driver.subject.count_containers()
 
     def end(self) -> None:
         """At the last reading of a phase."""
@@ -106,7 +107,8 @@ class Inspector:
         start, lengths = self._counted
         end = self._driver.last
         if lengths and end.step > start.step:
-            grown = self._driver.subject.grown_containers(lengths)
+            with self._driver.as_scratch():
+                grown = self._driver.subject.grown_containers(lengths)
             added = change(LIVE, start, end) or 0
             self._driver.record(Containers(self._driver.phase, end.step - start.step, added, grown))
 

@@ -160,6 +160,10 @@ def _banner_minor(library: _Library) -> int:
 
 
 def _ledger_live(memory: int, address: int) -> int:
-    slots = np.frombuffer(os.pread(memory, LEDGER_SLOTS * WORDS_IN_A_SLOT * 8, address), np.int64)
+    wanted = LEDGER_SLOTS * WORDS_IN_A_SLOT * 8
+    content = os.pread(memory, wanted, address)
+    if len(content) < wanted:
+        raise NoCensus("it has ended, or has become another program")
+    slots = np.frombuffer(content, np.int64)
     allocated, freed = slots.reshape(LEDGER_SLOTS, WORDS_IN_A_SLOT).sum(axis=0)[:2]
     return int(allocated - freed)

@@ -92,6 +92,7 @@ REGIONS = Gauge("regions", "number of mappings")
 CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
 PROCESSES = Gauge("processes", "processes")  # that the figures are summed over
 GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed
+SCRATCH = Gauge("scratch", "the kit's scratch")  # what its counts of containers left resident, since the last trim
 PYTHON_THREADS = Gauge("python_threads", "the workload's own Python threads")
 RUNTIME = Gauge("runtime", "runtime's own")
 GPU_ALLOCATED = Gauge("gpu_allocated", "allocated on the GPU")

@@ -85,7 +85,9 @@ class Growth:
             return curve
         # The census proves what the curve is too short or too noisy to show.
         if curve.too_short and LEDGER_AGREES * piling.rate <= curve.rate <= piling.rate / FOUND_SHARE:
-            return replace(curve, state=State.GROWING, too_short=False)
+            # In so small a rise, the odd object that comes or goes can shift every lap alike.
+            low, high = min(curve.low, piling.rate), max(curve.high, piling.rate)
+            return replace(curve, state=State.GROWING, too_short=False, low=low, high=high)
         return trend_of(piling)
 
     @cached_property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, GARBAGE, GPU, LEAST_RESIDENT, LIVE, MALLOC, Judged
+from ..record.gauges import ANONYMOUS, GARBAGE, GPU, LEAST_RESIDENT, LIVE, MALLOC, SCRATCH, Judged
 from ..record.words import Mark, Phase
 from ..units import counted, size
 from .caches import kept_by_process
@@ -19,7 +19,9 @@ def leftover_findings(e: Evidence) -> list[Finding]:
 
 
 def _given_back(reading: Reading) -> float:
-    return (reading.level(ANONYMOUS) or 0) - (reading.level(ANONYMOUS, trimmed=True) or 0)
+    """By its trim, less what the kit itself had left."""
+    lowered = (reading.level(ANONYMOUS) or 0) - (reading.level(ANONYMOUS, trimmed=True) or 0)
+    return lowered - reading.figures.get(SCRATCH, 0)
 
 
 def _retention(e: Evidence) -> Finding | None:
