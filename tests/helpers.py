@@ -51,7 +51,7 @@ def with_enough(measure, seconds, needs, has_enough=lambda result: True):
     """Call `measure(seconds)` with ever more seconds, until it has measured enough. It returns a result and its JSON.
 
     `needs` holds the least repeats, inputs, shapes or loads, and `has_enough` can ask for other measurements. It must
-    not look at the verdict. A run that asks for more seconds itself gets them too. Any other verdict stands, so a wrong
+    accept a wrong verdict. A run that asks for more seconds itself gets them too. Any other verdict stands, so a wrong
     one is never tried again.
     """
     longest = 8 * seconds

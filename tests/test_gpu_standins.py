@@ -278,8 +278,10 @@ def test_tensorrts_failures_are_explained(tensorrt, tmp_path):
 
 def test_the_builders_cycle(tensorrt):
     path = ROOT / "data" / "workloads" / "tensorrt_builder.py"
-    run = tensorrt(path, backend=None, has_enough=lambda run: run.verdict.horizon["loads"] >= 6)
-    assert run.verdict == "steady"
+    run = tensorrt(
+        path, backend=None, has_enough=lambda run: run.verdict != "steady" or run.verdict.horizon["loads"] >= 6
+    )
+    assert run.verdict == "steady" and run.verdict.horizon["loads"] >= 6
 
 
 BINDINGS = """\

@@ -136,7 +136,7 @@ def test_a_hidden_leak_is_found(workload, name):
     def has_enough(run):
         """Until a recheck has proved them again, losses that began on new inputs are given for each new input."""
         rechecks = sum(taken.census.phase == "recheck" for taken in run.recording.main.censuses)
-        return name != "lost on eviction" or rechecks >= INTERVALS
+        return name != "lost on eviction" or run.verdict != "leak" or rechecks >= INTERVALS
 
     needs = {**NEEDS.get(name, ENOUGH), "loads": 1}
     run = investigate(workload(**code), SECONDS, needs, has_enough, max_memory="1GiB")
@@ -334,8 +334,8 @@ def test_garbage_is_not_called_retention(workload):
 
 def test_what_the_count_of_containers_freed_is_not_called_retention(workload):
     path = workload("if n < 3000: state.append(bytes(200))", top="import fastapi, onnx, pandas")
-    run = investigate(path, 8, {"repeats": 8000}, lambda run: bool(run.recording.main.containers))
-    assert run.verdict == "steady", run.verdict
+    run = investigate(path, 8, {"repeats": 8000}, lambda run: run.verdict != "steady" or run.recording.main.containers)
+    assert run.verdict == "steady" and run.recording.main.containers, run.verdict
 
 
 # --- True words

@@ -113,9 +113,11 @@ def replayed(path, **options):
 
 
 def test_a_leak_says_when_it_comes_and_whether_teardown_frees_it(workload):
+    def has_enough(run):
+        return run.verdict != "leak" or sum(run.steps["phase"] == "one input") >= 250
+
     def leak_of(step):
-        run = replayed(workload(step), has_enough=lambda run: sum(run.steps["phase"] == "one input") >= 250)
-        return finding(run, "leak")
+        return finding(replayed(workload(step), has_enough=has_enough), "leak")
 
     lost = leak_of("if state[-1:] != [i]: malloc(200)\nstate[:] = [i]")
     assert (lost.needs_shape_change, lost.freed_by_teardown) == (True, False)
