@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import platform
+import random
 import shutil
 import signal
 import subprocess
@@ -23,6 +24,8 @@ from kit.native import build
 HEAP = ROOT / "tests" / "heap.c"
 NATIVE = ROOT / "kit" / "native"
 CAP = 1024 * MiB
+PAGE, HEADER = 4096, 16
+LOST_LARGE = 70 * PAGE - HEADER  # as in decoys.c
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the census needs glibc")
 
 
@@ -81,6 +84,30 @@ def test_other_releases_of_glibc(tmp_path, version):
     with running(*loader, program, LD_PRELOAD=str(ledger)) as (process, words):
         assert words[0] == version
         assert_agrees_with_the_ledger(process, words)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_data_that_looks_like_a_large_block_is_left_out(tmp_path, seed):
+    """Each decoy is its place and its size, in pages. The last ones reach over the start of a true block."""
+    program = compiled(tmp_path, "decoys", ROOT / "tests" / "decoys.c")
+    dice = random.Random(seed)
+    kinds = [
+        [],
+        [(100, 2)],  # as in Python's own arenas
+        [(0, 1)],
+        [(20, 253)],
+        [(dice.randrange(200), 48) for _ in range(30)],  # as in a JVM
+        [(dice.randrange(200), pages) for pages in (1, 2, 2, 9, 48, 48, 112)],
+        [(510, 9)],
+        [(400 + dice.randrange(100), 259), (7, 2)],
+    ]
+    for decoys in kinds:
+        with running(program, *(f"{place}:{pages}" for place, pages in decoys)) as (process, words):
+            blocks = walk(build.census(), process.pid, CAP, harmless=0).blocks
+        large = blocks[blocks["start"] % PAGE == HEADER]
+        large = large[large["size"] % PAGE == PAGE - HEADER]
+        assert [f"{~start:x}" for start in large["start"][::-1]] == sorted(words), decoys
+        assert large["size"][large["lost"] != 0].tolist() == [LOST_LARGE] * 3, decoys
 
 
 def test_a_damaged_heap_gets_a_figure_or_a_reason_and_never_a_crash(heap, tmp_path, monkeypatch):

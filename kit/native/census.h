@@ -60,6 +60,17 @@ extern uint64_t free_resident;
 void walk_heap(void);
 struct block *block_holding(address place);
 
+/* decoys.c: which pages start a large block */
+
+struct candidate {
+    address start; /* of a page that begins as the header of a large block does */
+    uint64_t size; /* in bytes, a multiple of a page */
+    bool is_decoy;
+};
+
+/* Whether the others add up to malloc's `total`. The candidates are in order of address. */
+bool find_decoys(struct candidate *all, size_t count, uint64_t total);
+
 /* reach.c: what points to them */
 
 void find_lost(const uint64_t *registers, size_t register_count, size_t harmless);

@@ -21,8 +21,8 @@ enum { PREVIOUS_IN_USE = 1, IS_MAPPED = 2, FLAGS = 7 };
 enum { FAST_BINS = 16, FAST_BIN_COUNT = 10, TOP = 96, NEXT_ARENA = 2160, SYSTEM_MEMORY = 2184, ARENA_SIZE = 2200 };
 /* Offsets in the header of a heap. Every arena but the main one is a chain of heaps, each at a multiple of HEAP_SPAN. */
 enum { HEAP_ARENA = 0, HEAP_PREVIOUS = 8, HEAP_SIZE = 16, HEAP_SPAN = 64 << 20, LARGEST_HEAP_HEADER = 48 };
-/* How far before sbrk_base, in malloc's parameters, its total of mapped chunks lies. */
-enum { MAPPED_BYTES_BEFORE = 16 };
+/* How far from sbrk_base, in malloc's parameters, lie its total of mapped chunks and its count of a thread's bins. */
+enum { MAPPED_BYTES_BEFORE = 16, BIN_COUNT_AFTER = 8 };
 enum { THREAD_BINS = 64, MANGLING_SHIFT = 12 };
 /* More than any process has, so that a chain that loops is cut. */
 enum { MOST_ARENAS = 1 << 14, MOST_HEAPS = 1 << 16 };
@@ -104,68 +104,55 @@ static int by_start(const void *one, const void *other) {
     return (a > b) - (a < b);
 }
 
-static struct segment *segment_holding(address place, size_t among) {
-    size_t low = 0, high = among;
+static struct segment *segment_holding(address place) {
+    size_t low = 0, high = segment_count;
     while (low < high) {
         size_t middle = (low + high) / 2;
         if (segments[middle].end <= place) low = middle + 1;
         else high = middle;
     }
-    return low < among && segments[low].start <= place ? segments + low : NULL;
+    return low < segment_count && segments[low].start <= place ? segments + low : NULL;
 }
 
-/* Other data can look like such a header. Mostly its size then leads nowhere. */
-static bool starts_mapped_chunk(address page) {
+static struct candidate *candidates;
+static size_t candidate_count;
+static address main_heap_start;
+
+static bool looks_like_a_header(address page) {
     const uint64_t *words = words_at(page);
     if (!words || words[0] != 0 || words[1] <= page_size || words[1] % page_size != IS_MAPPED) return false;
     return words[1] < HIGHEST_ADDRESS && region_holding(page + chunk_size(page) - 1);
 }
 
-/* The rest is the number 2 before other small numbers, as a JVM has it, which gives a multiple of this size. */
-enum { ROUND_SIZE = 1 << 16 };
-static address main_heap_start;
-static uint64_t mapped_bytes;
-
-static bool agrees_exactly(address place) {
-    return word_at(place) == main_heap_start && word_at(place - MAPPED_BYTES_BEFORE) == mapped_bytes;
-}
-
-static bool agrees_but_for_round_sizes(address place) {
-    uint64_t total = word_at(place - MAPPED_BYTES_BEFORE);
-    return word_at(place) == main_heap_start && total >= mapped_bytes && (total - mapped_bytes) % ROUND_SIZE == 0;
-}
-
 /* The kernel merges neighbouring mappings and splits others, so the start of every page is looked at. */
-static void add_mapped_chunks(size_t heaps, bool takes_round_sizes) {
-    segment_count = heaps;
-    mapped_bytes = 0;
-    address page = 0;
+static void find_candidates(void) {
     for (struct region *region = regions; region < regions + region_count; region++) {
         if (!region->slots || region->is_shared) continue;
-        if (page < region->start) page = region->start;
-        while (page < region->end) {
-            uint64_t size = chunk_size(page);
-            bool is_taken = starts_mapped_chunk(page) && (takes_round_sizes || size % ROUND_SIZE);
-            if (!is_taken || segment_holding(page, heaps)) {
-                page += page_size;
-                continue;
-            }
-            add_segment((struct segment){.start = page, .end = page + size, .first_chunk = page, .is_mapping = true});
-            mapped_bytes += size;
-            page += size;
+        for (address page = region->start; page < region->end; page += page_size) {
+            if (!looks_like_a_header(page) || segment_holding(page)) continue;
+            candidates = with_room(candidates, candidate_count, sizeof *candidates);
+            candidates[candidate_count++] = (struct candidate){.start = page, .size = chunk_size(page)};
         }
     }
 }
 
-/* A true chunk that is left out counts as a root, so it can only make fewer blocks look lost. */
+/* Malloc's parameters have no symbol either. They are known by sbrk_base, and by the figures on each side of it. */
+static bool has_the_total(address place) {
+    if (word_at(place) != main_heap_start) return false;
+    uint64_t total = word_at(place - MAPPED_BYTES_BEFORE), bins = word_at(place + BIN_COUNT_AFTER);
+    if (total % page_size || bins == 0 || bins > THREAD_BINS) return false;
+    return find_decoys(candidates, candidate_count, total);
+}
+
 static void find_mapped_chunks(void) {
     main_heap_start = segments[0].start;
-    size_t heaps = segment_count;
-    qsort(segments, heaps, sizeof *segments, by_start);
-    add_mapped_chunks(heaps, true);
-    if (!search_libc(agrees_exactly)) {
-        add_mapped_chunks(heaps, false);
-        if (!search_libc(agrees_but_for_round_sizes)) give_up(NOT_TILED);
+    qsort(segments, segment_count, sizeof *segments, by_start);
+    find_candidates();
+    if (!search_libc(has_the_total)) give_up(NOT_TILED);
+    for (const struct candidate *chunk = candidates; chunk < candidates + candidate_count; chunk++) {
+        if (chunk->is_decoy) continue;
+        address start = chunk->start, end = start + chunk->size;
+        add_segment((struct segment){.start = start, .end = end, .first_chunk = start, .is_mapping = true});
     }
     qsort(segments, segment_count, sizeof *segments, by_start);
 }
@@ -221,7 +208,7 @@ struct block *block_holding(address place) {
     static const struct segment *latest; /* most pointers lead into the same heap as the one before */
     if (place < segments[0].start || place >= segments[segment_count - 1].end) return NULL;
     bool is_near = latest && latest->start <= place && place < latest->end;
-    const struct segment *segment = is_near ? latest : segment_holding(place, segment_count);
+    const struct segment *segment = is_near ? latest : segment_holding(place);
     if (!segment || !segment->block_count) return NULL;
     latest = segment;
     struct block *block = blocks + segment->first_block, *end = block + segment->block_count;
