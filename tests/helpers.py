@@ -104,7 +104,7 @@ def watched(what, seconds=4, censuses=6, **options):
     """For longer and longer, until there have been so many censuses. The verdict plays no part in that."""
     for longer in (1, 2, 4, 8):
         run = kit.watch(what, seconds=longer * seconds, **options)
-        assert "No census was made" not in str(run.verdict.notes)
+        assert "No census was made" not in str(run.verdict.notes), run.verdict
         if len(run.recording.main.censuses) >= censuses:
             print(run.path)
             return run
