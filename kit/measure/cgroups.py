@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+from .mounts import mounts
 
 
 class Version(NamedTuple):
@@ -56,15 +57,8 @@ def _groups(process: Path) -> Iterator[tuple[Path, Version]]:
 
 def _mounts(process: Path) -> Iterator[tuple[Version, str, Path]]:
     """Each with the group at its root, which in a container may be the container's own."""
-    for line in os.fsdecode((process / "mountinfo").read_bytes()).splitlines():
-        where, _, what = line.partition(" - ")
-        root, mount = map(_unescaped, where.split()[3:5])
-        kind, *_, options = what.split()
-        if kind == "cgroup2":
-            yield SECOND, root, Path(mount)
-        elif kind == "cgroup" and "memory" in options.split(","):
-            yield FIRST, root, Path(mount)
-
-
-def _unescaped(path: str) -> str:
-    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path)
+    for mount in mounts(process):
+        if mount.kind == "cgroup2":
+            yield SECOND, mount.root, mount.place
+        elif mount.kind == "cgroup" and "memory" in mount.options:
+            yield FIRST, mount.root, mount.place

@@ -8,8 +8,9 @@ import os
 import stat
 import tempfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import NamedTuple
+
+from .mounts import mounts
 
 BLOCK = 512  # the unit of st_blocks
 
@@ -44,12 +45,7 @@ def used_by_other_files(known: Mapping[File, int]) -> int:
 
 @functools.cache
 def _devices() -> set[int]:
-    devices = set()
-    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines():
-        mount, _, source = line.partition(" - ")
-        if source.startswith("tmpfs "):
-            major, minor = mount.split()[2].split(":")
-            devices.add(os.makedev(int(major), int(minor)))
+    devices = {mount.device for mount in mounts() if mount.kind == "tmpfs"}
     with contextlib.suppress(OSError, AttributeError), open(os.memfd_create("probe")) as memfd:
         devices.add(os.fstat(memfd.fileno()).st_dev)  # all memfds share one, which is mounted nowhere
     return devices
