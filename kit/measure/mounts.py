@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 
 class Mount(NamedTuple):
-    device: int
+    device: tuple[int, int]  # major and minor
     root: str  # the folder of the file system that is mounted
     place: Path
     kind: str
@@ -22,8 +22,8 @@ def mounts(process: Path = Path("/proc/self")) -> list[Mount]:
         where, _, what = line.partition(" - ")
         numbers, root, place = where.split()[2:5]
         kind, *_, options = what.split()
-        device = os.makedev(*map(int, numbers.split(":")))
-        found.append(Mount(device, _unescaped(root), Path(_unescaped(place)), kind, options.split(",")))
+        major, minor = map(int, numbers.split(":"))
+        found.append(Mount((major, minor), _unescaped(root), Path(_unescaped(place)), kind, options.split(",")))
     return found
 
 

@@ -45,7 +45,7 @@ def used_by_other_files(known: Mapping[File, int]) -> int:
 
 @functools.cache
 def _devices() -> set[int]:
-    devices = {mount.device for mount in mounts() if mount.kind == "tmpfs"}
+    devices = {os.makedev(*mount.device) for mount in mounts() if mount.kind == "tmpfs"}
     with contextlib.suppress(OSError, AttributeError), open(os.memfd_create("probe")) as memfd:
         devices.add(os.fstat(memfd.fileno()).st_dev)  # all memfds share one, which is mounted nowhere
     return devices
