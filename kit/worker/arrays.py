@@ -11,6 +11,11 @@ from typing import Any
 
 import numpy as np
 
+# numpy keeps so many freed buffers of each size below this one, to use them again (its alloc.c).
+KEPT_OF_EACH_SIZE = 7
+SMALL_BUFFER = 1024
+FLOAT32_BYTES = 4  # what most outputs are made of, and the random numbers of any float input
+
 
 def make_feeds(
     recipes: Sequence[Mapping[str, Any]], shapes: list[list[int]], number: int, seed: int
@@ -77,3 +82,11 @@ def fit_image(pixels: np.ndarray, shape: list[int], channels_last: bool, dtype: 
     if not channels_last:
         image = image.transpose(2, 0, 1)
     return np.broadcast_to(image, shape).copy()
+
+
+def fill_numpys_cache(recipes: Sequence[Mapping[str, Any]]) -> None:
+    """Or each new size of a small input would add to it, which looks like a runtime's cache of shapes."""
+    element = min([FLOAT32_BYTES, *(np.dtype(recipe["dtype"]).itemsize for recipe in recipes)])
+    for size in range(element, SMALL_BUFFER, element):
+        buffers = [np.zeros(size, np.uint8) for _ in range(KEPT_OF_EACH_SIZE)]
+        buffers.clear()

@@ -161,7 +161,7 @@ def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
 class ModelWorkload(Workload):
     def __init__(self, backend: str, model: Model, settings: dict[str, Any], seed: int) -> None:
         from ..runners import BACKENDS
-        from .arrays import make_feeds
+        from .arrays import fill_numpys_cache, make_feeds
 
         self._backend = BACKENDS[backend]
         self._backend.import_runtime()
@@ -172,6 +172,7 @@ class ModelWorkload(Workload):
             self._nvml = Nvml()
         self._model, self._settings, self._seed, self._make_feeds = model, settings, seed, make_feeds
         importlib.import_module("numpy.random")  # or the first step would be charged for it
+        fill_numpys_cache(model["inputs"])
 
     def setup(self) -> Any:
         runner = self._backend.runner(self._model, self._settings)
