@@ -393,6 +393,16 @@ def test_guessed_shapes_bound_nothing(tmp_path):
     assert limit.bytes and "is enough" not in limit.explanation
 
 
+def test_small_inputs_of_many_sizes_are_not_taken_for_a_cache(tmp_path):
+    """numpy keeps the buffers of the kit's own inputs. The twin shows that a runtime's cache as small is still seen."""
+    options = {"backend": "onnxruntime", "settings": {"enable_mem_pattern": False}}
+    assert investigate("demo:transformer", 6, {"shapes": 228}, **options).verdict == "steady"
+    assert (
+        investigate(dense(tmp_path / "m.onnx", 2, 50), 4, {"shapes": 4}, backend="onnxruntime").verdict
+        == "growing-cache"
+    )
+
+
 def test_a_guess_that_is_too_large_starts_from_the_smallest_shape(tmp_path):
     """Each image is blown up 400 times, which at the largest guess is far past the cap."""
     image = ("x", "float32", ["batch_size", 3, "height", "width"])
@@ -426,7 +436,8 @@ def test_each_finding_gets_its_own_owner(workload):
 
 def test_the_kits_own_frames_are_never_owners(tmp_path):
     model = dense(tmp_path / "m.onnx", 2, 50)
-    run = investigate(model, 8, {"shapes": 200}, backend="onnxruntime", shapes="n=1..1500", owner=True)
+    shapes = "n=1..20000"  # so many that a fast machine does not run out of them, which would bound the cache
+    run = investigate(model, 8, {"shapes": 200}, backend="onnxruntime", shapes=shapes, owner=True)
     stacks = finding(run, "growing-cache", resource="heap").stacks
     assert stacks and not re.search(r"\((onnxruntime|steps|workloads|arrays|commands)\.py", str(stacks))
 

@@ -5,7 +5,19 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import CPU_BACKENDS, MINILM, PIPER, cli, compile_c, finding, investigate, other_python, uv, with_enough
+from helpers import (
+    CPU_BACKENDS,
+    MINILM,
+    PIPER,
+    cli,
+    compile_c,
+    dense,
+    finding,
+    investigate,
+    other_python,
+    uv,
+    with_enough,
+)
 from pytest import approx
 
 import kit
@@ -83,6 +95,15 @@ def test_a_spec_that_runs_out_bounds_the_cache_and_the_verdict_says_so():
     cache = finding(run, "bounded-cache", resource="heap")
     assert run.verdict == "bounded-cache" and run.steps["shape"].nunique() == 98
     assert "bounded only by the 98 input shapes" in cache.evidence and "Each further shape" in cache.meaning
+
+
+@pytest.mark.parametrize("plans_are_kept", [True, False])
+def test_a_cache_too_small_to_count_is_mentioned_when_the_shapes_run_out(tmp_path, plans_are_kept):
+    model = dense(tmp_path / "m.onnx", 2, 50)
+    options = {"backend": "onnxruntime", "settings": {"enable_mem_pattern": plans_are_kept}}
+    run = investigate(model, 5, {"shapes": 100}, shapes="n=1..100", **options)
+    assert run.verdict == "steady"
+    assert ("more shapes may add more" in str(run.verdict.notes)) == plans_are_kept, run.verdict
 
 
 def test_a_growing_cache_is_checked_with_the_caches_off():

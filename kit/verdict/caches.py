@@ -123,10 +123,10 @@ def _reachable_and_unbounded(e: Evidence, trend: Trend) -> Trend | None:
 def _cache_of_guessed_shapes(e: Evidence) -> Finding | None:
     """The kit's own guess bounds nothing: real traffic may have any number of shapes."""
     model = e.recording.plan.model
-    if model is None or not model.guessed_shapes or not e.out_of_shapes or not e.while_loaded:
+    if model is None or not model.guessed_shapes:
         return None
-    cost = _cost_of_a_shape(e)
-    if cost is None or cost < LEAST_PER_SHAPE or _share_that_cost(e, e.while_loaded[-1].step) < MOST:
+    cost = cost_of_the_last_shapes(e)
+    if cost is None:
         return None
     evidence = (
         f"Live heap memory still rose with each new shape when the {counted(e.input_shapes, 'shape')} that the kit "
@@ -134,6 +134,16 @@ def _cache_of_guessed_shapes(e: Evidence) -> Finding | None:
     )
     finding = _growing(e, LIVE, Trend(State.UNCLEAR, e.input_shapes, rate=cost), evidence, "shape")
     return replace(finding, ran_out_of_guesses=True)
+
+
+def cost_of_the_last_shapes(e: Evidence) -> float | None:
+    """Live bytes for each, if the shapes ran out while most new ones still added some."""
+    if not e.out_of_shapes or not e.while_loaded:
+        return None
+    cost = _cost_of_a_shape(e)
+    if cost is None or cost < LEAST_PER_SHAPE or _share_that_cost(e, e.while_loaded[-1].step) < MOST:
+        return None
+    return cost
 
 
 def _still_adds(e: Evidence, gauge: Judged, trend: Trend) -> bool:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ..inputs.base import LAP
 from ..record.entries import USUAL_ABILITIES
-from ..record.gauges import GPU_DEVICE, RSS
+from ..record.gauges import GPU_DEVICE, LIVE, RSS
 from ..record.words import Ability, Ending, Mark, Phase
 from ..units import counted, size
 from . import reach
+from .caches import cost_of_the_last_shapes
 from .evidence import Evidence
 from .findings import Finding
 from .series import change
@@ -26,6 +27,7 @@ UNEVEN_WORK = (
 
 def notes(e: Evidence, findings: list[Finding]) -> list[str]:
     found = [*e.recording.notes, *_what_was_not_measured(e), *_what_was_not_tried(e)]
+    found += _cache_too_small_to_count(e, findings)
     if e.work_is_uneven:
         found.append(UNEVEN_WORK)
     if e.in_private_pool:
@@ -39,6 +41,19 @@ def notes(e: Evidence, findings: list[Finding]) -> list[str]:
     if end and end.detail and not any(end.detail in finding.evidence for finding in findings):
         found.append(end.detail)
     return found
+
+
+def _cache_too_small_to_count(e: Evidence, findings: list[Finding]) -> list[str]:
+    if any(finding.gauge is LIVE for finding in findings):
+        return []
+    cost = cost_of_the_last_shapes(e)
+    if cost is None:
+        return []
+    return [
+        f"Each new shape still added about {size(cost)} of live heap memory when the "
+        f"{counted(e.input_shapes, 'input shape')} that you asked for ran out. "
+        "That is too little in all to count as a cache, but more shapes may add more."
+    ]
 
 
 def _what_was_not_measured(e: Evidence) -> list[str]:
