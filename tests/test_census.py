@@ -95,6 +95,7 @@ def test_data_that_looks_like_a_large_block_is_left_out(tmp_path, seed):
         [],
         [(100, 2)],  # as in Python's own arenas
         [(0, 1)],
+        [(0, 48)],  # the size of a true block, and at an edge as one is
         [(20, 253)],
         [(dice.randrange(200), 48) for _ in range(30)],  # as in a JVM
         [(dice.randrange(200), pages) for pages in (1, 2, 2, 9, 48, 48, 112)],

@@ -12,6 +12,7 @@
 
 typedef uint64_t address;
 enum { WORD = 8 };
+enum { HEADER = 2 * WORD }; /* a chunk of malloc's is this, and then the block */
 
 /* memory.c: the copy */
 
@@ -66,6 +67,7 @@ struct candidate {
     address start; /* of a page that begins as the header of a large block does */
     uint64_t size; /* in bytes, a multiple of a page */
     bool is_decoy;
+    bool is_held; /* something points to where its data would start */
 };
 
 /* Whether the others add up to malloc's `total`. The candidates are in order of address. */

@@ -35,6 +35,29 @@ static bool meets_an_edge(const struct candidate *all, size_t count, size_t k) {
     return k + 1 < count && all[k + 1].start == end;
 }
 
+static int by_start(const void *wanted, const void *candidate) {
+    address a = *(const address *)wanted, b = ((const struct candidate *)candidate)->start;
+    return (a > b) - (a < b);
+}
+
+static void look_for_holders(address page, struct candidate *all, size_t count) {
+    const uint64_t *words = words_at(page);
+    for (size_t k = 0; words && k < page_size / WORD; k++) {
+        address start = words[k] - HEADER;
+        if (start & (page_size - 1)) continue;
+        struct candidate *candidate = bsearch(&start, all, count, sizeof *all, by_start);
+        if (candidate) candidate->is_held = true;
+    }
+}
+
+/* A decoy can have the size and the place of a true block. But malloc never returned its address, so nobody has that. */
+static void find_held(struct candidate *all, size_t count) {
+    for (const struct region *region = regions; region < regions + region_count; region++) {
+        if (!region->slots) continue;
+        for (address page = region->start; page < region->end; page += page_size) look_for_holders(page, all, count);
+    }
+}
+
 struct suspect {
     struct candidate *candidate;
     int signs; /* of being a decoy */
@@ -42,6 +65,7 @@ struct suspect {
 
 static int likeliest_first(const void *one, const void *other) {
     const struct suspect *a = one, *b = other;
+    if (a->candidate->is_held != b->candidate->is_held) return a->candidate->is_held - b->candidate->is_held;
     if (a->signs != b->signs) return b->signs - a->signs;
     return (a->candidate->size > b->candidate->size) - (a->candidate->size < b->candidate->size);
 }
@@ -68,14 +92,17 @@ static bool mark_decoys(const struct suspect *suspects, size_t count, uint64_t e
  * inside malloc, and the census is better tried again. */
 bool find_decoys(struct candidate *all, size_t count, uint64_t total) {
     if (outermost_add_up(all, count, total)) return true;
+    if (!count) return false;
 
-    struct suspect *suspects = zeroed(count + 1, sizeof *suspects);
+    find_held(all, count);
+    struct suspect *suspects = zeroed(count, sizeof *suspects);
     size_t suspect_count = 0;
     uint64_t pages = 0;
     for (size_t k = 0; k < count; k++) {
         struct candidate *candidate = all + k;
         if (candidate->size > total) continue;
         int signs = candidate->is_decoy; /* it starts inside another */
+        signs += k + 1 < count && all[k + 1].start < end_of(candidate); /* or another starts inside it */
         signs += candidate->size < USUAL_SMALLEST;
         signs += candidate->size % ROUND_SIZE == 0;
         signs += !meets_an_edge(all, count, k);

@@ -13,9 +13,8 @@ size_t block_count, segment_count;
 address main_arena, main_arena_end;
 uint64_t free_resident;
 
-/* A chunk is a header of two words, the second of which is its size, and then the block. The block also has the use of
- * the first word of the next chunk. */
-enum { HEADER = 2 * WORD, SIZE = WORD, ALIGNMENT = 16, SMALLEST_CHUNK = 32 };
+/* The second word of a chunk's header is its size. The block also has the use of the first word of the next chunk. */
+enum { SIZE = WORD, ALIGNMENT = 16, SMALLEST_CHUNK = 32 };
 enum { PREVIOUS_IN_USE = 1, IS_MAPPED = 2, FLAGS = 7 };
 /* Offsets in an arena's malloc_state. */
 enum { FAST_BINS = 16, FAST_BIN_COUNT = 10, TOP = 96, NEXT_ARENA = 2160, SYSTEM_MEMORY = 2184, ARENA_SIZE = 2200 };
