@@ -4,13 +4,14 @@ import json
 import os
 import platform
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, MiB, cli, compile_c, dense, finding, investigate, save_model
+from helpers import ROOT, MiB, cli, cli_run, compile_c, dense, finding, investigate, save_model
 from pytest import approx
 
 import kit
@@ -103,6 +104,92 @@ def test_a_leak_on_one_of_two_gpus_is_never_cleared(nvml, workload, behaviour, c
 
 def test_a_gpu_that_cannot_be_read_does_not_matter_to_work_on_the_cpu(nvml, workload):
     assert investigate(workload(), 3, env=nvml | {"STANDIN_NVML": "barred"}).verdict == "steady"
+
+
+# Other processes than the worker, which the kit reads from outside.
+
+
+@pytest.fixture
+def shared_gpu(nvml, tmp_path):
+    return nvml | {"STANDIN_SHARED": str(tmp_path / "gpu")}
+
+
+def server(tmp_path, change):
+    """Its requests, and the flag that starts it."""
+    rows = (json.dumps({"path": "/", "body": f"{k:05}"}) for k in range(500))
+    (tmp_path / "requests.jsonl").write_text("\n".join(rows))
+    code = f"if not kept: import ctypes; {USES_CUDA}; kept.append(0)\nadd(ctypes.c_longlong({change}))"
+    command = [sys.executable, str(ROOT / "tests" / "programs" / "echo.py"), "{port}", code]
+    return tmp_path / "requests.jsonl", f"--program={shlex.join(command)}"
+
+
+def on_the_gpu(answer):
+    return [found for found in answer["findings"] if found["resource"] == "gpu"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "change", "kind"),
+    [
+        ("own", 65536, "leak"),
+        ("own", 0, None),
+        ("foreign", 65536, "inconclusive"),
+        ("foreign", 0, None),
+        ("barred", 65536, "inconclusive"),
+    ],
+)
+def test_a_server_that_leaks_on_the_gpu_is_never_cleared(shared_gpu, tmp_path, mode, change, kind):
+    requests, program = server(tmp_path, change)
+    env = shared_gpu | {"STANDIN_NVML": mode}
+    out = ["--out", tmp_path / "r.recording", "--force"]
+    status, answer = cli_run(requests, 4, program, *out, needs={"repeats": 600}, env=env)
+    if kind is None:
+        assert status == 0 and "gpu" in answer["smallest_leak"], answer
+        return
+    assert answer["verdict"] == on_the_gpu(answer)[0]["kind"] == kind, answer
+    if kind == "leak":
+        assert on_the_gpu(answer)[0]["amount"] == approx(change, rel=0.1)
+        [curve] = kit.load(tmp_path / "r.recording").plot("gpu").axes[0].lines
+        assert len(set(curve.get_ydata())) > 10, "the figure shows the rise"
+
+
+CHILD = """\
+code = "import ctypes, sys; {uses_cuda}\\nfor line in sys.stdin: add(ctypes.c_longlong({change})); print(flush=True)"
+child = subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)"""
+
+
+@pytest.mark.parametrize(
+    ("mode", "change", "kind"),
+    [("own", 65536, "leak"), ("own", 0, None), ("foreign", 65536, "inconclusive"), ("barred", 65536, "inconclusive")],
+)
+def test_a_child_that_leaks_on_the_gpu_is_never_cleared(shared_gpu, workload, mode, change, kind):
+    step = "child.stdin.write(b'\\n')\nchild.stdout.read(1)"
+    path = workload(step, top=CHILD.format(uses_cuda=USES_CUDA, change=change))
+    status, answer = cli_run(path, 3, needs={"repeats": 600}, env=shared_gpu | {"STANDIN_NVML": mode})
+    if kind is None:
+        assert status == 0 and "gpu" in answer["smallest_leak"], answer
+    else:
+        assert answer["verdict"] == on_the_gpu(answer)[0]["kind"] == kind, answer
+
+
+@pytest.mark.parametrize(
+    ("mode", "change", "words"),
+    [
+        ("own", MiB, "this process's GPU memory rose"),
+        ("own", 0, None),
+        ("foreign", MiB, "the whole GPU rose"),
+        ("foreign", 0, None),
+        ("barred", MiB, "too few readings of its GPU memory. NVML said"),
+    ],
+)
+def test_a_watched_program_that_grows_on_the_gpu_is_never_cleared(shared_gpu, tmp_path, mode, change, words):
+    code = f"import ctypes, time; {USES_CUDA}\nwhile True: add(ctypes.c_longlong({change})); time.sleep(0.02)"
+    options = ["--seconds", 4, "--json", "--", sys.executable, "-c", code]
+    answer = json.loads(cli("watch", *options, env=shared_gpu | {"STANDIN_NVML": mode}).stdout)
+    if words is None:
+        assert not on_the_gpu(answer) and "CUDA" not in str(answer["findings"]), answer
+        assert "gpu" in answer["smallest_leak"], answer
+    else:
+        assert answer["verdict"] == "inconclusive" and words in answer["findings"][0]["evidence"], answer
 
 
 @pytest.mark.parametrize(("version", "extra"), [("580.65.06", "gpu"), ("550.54", "gpu-cuda12"), ("470.1", "cpu")])

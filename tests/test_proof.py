@@ -444,7 +444,7 @@ def test_the_kits_own_frames_are_never_owners(tmp_path):
 
 def test_a_search_that_cannot_find_an_owner_says_why(workload):
     leak = finding(investigate(workload("n % 8 or os.dup(0)"), 3, owner=True), "leak", per="step")
-    assert leak.owner is None and "found no owner: memray sees only the heap" in leak.meaning
+    assert leak.owner is None and "found no owner: it can trace only the heap" in leak.meaning
 
 
 def test_a_missing_memray_is_reported_before_the_run(workload, tmp_path):

@@ -23,6 +23,7 @@ from ..worker.steps import Limits
 from . import probes
 from .budget import Budget, Ended
 from .census import census_program
+from .gpu import GpuProbes
 from .output import Output
 from .pause import NoCensus
 from .program import Program
@@ -79,7 +80,9 @@ class ServerSubject(Subject):
         self.tree, self._ledgers = program.tree, program.ledgers
         self._notes = list(program.notes)
         self.abilities = (Ability.REPLAY, Ability.NEW_INPUTS)
-        self.probes = (self._check_running, *probes.OUTSIDE)
+        self._gpu = GpuProbes()
+        outside = (*probes.OUTSIDE, self._gpu.of_program)
+        self.probes = (self._check_running, *outside)
         if self._ledgers:
             self._ledgers.refresh()
             if not self._ledgers.pages:
@@ -87,7 +90,7 @@ class ServerSubject(Subject):
                 self._notes.append(program.why_no_ledger())
         if self._ledgers:
             self.abilities += (Ability.TRIM,)
-            self.probes = (self._check_running, self._ledgers.settle, self._ledgers.counts, *probes.OUTSIDE)
+            self.probes = (self._check_running, self._ledgers.settle, self._ledgers.counts, *outside)
         self._followed: tuple[list[int], list[str]] | None = None
 
     def ledger_in(self, pid: int) -> int | None:
@@ -116,7 +119,7 @@ class ServerSubject(Subject):
         return self._client.run(inputs, laps, limits._replace(descriptors=math.inf))  # those would be the client's
 
     def take_entries(self, phase: Phase) -> list[Entry]:
-        return self._client.take_entries(phase)
+        return self._gpu.take_entries() + self._client.take_entries(phase)
 
     def trim(self) -> Figures | None:
         assert self._ledgers

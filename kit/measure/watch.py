@@ -13,22 +13,21 @@ from typing import IO
 
 from ..record.entries import Note, Owner, PhaseEnd, ProcessStart, Reading, Steps
 from ..record.file import Writer
-from ..record.gauges import GPU, LIVE, Figures, Gauge
+from ..record.gauges import LIVE, Gauge
 from ..record.words import Ending, HeapSampler, Mark, Outcome, Phase
 from ..units import KiB, size
 from ..verdict import lost
 from ..verdict.series import SECONDS
-from ..worker.nvml import Nvml, has_nvml
 from . import probes
 from .budget import Budget, Ended
 from .census import CensusTaker
+from .gpu import GpuProbes
 from .inspection import MOST_FAILURES, no_census_note
 from .owners import ranked
 from .pause import NoCensus
 from .program import Program
 from .progress import Progress
 from .tracing import Tracer
-from .tree import Tree
 
 # Seconds between readings: this, or this share of the time so far, so that a day's recording stays small.
 SHORTEST_REST, REST_SHARE = 0.05, 1 / 300
@@ -99,12 +98,10 @@ class Watch:
         self._census_due, self._failures, self._paused = FIRST_CENSUS, 0, 0.0
         self._reading_seconds = 0.0  # of the kit's own processor time
         self._tracer: Tracer | None = None
-        self._probes = list(probes.OUTSIDE)
+        self._gpu = GpuProbes()
+        self._probes = [*probes.OUTSIDE, self._gpu.of_program]
         if program.ledgers:
             self._probes.append(program.ledgers.counts)
-        self._nvml = Nvml() if has_nvml() else None
-        if self._nvml:
-            self._probes.append(self._gpu)
 
     def run(self, takes_censuses: bool, finds_owner: bool) -> str:
         """Until the program ends or the time is up. Returns a sentence that says which."""
@@ -148,15 +145,12 @@ class Watch:
             return None
         if self._lines and (steps := self._lines.take_steps()):
             self._writer.add(steps)
+        for entry in self._gpu.take_entries():
+            self._writer.add(entry)
         reading = Reading(Phase.WATCH, Mark.WAIT, round(self._budget.now(), 4), figures)
         self._writer.add(reading)
         self._reading_seconds = time.thread_time() - began
         return reading
-
-    def _gpu(self, tree: Tree, known: Figures) -> Figures:
-        assert self._nvml
-        used = self._nvml.bytes_of([process.pid for process in tree.own])
-        return {} if used is None else {GPU: used}
 
     def _rest(self, seconds: float) -> None:
         now, recording = self._budget.now, self._writer.recording

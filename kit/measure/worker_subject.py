@@ -34,6 +34,7 @@ from ..worker.steps import Limits
 from . import machine, probes
 from .budget import Budget, Ended
 from .environments import Environment, portable
+from .gpu import GpuProbes
 from .subject import Site, Subject
 from .tree import Tree
 from .worker import Raised, Reply, Worker
@@ -69,7 +70,8 @@ class WorkerSubject(Subject):
         self.abilities = job.abilities
         self._worker = Worker(environment, budget)
         self.tree = self._worker.tree
-        self.probes = (self._read_inside, *probes.OUTSIDE)
+        self._childrens_gpu = GpuProbes()
+        self.probes = (self._read_inside, *probes.OUTSIDE, self._childrens_gpu.of_children)
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
         self._columns = self._worker.started.columns
@@ -117,9 +119,12 @@ class WorkerSubject(Subject):
 
     def take_entries(self, phase: Phase) -> list[Entry]:
         entries: list[Entry] = []
-        if self._gpu and self._gpu != self._gpu_recorded:
-            self._gpu_recorded = self._gpu
-            entries.append(self._gpu)
+        gpu = self._gpu
+        if not (gpu and gpu.is_used):
+            gpu = self._childrens_gpu.status or gpu
+        if gpu and gpu != self._gpu_recorded:
+            self._gpu_recorded = gpu
+            entries.append(gpu)
         rows = list(self._worker.rows)
         self._worker.rows.clear()
         if rows:

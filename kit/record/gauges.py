@@ -189,6 +189,16 @@ GPU = Judged(
     least_one_time=LEAST_RESIDENT,
     coarse=True,
 )
+GPU_CHILDREN = Judged(
+    "gpu_children",
+    "children",
+    resource="gpu",
+    subject="the GPU memory of child processes",
+    floors=NVML,
+    of_children=True,
+    least_cache=LEAST_COUNTED,
+    coarse=True,
+)
 GPU_DEVICE = Judged(
     "gpu_device",
     "whole device",

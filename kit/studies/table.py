@@ -61,11 +61,11 @@ def _peak_rss(process: Process) -> float:
 
 
 def _gpu_levels(process: Process) -> np.ndarray:
-    """After each step of the schedule."""
+    """After each step of the schedule, and at its end. A server has only the last, since it is read from outside."""
     end = schedule_end(process)
     for gauge in (GPU, GPU_LIVE):
         if gauge in end:
-            return process.column(gauge)[: end.step]
+            return np.append(process.column(gauge)[: end.step], end[gauge])
     return np.array([math.nan])
 
 

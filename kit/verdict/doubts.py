@@ -23,6 +23,7 @@ SUSPICIOUS_BLOCKS = 16  # in one interval; things that start lazily lose fewer
 
 SHARED_DEVICE = "Other processes move that figure too, so it cannot alone prove a leak."
 OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container with --pid=host."
+CHECK_NVML = "Check that `nvidia-smi` works where the kit runs."
 
 
 def doubt(e: Evidence) -> Finding | None:
@@ -158,6 +159,8 @@ def _unread_gpu(e: Evidence) -> Finding | None:
     if not (was_seen or status.is_used) and e.recording.plan.model is None:
         return None  # the machine has a GPU, and nothing says that this work uses it
     why = f"The host's memory does not leak, but the GPU's could not be read. {status.problem}".strip()
+    if e.recording.request.is_of_a_server:
+        return _unjudged(e, why, CHECK_NVML, GPU)
     return _unjudged(e, why, "Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.", GPU)
 
 

@@ -63,7 +63,7 @@ def _with_owner(finding: Finding, lead: Finding, recording: Recording) -> Findin
     if not can_be_traced(finding):
         if finding.kind != lead.kind:
             return finding
-        return unowned("memray sees only the heap and the mappings of the worker itself")
+        return unowned("it can trace only the heap and the mappings of the process itself")
     for owner in recording.owners:
         if (owner.kind, owner.per) != (finding.kind, finding.per) or owner.resource not in (None, finding.resource):
             continue

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..inputs.base import LAP
 from ..record.entries import USUAL_ABILITIES
 from ..record.gauges import GPU_DEVICE, LIVE, RSS
+from ..record.recording import Process
 from ..record.words import Ability, Ending, Mark, Phase
 from ..units import counted, size
 from . import reach
@@ -60,13 +61,19 @@ def _what_was_not_measured(e: Evidence) -> list[str]:
     found = []
     if e.main.readings and e.main.start.heap is None:
         found.append("Live bytes were not measured, so only a leak large enough to move RSS can show.")
-    if e.first_step and GPU_DEVICE in e.first_step:
-        found.append("NVML gave no figure for this process, so the GPU figure is the whole device's.")
-    if e.main.gpu and e.main.gpu.problem:
-        found.append(f"GPU memory was not always read: {e.main.gpu.problem}.")
+    found += gpu_notes(e.main, is_whole_device=e.first_step is not None and GPU_DEVICE in e.first_step)
     imports = change(RSS, e.main.first(Mark.START), e.imported)
     if imports is not None and not e.recording.request.is_of_a_server:
         found.append(f"The imports took {size(imports)} of RSS, which is not judged.")
+    return found
+
+
+def gpu_notes(process: Process, is_whole_device: bool) -> list[str]:
+    found = []
+    if is_whole_device:
+        found.append("NVML gave no figure for this process, so the GPU figure is the whole device's.")
+    if process.gpu and process.gpu.problem:
+        found.append(f"GPU memory was not always read: {process.gpu.problem}.")
     return found
 
 

@@ -14,16 +14,17 @@ import numpy as np
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, COUNTED, GPU, LEAST_COUNTED, LEAST_RESIDENT, LIVE, RSS, Judged
+from ..record.gauges import ANONYMOUS, COUNTED, GPU, GPU_DEVICE, LEAST_COUNTED, LEAST_RESIDENT, LIVE, RSS, Judged
 from ..record.recording import Recording
 from ..record.words import Ending, Mark, Phase, Resource
 from ..units import counted, duration, size
 from . import lost
 from .course import DAY, FEWEST_POINTS, Course, course
-from .doubts import SUSPICIOUS_BLOCKS
+from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS
 from .findings import Estimate, Finding, Horizon, Verdict, quantity, rank
 from .growth import trend_of
 from .leaks import UNTESTED
+from .notes import gpu_notes
 from .series import MOST, NEARLY_ALL, SECONDS
 
 LAST_BEFORE_EXIT = 1 / 3  # of the readings, in which a program that ends may be freeing what it held
@@ -71,12 +72,13 @@ class Observed:
 
     def _course(self, gauge: Judged, stretch: list[Reading]) -> Course | None:
         readings = [reading for reading in stretch if reading.level(gauge) is not None]
-        # A process is listed on a GPU only once it uses one.
-        if gauge is not GPU and len(readings) < NEARLY_ALL * len(stretch):
+        if gauge.resource == "gpu" and readings:  # it has no figure until it is used
+            stretch = [reading for reading in stretch if reading.time >= readings[0].time]
+        if len(readings) < NEARLY_ALL * len(stretch):
             return None
         x = np.array([reading.time for reading in readings])
         y = np.array([reading.level(gauge) for reading in readings], float)
-        return course(x, y, gauge.floors["second"], wanders=gauge in (ANONYMOUS, GPU))
+        return course(x, y, gauge.floors["second"], wanders=gauge in (ANONYMOUS, GPU, GPU_DEVICE))
 
     @property
     def seconds(self) -> float:
@@ -154,7 +156,8 @@ def _still_rising(o: Observed, gauge: Judged, seen: Course) -> Finding:
     if gauge in (LIVE, ANONYMOUS) and len(o.main.censuses) > lost.INTERVALS and not _leak(o):
         evidence += " No lost blocks piled up, so it is reachable, or is outside malloc."
     evidence += " A cache that is still filling looks the same as a leak."
-    meaning = f"{_outlook(o, gauge, seen.rate)} {_next_step(o)}"
+    next_step = f"{SHARED_DEVICE} {OWN_FIGURE}" if gauge.others_move_it else _next_step(o, gauge)
+    meaning = f"{_outlook(o, gauge, seen.rate)} {next_step}"
     estimate = Estimate(seen.rate, 0, ROUGHLY * seen.rate)
     phase = Phase.LOG if o.is_log else Phase.WATCH
     return Finding.about(gauge, "inconclusive", "second", estimate, evidence, meaning, phase=phase.value)
@@ -163,7 +166,7 @@ def _still_rising(o: Observed, gauge: Judged, seen: Course) -> Finding:
 def _outlook(o: Observed, gauge: Judged, a_second: float) -> str:
     text = f"That is {quantity(a_second * DAY, gauge.resource)} a day."
     given = o.request.given
-    if given is None or gauge.resource in COUNTED or (gauge is GPU and not o.is_log):
+    if given is None or gauge.resource in COUNTED or (gauge.resource == "gpu" and not o.is_log):
         return text
     last = o.stretches[-1][-1]
     level = last.figures.get(RSS, last.figures.get(GPU, 0))
@@ -173,14 +176,14 @@ def _outlook(o: Observed, gauge: Judged, a_second: float) -> str:
     return f"{text} From {size(level)}, memory would reach {size(given)} in {duration((given - level) / fastest)}."
 
 
-def _next_step(o: Observed) -> str:
+def _next_step(o: Observed, gauge: Judged) -> str:
     experiment = f"python -m kit run {CLIENT}"
     if o.is_log:
         return (
             "A log cannot settle it. While the process is running, `python -m kit watch --pid PID --census` looks for "
             f'lost blocks. For a server, `{experiment} --program "COMMAND"` repeats the same requests.'
         )
-    if o.request.pid and not o.request.census:
+    if o.request.pid and not o.request.census and gauge.resource != "gpu":
         return f"To look for lost blocks, run `python -m kit watch --pid {o.request.pid} --census`."
     if o.request.pid:
         return f"To settle it, repeat the same requests: `{experiment} --pid {o.request.pid} --url URL --census`."
@@ -205,6 +208,11 @@ def _doubt(o: Observed) -> Finding | None:
         if o.is_log:
             return unsure(why, "Give a longer log, or one with closer readings.")
         return unsure(why, "Give it more work, or more --seconds.")
+    if o.main.gpu and not o.courses.keys() & {GPU, GPU_DEVICE}:
+        why = "It loaded CUDA, but there were too few readings of its GPU memory."
+        if o.main.gpu.problem:
+            return unsure(f"{why} {o.main.gpu.problem}.", CHECK_NVML)
+        return unsure(why, f"{longer}.")
     running = o.lost.running(SECONDS, Phase.WATCH)
     latest = lost.Lost(o.main, provisional=True).running(SECONDS, Phase.WATCH)
     if sum(interval.blocks for interval in running or latest) >= SUSPICIOUS_BLOCKS:
@@ -239,7 +247,7 @@ def _levels(o: Observed) -> list[Finding]:
 
 
 def _notes(o: Observed) -> list[str]:
-    notes = list(o.recording.notes)
+    notes = [*o.recording.notes, *gpu_notes(o.main, is_whole_device=GPU_DEVICE in o.courses)]
     if len(o.stretches) > 1:
         restarts = counted(len(o.stretches) - 1, "restart")
         notes.append(f"It shows {restarts}, or sudden falls like one. No trend was drawn across those.")

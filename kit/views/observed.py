@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..record.gauges import ALLOCATED, FREED, GPU, LIVE, RSS, Gauge
+from ..record.gauges import ALLOCATED, FREED, GPU, GPU_DEVICE, LIVE, RSS, Gauge
 from ..record.recording import Process, Recording
 from ..record.words import Mark
 from ..units import duration, size, time_unit
@@ -35,11 +35,22 @@ PANEL_HEIGHT, HEADING_HEIGHT = 2.3, 0.35  # inches
 
 def usual_panels(process: Process) -> list[str]:
     """Those that have something to show."""
-    needs = {"rss": RSS, "cumulative": ALLOCATED, "gpu": GPU}
-    names = [name for name, gauge in needs.items() if any(gauge in reading for reading in process.readings)]
+    needs = {"rss": RSS, "cumulative": ALLOCATED, "gpu": _gpu_gauge(process)}
+    names = [name for name, gauge in needs.items() if _was_read(process, gauge)]
     if process.censuses:
         names.append("census")
     return names or ["rss"]
+
+
+def _was_read(process: Process, gauge: Gauge) -> bool:
+    return any(gauge in reading for reading in process.readings)
+
+
+def _gpu_gauge(process: Process) -> Gauge:
+    """The program's own figure, unless NVML gave only the whole device's."""
+    if _was_read(process, GPU_DEVICE) and not _was_read(process, GPU):
+        return GPU_DEVICE
+    return GPU
 
 
 def draw(recording: Recording, verdict: Verdict | None, names: list[str], heading: str) -> Picture:
@@ -61,7 +72,9 @@ def gap(axes: Axes, process: Process, verdict: Verdict | None) -> None:
 
 
 def gpu(axes: Axes, process: Process, verdict: Verdict | None) -> None:
-    _curves(axes, process, [GPU], f"{_ends(process, GPU, 'GPU memory')}{_answer(verdict, 'gpu')}")
+    gauge = _gpu_gauge(process)
+    name = "GPU memory" if gauge is GPU else "The whole GPU's memory"
+    _curves(axes, process, [gauge], f"{_ends(process, gauge, name)}{_answer(verdict, 'gpu')}")
 
 
 def cumulative(axes: Axes, process: Process, verdict: Verdict | None) -> None:

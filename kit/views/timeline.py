@@ -68,7 +68,18 @@ class Timeline:
         return np.insert(of_steps, self._reading_steps, of_readings)
 
     def values(self, gauge: Gauge) -> np.ndarray:
-        return self._merge(self.process.column(gauge), levels(self._readings, gauge))
+        of_steps = self.process.column(gauge)
+        if gauge in gpu_gauges() and np.isnan(of_steps).all():  # it was read from outside
+            of_steps = self._between_laps(gauge)
+        return self._merge(of_steps, levels(self._readings, gauge))
+
+    def _between_laps(self, gauge: Gauge) -> np.ndarray:
+        """Each reading's figure, at the step before that reading."""
+        found = np.full(self.process.count, np.nan)
+        for reading in self.process.readings:
+            if reading.step and gauge in reading and reading.after not in AROUND_LOADS:
+                found[reading.step - 1] = reading[gauge]
+        return found
 
     def measured(self, *wanted: Gauge) -> Curves:
         """The values of those gauges that have any."""

@@ -13,6 +13,7 @@ from ..runners.base import CUDA_DRIVER
 from ..runners.libraries import if_loaded
 
 NVML_LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
+NO_NVML, NO_GPU = "NVIDIA's management library was not found", "NVML lists no GPU"
 
 
 class Nvml:
@@ -62,6 +63,11 @@ class Nvml:
             return self._bytes_of(pids)
         return None
 
+    def bytes_of_devices(self) -> int | None:
+        with self._noting_errors():
+            return self._bytes_of_devices()
+        return None
+
     def figures(self) -> dict[str, int | None]:
         own = None
         whole = None
@@ -69,9 +75,12 @@ class Nvml:
             return {"gpu": own, "gpu_device": whole}
         with self._noting_errors():
             own = self._bytes_of([os.getpid()])
-            if own is None and self._devices and uses_cuda():
-                whole = sum(self._nvml.nvmlDeviceGetMemoryInfo(device).used for device in self._devices)
+            if own is None and uses_cuda():
+                whole = self._bytes_of_devices()
         return {"gpu": own, "gpu_device": whole}
+
+    def _bytes_of_devices(self) -> int:
+        return sum(self._nvml.nvmlDeviceGetMemoryInfo(device).used for device in self._devices)
 
     def _bytes_of(self, pids: Collection[int]) -> int | None:
         # A process is listed once it has a context. In a container it may have another id there, or none.

@@ -12,7 +12,7 @@ from typing import Any
 from ..errors import InputError
 from ..runners.base import Model
 from .calling import Finisher
-from .nvml import Nvml, has_nvml, uses_cuda
+from .nvml import NO_GPU, NO_NVML, Nvml, has_nvml, uses_cuda
 from .peers import Peers
 from .replies import Gpu
 
@@ -79,11 +79,11 @@ class Workload:
 class UsersCode(Workload):
     def __init__(self) -> None:
         # The kit cannot know whether it uses a GPU, so it watches any that there is.
-        self._why_no_gpu: str | None = "NVIDIA's management library was not found"
+        self._why_no_gpu: str | None = NO_NVML
         if has_nvml():
             nvml = Nvml()
             nvml.choose(None)
-            self._nvml, self._why_no_gpu = nvml or None, nvml.problem or "NVML lists no GPU"
+            self._nvml, self._why_no_gpu = nvml or None, nvml.problem or NO_GPU
         self._finisher, self._peers = Finisher(), Peers()
 
     def finish(self, outputs: Any) -> str:

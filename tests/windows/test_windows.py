@@ -12,6 +12,7 @@ from helpers import ROOT, MiB, cli, command, dense, finding, investigate, is_gon
 from pytest import approx
 
 import kit
+from kit.measure.gpu import has_loaded
 from kit.runners.libraries import if_loaded
 
 STARTS_A_CHILD = """\
@@ -102,5 +103,6 @@ def test_looking_for_a_library_does_not_load_it(tmp_path):
     shutil.copy(os.path.join(sys.prefix, "zlib.dll"), tmp_path / "standin.dll")
     with os.add_dll_directory(tmp_path):
         assert not if_loaded("standin.dll") and not if_loaded("standin.dll")
+        assert not has_loaded(psutil.Process(), "standin.dll")
         ctypes.CDLL("standin.dll")
-        assert if_loaded("standin.dll")
+        assert if_loaded("standin.dll") and has_loaded(psutil.Process(), "standin.dll")
