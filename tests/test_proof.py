@@ -502,6 +502,19 @@ def test_a_full_ring_of_disguised_pointers_that_outlives_teardown_is_no_leak():
     assert kit.load(ROOT / "tests" / "recordings" / "full-ring.recording").verdict == "bounded-cache"
 
 
+@pytest.mark.parametrize("name", ["small-ring", "uncovered-ring", "wavering-ring"])
+def test_a_full_ring_of_which_more_and_more_looks_lost_is_not_accused(name):
+    """Recorded from rings of addresses kept as text, beside a growing dict. Their steps are cut down."""
+    verdict = kit.load(ROOT / "tests" / "recordings" / f"{name}.recording").verdict
+    assert verdict == "inconclusive" and "leak" not in [found.kind for found in verdict.findings]
+
+
+@pytest.mark.parametrize("name", ["lost-beside-a-ring", "lost-under-a-drain"])
+def test_losses_are_a_leak_though_other_blocks_of_their_size_are_freed(name):
+    """Recorded from steps that lose a block on each new input. Their steps are cut down."""
+    assert finding(kit.load(ROOT / "tests" / "recordings" / f"{name}.recording"), "leak", per="input").lost
+
+
 def test_losses_that_stale_pointers_hide_at_one_census_are_still_a_leak():
     """Recorded from a step that loses 2,008 B on each new input. One census saw fewer than the one before."""
     run = kit.load(ROOT / "tests" / "recordings" / "hidden-for-a-while.recording")

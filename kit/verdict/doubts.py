@@ -11,7 +11,7 @@ from . import lost, series
 from .evidence import FEWEST_LOADS, Evidence, Source
 from .findings import Estimate, Finding, quantity, rate
 from .leaks import OCCASIONS
-from .series import INPUTS, MOST, STEPS
+from .series import INPUTS, MOST, SHAPES, STEPS
 from .trend import FEWEST_POINTS, Trend
 
 # About how long a run that would settle it takes. None of these is ever less than LONGER times this run.
@@ -33,7 +33,15 @@ def doubt(e: Evidence) -> Finding | None:
 
 def doubt_of_steps(e: Evidence) -> Finding | None:
     """A reason why what the steps added cannot be called a cache."""
-    checks = (_broken_off, _too_few_repeats, _unclear_repeats, _unfinished_recheck, _unproved_losses, _no_new_inputs)
+    checks = (
+        _broken_off,
+        _too_few_repeats,
+        _unclear_repeats,
+        _unfinished_recheck,
+        _unproved_losses,
+        _losses_or_a_ring,
+        _no_new_inputs,
+    )
     for check in checks:
         if finding := check(e):
             return finding
@@ -130,6 +138,26 @@ def _unproved_losses(e: Evidence) -> Finding | None:
                 "nothing points to. There was no time to see whether they keep piling up."
             )
             return _unjudged(e, why, f"{_more_room(e, phase, 0)}.")
+    return None
+
+
+def _losses_or_a_ring(e: Evidence) -> Finding | None:
+    stretches = [
+        (STEPS, [Phase.REPLAY]),
+        (STEPS, [Phase.RECHECK]),
+        (INPUTS, [Phase.NEW_INPUTS]),
+        (STEPS, [Phase.REPLAY, Phase.NEW_INPUTS, Phase.RECHECK]),
+    ]
+    if e.main.has_shapes:
+        stretches += [(SHAPES, [Phase.SCHEDULE, Phase.NEW_INPUTS]), (SHAPES, [Phase.SCHEDULE])]
+    for family in (e.growth.lost, e.growth.lost_in_children):
+        for axis, phases in stretches:
+            if piling := family.in_doubt(axis, *phases):
+                why = (
+                    f"Censuses found {size(piling.bytes)} in new blocks that nothing points to, but blocks of their "
+                    "sizes hardly grew in number. A full buffer that keeps its pointers in disguise looks the same."
+                )
+                return _unjudged(e, why, f"{_more_room(e, phases[-1], 0)}.")
     return None
 
 

@@ -20,6 +20,11 @@ FEWEST_BLOCKS = 4  # in those; a stale pointer that is overwritten can uncover o
 SHORT_INTERVAL = 1 / 2  # of one that lost something. Stale pointers can hide all that so short a one lost.
 LEAST_LATE_RATE = 1 / 4  # of the rate before; a last interval below this shows losses that are dying out
 KEPT_SHARE = 3 / 4  # if the blocks that look lost gain less of an interval's than this, older ones are being freed
+LEAST_GAIN = 1 / 4  # of the losses, for all blocks of their sizes; a full ring gains nothing, and a leak all of them
+FEWEST_USED_AGAIN = 4  # blocks that show a ring at work; a healthy runtime may have one or two in disguise
+FEWEST_BESIDE_A_RING = 16  # lost blocks, since the count of a ring's own wavers by a few
+FEWEST_FOR_A_RATE = 8  # blocks in an interval; a ring shows a few new ones at every census
+EVEN_PACE = 1 / 2  # the slowest interval against the fastest; a ring is uncovered in fits and starts
 HARMLESS = 256 * KiB  # healthy processes hold up to about 100 kB that looks lost
 # Stale pointers can hide most of the lost blocks. If they would have to hide more than this, other blocks are growing.
 MOST_HIDDEN = 15 / 16
@@ -32,6 +37,7 @@ class Interval:
     bytes: float
     blocks: int
     alike: float = 0  # bytes that all blocks of the lost sizes gained
+    used_again: int = 0  # older blocks that it freed or wrote to, though they had looked lost twice
 
     def length(self, axis: Axis) -> float:
         return axis.position(self.end) - axis.position(self.start)
@@ -88,7 +94,8 @@ class Lost:
             blocks = self._net_of_freed(cohort) if cohort else 0
             if cohort and blocks > 0:
                 lost_bytes = cohort.bytes * blocks / cohort.blocks
-                found.append(Interval(earlier.reading, later.reading, lost_bytes, blocks, cohort.alike))
+                used_again = self._used_again(number)
+                found.append(Interval(earlier.reading, later.reading, lost_bytes, blocks, cohort.alike, used_again))
             else:
                 found.append(Interval(earlier.reading, later.reading, 0, 0))
         return found
@@ -108,6 +115,12 @@ class Lost:
             return cohort.blocks
         # They can also uncover some, so a small gain counts only if all blocks of these sizes gained too.
         return min(gain, round(cohort.alike * cohort.blocks / cohort.bytes))
+
+    def _used_again(self, number: int) -> int:
+        before, after = (self._losses(self._censuses[k].census) for k in (number - 1, number))
+        left = {cohort.census: cohort.blocks for cohort in after.cohorts}
+        seen_twice = [cohort for cohort in before.cohorts if cohort.census < number - 1]
+        return sum(max(0, cohort.blocks - left.get(cohort.census, 0)) for cohort in seen_twice)
 
     def so_far(self) -> list[tuple[Taken, float]]:
         """Each census of the first load, and the bytes allocated by then that turned out to be lost."""
@@ -142,6 +155,18 @@ class Lost:
 
     def piling(self, axis: Axis, *phases: Phase) -> Piling | None:
         running = self.running(axis, *phases)
+        if _may_be_a_ring(running, axis):
+            return None
+        return self._piling(running, axis)
+
+    def in_doubt(self, axis: Axis, *phases: Phase) -> Piling | None:
+        """Losses that would be a proof, if a full ring could not look the same."""
+        running = self.running(axis, *phases)
+        if not _may_be_a_ring(running, axis):
+            return None
+        return self._piling(running, axis)
+
+    def _piling(self, running: Sequence[Interval], axis: Axis) -> Piling | None:
         if len(running) < INTERVALS:
             return None
         blocks = sum(interval.blocks for interval in running)
@@ -152,6 +177,20 @@ class Lost:
             return None
         tested = self._censuses[-1].reading.after == Mark.TEARDOWN
         return Piling(total(running), blocks, span, _alike(running), _whole(running, axis), tested)
+
+
+def _may_be_a_ring(intervals: Sequence[Interval], axis: Axis) -> bool:
+    """More of a full ring looks lost as stale pointers to it are overwritten, but blocks of its size gain nothing.
+
+    Nor do they if a cache drains beside a leak. Then the losses keep pace with the work, and none is used again.
+    """
+    has_gained = sum(interval.alike for interval in intervals) >= LEAST_GAIN * total(intervals)
+    if sum(interval.used_again for interval in intervals) >= FEWEST_USED_AGAIN:
+        return not has_gained or sum(interval.blocks for interval in intervals) < FEWEST_BESIDE_A_RING
+    if has_gained:
+        return False
+    rates = [interval.blocks / interval.length(axis) for interval in intervals if interval.blocks >= FEWEST_FOR_A_RATE]
+    return len(rates) < INTERVALS or min(rates) < EVEN_PACE * max(rates)
 
 
 def total(intervals: Sequence[Interval]) -> float:
