@@ -215,7 +215,8 @@ def _doubt(o: Observed) -> Finding | None:
         return unsure(why, f"{longer}.")
     running = o.lost.running(SECONDS, Phase.WATCH)
     latest = lost.Lost(o.main, provisional=True).running(SECONDS, Phase.WATCH)
-    if sum(interval.blocks for interval in running or latest) >= SUSPICIOUS_BLOCKS:
+    are_many = sum(interval.blocks for interval in running or latest) >= SUSPICIOUS_BLOCKS
+    if are_many or o.lost.in_doubt(lost.axis_of_watch(o.main), Phase.WATCH):
         why = f"A census found {size(lost.total(running or latest))} in new blocks that nothing points to."
         return unsure(f"{why} It could not tell whether they keep piling up.", f"{longer}, while it is busy.")
     if len(o.main.censuses) > 1 and (standing := min(t.census.lost for t in o.main.censuses[-2:])) >= LEAST_RESIDENT:
