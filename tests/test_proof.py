@@ -158,6 +158,12 @@ def test_a_timers_leak_is_sized_by_the_second(workload):
     assert 0.6 * 200_000 < run.verdict.findings[0].amount < 1.15 * 200_000, "a busy machine makes it tick less"
 
 
+def test_a_timer_that_ticks_a_little_faster_than_the_readings_come_is_counted_whole():
+    """Recorded from the workload above. Most gaps between readings had one tick, and some had two."""
+    [leak] = kit.load(ROOT / "tests" / "recordings" / "extra-ticks.recording").verdict.findings
+    assert (leak.per, leak.amount) == ("second", approx(200_000, rel=0.05))
+
+
 @pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="there is no tmpfs to write to")
 def test_files_that_are_left_on_a_tmpfs(workload):
     name = f"/dev/shm/leak-or-cache-test-{os.getpid()}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from dataclasses import replace
 from functools import cached_property
 
@@ -105,7 +106,7 @@ class Growth:
         by_time = Series(self.process, self._laps, SECONDS).trend(gauge)
         by_steps = Series(self.process, self._laps, STEPS).trend(gauge)
         if idle.growing and by_time.rising:
-            return idle
+            return self._with_all_ticks(gauge, idle, by_time)
         is_piling = gauge is LIVE and self.piling(Phase.REPLAY) is not None
         is_a_leak = by_time.growing or by_steps.growing or is_piling
         if is_a_leak and pace(gauge, self._waits[0], self._waits[-1]) >= MOST * by_time.rate > 0:
@@ -113,6 +114,15 @@ class Growth:
         if by_time.growing and by_steps.creeping and gauge.resource != "resident":
             return by_time  # steady against time and not against steps, as when a step checks the clock
         return None
+
+    def _with_all_ticks(self, gauge: Judged, idle: Trend, replay: Trend) -> Trend:
+        """A trend follows the usual gap between readings, and so can leave out a timer's odd extra tick.
+
+        The whole wait has every tick, but also whatever happened only once. The replay decides between the two.
+        """
+        whole_wait = pace(gauge, self._waits[0], self._waits[-1])
+        rate = statistics.median([idle.rate, whole_wait, replay.rate])
+        return replace(idle, rate=rate, low=min(idle.low, rate), high=max(idle.high, rate))
 
     @property
     def by_clock(self) -> Trends:
