@@ -58,7 +58,9 @@ def test_piper_speaks_with_no_hint(backend):
     run = briefly(PIPER, backend=backend, steps=4)
     samples = run.steps["outputs"].str.split("x").str[-1].astype(int)
     phonemes = run.steps["shape"].str.split("=").str[-1].astype(int)
-    assert samples.nunique() == 4 and (samples > 256 * phonemes).all()
+    assert len(samples) == 4 and (samples > 256 * phonemes).all()
+    # It draws each length at random, so inputs of like size can tie. The extremes cannot.
+    assert samples[phonemes.idxmax()] > 2 * samples[phonemes.idxmin()]
 
 
 def test_minilms_guesses():
