@@ -33,7 +33,7 @@ def lost_in_each_interval(target: ModelFile, steps: int) -> list[int]:
     with target.open(Budget(PATIENCE, cap)) as subject:
         subject.start()
         subject.load()
-        taker = CensusTaker(subject.tree, cap, subject.ledger_in)
+        taker = CensusTaker(subject)
         for number in range(INTERVALS + 1):
             subject.run(range(number * steps, (number + 1) * steps), 1, limits)
             census = taker.take(Phase.NEW_INPUTS)

@@ -198,7 +198,7 @@ def census_cost(scratch: Path) -> Iterator[Row]:
             pauses, totals = [], []
             for _ in range(3):
                 start = time.perf_counter()
-                pauses.append(walk(build.census(), process.pid, 4 * GiB).pause)
+                pauses.append(walk(build.census(), process.pid).pause)
                 totals.append(time.perf_counter() - start)
             process.kill()
         costs.append(statistics.median(totals) / resident)

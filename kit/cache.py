@@ -38,6 +38,16 @@ def _unwritable(error: OSError) -> InputError:
     return InputError(f"The kit cannot write to {home()} ({error.strerror}). {way_out}")
 
 
+def allows_programs(place: Path) -> bool:
+    return not (hasattr(os, "ST_NOEXEC") and os.statvfs(place).f_flag & os.ST_NOEXEC)
+
+
+def require_executable() -> None:
+    """Raises InputError with a clause, for what the kit builds here and then runs."""
+    if not allows_programs(folder("")):
+        raise InputError(f"the cache folder, {home()}, is mounted noexec. Set LEAK_OR_CACHE_HOME to one that is not")
+
+
 def is_about_space(complaint: str) -> bool:
     return any(words in complaint.lower() for words in ("no space left", "quota exceeded", "not enough space"))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import sys
 import threading
 import uuid
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from .measure.driver import Driver
 from .measure.limits import limits_met
 from .measure.owners import OwnerSearch
 from .measure.phases import Experiment
-from .measure.privacy import Scrubber
+from .measure.privacy import HIDDEN, Scrubber
 from .measure.progress import Progress
 from .record.entries import End, Note, Owner
 from .record.file import DiskError, Writer
@@ -49,6 +50,8 @@ def conduct(
     report = progress or (lambda _: None)
     if out:
         refuse_existing(out, overwrite)
+    if missing := [name for name, value in request.env.items() if value == HIDDEN]:
+        raise InputError(f"A recording left out the value of {missing[0]}. Give that in --env, in place of {HIDDEN}.")
     report(Progress("preparing", 0, 0, None))
     scrubber = Scrubber(request)
     try:
@@ -63,7 +66,8 @@ def conduct(
     cap = request.max_memory or target.usual_cap()
     plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
     writer = Writer(out or _new_path(), scrubber.header(_header(recorded_as or request, plan)), overwrite)
-    return _end(writer, Conductor(target, writer, scrubber, cap, report, stop).conduct(notes))
+    writer.recording.unwritten.env = request.env
+    return _end(writer, Conductor(target, writer, scrubber, cap or sys.maxsize, report, stop).conduct(notes))
 
 
 def _new_path() -> Path:
@@ -117,6 +121,7 @@ class Conductor:
                     self._find_owners(self.target)
         except Ended as ended:
             how, detail = ended.how, str(ended)
+            self.recording.unwritten.said = self.recording.unwritten.said or ended.said
         except KeyboardInterrupt:
             how, detail = Outcome.INTERRUPTED, "The run was interrupted."
         except DiskError as error:
@@ -124,6 +129,8 @@ class Conductor:
         except InputError:
             self.writer.discard()
             raise
+        if isinstance(self.target, ObservedTarget) and how in (Outcome.STOPPED, Outcome.INTERRUPTED):
+            complete = True  # that is how a watch with no time limit ends
         return End(how, self.scrubber.message(detail), round(self.budget.now(), 3), complete)
 
     def _note(self, text: str) -> None:
@@ -151,7 +158,7 @@ class Conductor:
                 experiment.control(lap)
         except (Ended, InputError) as error:
             _pass_on_a_stop(error)
-            self._note(f"The control run with the caches off failed. {error}")
+            self._note(f"The control run with the caches off failed. {error.args[0]}")
 
     @contextlib.contextmanager
     def _experiment(self, target: Target, role: Role) -> Iterator[Experiment]:
@@ -187,7 +194,7 @@ class Conductor:
                 owner = replace(owner, stacks=search.find(finding))
         except (Ended, InputError) as error:
             _pass_on_a_stop(error)
-            owner = replace(owner, failure=self.scrubber.message(str(error)).rstrip("."))
+            owner = replace(owner, failure=self.scrubber.message(error.args[0]).rstrip("."))
         self.writer.add(owner)
 
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from .errors import InputError
 from .measure import machine
 from .measure.budget import Budget
-from .measure.census import CensusTaker
+from .measure.census import walk_checked
 from .measure.environments import can_import, environment
 from .measure.pause import NoCensus
 from .measure.worker import Worker
 from .measure.worker_subject import inspect
 from .record.gauges import MALLOC
-from .record.words import HeapSampler, Phase
+from .record.words import HeapSampler
 from .request import Request
 from .runners import BACKENDS
 from .runners.base import release
@@ -43,7 +43,7 @@ def check_backend(name: str, python: str | None = None) -> tuple[bool, str]:
 
 def _check_census(worker: Worker) -> Check:
     try:
-        CensusTaker(worker.tree, machine.free_memory(), lambda _: worker.started.ledger).take(Phase.IMPORT)
+        walk_checked(worker.started.pid, ledger=worker.started.ledger)
     except NoCensus as why:
         return Check("census", False, f"None could be made of a worker: {why}.")
     return Check("census", True, "tells lost blocks from reachable ones")

@@ -16,10 +16,17 @@ LEAST_LIKENESS = 0.6  # from 0 to 1; it is difflib's own default
 
 
 class InputError(ValueError):
-    """Something that the user gave is wrong. The message names the cause and the way out."""
+    """Something that the user gave is wrong. The message names the cause and the way out.
+
+    What the user's code `said` is shown after it, and is never recorded.
+    """
+
+    def __init__(self, message: str = "", said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
 
     def __str__(self) -> str:
-        return worded(super().__str__())
+        return f"{worded(super().__str__())}\n{self.said}".rstrip("\n")
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback through the kit's own frames.

@@ -7,7 +7,9 @@ import functools
 import inspect
 import io
 import marshal
+import math
 import os
+import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
@@ -24,6 +26,8 @@ class Function(str):
     """The text `function:NAME`, which also carries the function. A recording keeps the text alone."""
 
     pickled: bytes
+    module_parts: bytes  # pickled: what it can reach in the caller's modules
+    module_pickles: bytes  # the values of those
     takes_argument: bool
     inputs: bytes | None  # a pickled list
     length: int | None  # of the inputs
@@ -36,14 +40,19 @@ def is_function(target: str) -> bool:
 
 
 def pack(function: Callable[..., object], inputs: object) -> Function:
+    from .worker.module_state import Survey  # only now, so that --help does not wait for psutil
+
     name = _name(function)
     packed = Function(PREFIX + name)
     packed.takes_argument = _takes_argument(function, name, has_inputs=inputs is not None)
     packed.path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     packed.python = sys.version_info[:2]
     packed.inputs = packed.length = None
-    with _sent_whole_unless_importable(function):
+    with _sent_whole_unless_importable(function) as sent_whole:
         packed.pickled = _pickled(function, name, WAY_OUT)
+        survey = Survey(function, _dumps, sent_whole)
+        packed.module_parts = pickle.dumps([tuple(part) for part in survey.parts])
+        packed.module_pickles = bytes(survey.pickles)
         if inputs is not None:
             listed = _listed(inputs)
             packed.length = len(listed)
@@ -82,8 +91,14 @@ def _listed(inputs: Any) -> list[object]:
     return [inputs[k] for k in range(len(inputs))]
 
 
-def _dumps(thing: object) -> bytes:
+def _dumps(thing: object, largest: float = math.inf) -> bytes:
     import cloudpickle
+
+    class Limited(io.BytesIO):
+        def write(self, data: Any) -> int:
+            if self.tell() + memoryview(data).nbytes > largest:
+                raise OverflowError("it is too large")
+            return super().write(data)
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, part: object) -> Any:
@@ -92,7 +107,7 @@ def _dumps(thing: object) -> bytes:
                 return marshal.loads, (marshal.dumps(_with_cell_names(part)),)
             return super().reducer_override(part)
 
-    pickled = io.BytesIO()
+    pickled = Limited()
     Pickler(pickled).dump(thing)
     return pickled.getvalue()
 
@@ -108,17 +123,17 @@ def _with_cell_names(code: CodeType) -> CodeType:
 
 
 @contextlib.contextmanager
-def _sent_whole_unless_importable(function: object) -> Iterator[None]:
-    """A function of a module goes by its name. That fails for a module loaded by its path, as pytest can do."""
+def _sent_whole_unless_importable(function: object) -> Iterator[str | None]:
+    """A function of a module goes by its name. That fails for one loaded by its path, whose name this gives."""
     import cloudpickle
 
     module = sys.modules.get(getattr(function, "__module__", None) or "")
     if module is None or module.__name__ == "__main__" or _can_be_found(module.__name__):
-        yield
+        yield None
         return
     cloudpickle.register_pickle_by_value(module)
     try:
-        yield
+        yield module.__name__
     finally:
         cloudpickle.unregister_pickle_by_value(module)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from .errors import InputError, unknown
@@ -14,13 +13,16 @@ from .units import parse_size, size
 from .verdict.findings import KINDS, Verdict, rank
 from .wording import worded
 
+UNBOUNDED = "growing-cache"  # the mildest verdict that does not show memory to be bounded
+
 
 def assert_no_leak(
-    target: TargetLike | Run, *, fail_on: str = "inconclusive", max_peak: str | int | None = None, **options: Any
+    target: TargetLike | Run, *, fail_on: str = UNBOUNDED, max_peak: str | int | None = None, **options: Any
 ) -> Run:
     """Fail a test, with the evidence, if the verdict is `fail_on` or worse, or if memory peaks above `max_peak`.
 
-    A cache with no limit in sight passes with a warning. Takes the options of `investigate`.
+    By default it passes only if memory is bounded, so a cache with no limit in sight fails too.
+    Takes the options of `investigate`.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     check_kind(fail_on)
@@ -34,12 +36,6 @@ def assert_no_leak(
     excess = over_budget(run, budget)
     if excess or is_as_bad(run.verdict, fail_on):
         raise AssertionError(f"{excess}\n\n{run.verdict}\n\nRecording: {run.path}".lstrip())
-    if run.verdict.kind == "growing-cache":
-        warnings.warn(
-            f"No leak, but a cache with no limit in sight: {run.verdict.findings[0].amount_text}. "
-            f'To fail on that, pass fail_on="growing-cache". Recording: {run.path}',
-            stacklevel=2,
-        )
     return run
 
 

@@ -30,13 +30,13 @@ def watch(
 ) -> Run:
     """Start a command, or find a running process by its id, and watch it do its own work.
 
-    seconds     how long to watch, unless it ends sooner; 60, or 15 for a running process with `census`
+    seconds     end a command after so long; a running process is watched for 60, or for 15 with `census`
     given       a memory limit, such as "2GiB": if memory is rising, say when it would be reached
     census      for a running process: allow the short pauses of a census. A command always gets them.
     step_on     for a command: a regular expression; each line of its output that matches counts as a step
     owner       for a command: also find who allocated the blocks that are lost
     env         for a command: environment variables
-    max_memory  for a command: it is ended at this much; the smaller of 4 GiB and half the free memory
+    max_memory  for a command: end it at this much
 
     The other options are those of `investigate`. In a notebook, the curves are drawn as they come.
     """

@@ -30,6 +30,7 @@ VALUE_CHOICES = ("fresh", "same")
 WATCH_OPTIONS = ("pid", "census", "seconds", "step_on", "owner", "given", "env", "max_memory")
 READ_OPTIONS = ("column", "unit", "dates", "given")
 NOT_OF_RUN = ("target", "mode", "step_on", *READ_OPTIONS)
+USUAL_SECONDS = 60
 CENSUS_SECONDS = 15  # for a running process: enough for a proof, and soon enough for somebody who is waiting
 
 # Far beyond any real use, so that a slip of the keyboard is refused before it fills the memory.
@@ -56,7 +57,7 @@ class Request:
     env: dict[str, str] = field(default_factory=dict)
     python: str | None = None
     requirements: list[str] = field(default_factory=list)
-    seconds: float = 60
+    seconds: float = USUAL_SECONDS
     max_memory: int | None = None
     steps: int | None = None
     callers: int = 1
@@ -101,12 +102,19 @@ class Request:
                 given[name] = _normalized(name, value)
         if not given.get("target"):
             raise InputError("Name a model or a workload file to investigate, such as demo:convnet.")
-        if given.get("mode") == "watch" and given.get("pid") and given.get("census"):
-            given.setdefault("seconds", CENSUS_SECONDS)
         request = cls(**given)
         request._check_numbers()
         request._check_texts()
-        return request
+        if "seconds" in given:
+            return request
+        return dataclasses.replace(request, seconds=request._usual_seconds())
+
+    def _usual_seconds(self) -> float:
+        if self.mode != "watch":
+            return USUAL_SECONDS
+        if not self.pid:
+            return math.inf  # a command runs to its own end
+        return CENSUS_SECONDS if self.census else USUAL_SECONDS
 
     def _check_numbers(self) -> None:
         if not isinstance(self.seconds, int | float) or not 0 < self.seconds < math.inf:
@@ -142,9 +150,7 @@ class Request:
 
     def options(self) -> dict[str, Any]:
         """The options that differ from the defaults."""
-        defaults = dataclasses.asdict(Request(self.target))
-        if self.mode == "watch" and self.pid and self.census:
-            defaults["seconds"] = CENSUS_SECONDS
+        defaults = dataclasses.asdict(Request(self.target, seconds=self._usual_seconds()))
         return {name: value for name, value in dataclasses.asdict(self).items() if value != defaults[name]}
 
     def but(self, **changes: Any) -> Request:

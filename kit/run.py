@@ -104,12 +104,13 @@ class Run:
 
         `options` are those of `investigate`, such as `target` if the file has moved.
         """
-        from .studies.repeat import consent, request_to_repeat
+        from .studies.repeat import consent, request_to_repeat, with_all_values
 
         own = {name: options.pop(name) for name in ("out", "overwrite", "progress", "stop") if name in options}
         request = request_to_repeat(self.recording.header, options)
         if not yes:
             consent(request)
+        request = with_all_values(request, self.recording.unwritten.env)
         return investigate(request.target, **own, **request.options())
 
     def differences(self, earlier: Run) -> pd.DataFrame:

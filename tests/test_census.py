@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import math
 import os
 import platform
 import random
@@ -9,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -16,6 +18,7 @@ import pytest
 from helpers import ROOT, MiB, is_gone, needs, wait_for
 from pytest import approx
 
+from kit.measure import cgroups
 from kit.measure.history import History
 from kit.measure.pause import NoCensus, while_paused
 from kit.measure.walk import BLOCK, walk
@@ -23,7 +26,6 @@ from kit.native import build
 
 HEAP = ROOT / "tests" / "heap.c"
 NATIVE = ROOT / "kit" / "native"
-CAP = 1024 * MiB
 PAGE, HEADER = 4096, 16
 LOST_LARGE = 70 * PAGE - HEADER  # as in decoys.c
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the census needs glibc")
@@ -51,7 +53,7 @@ def heap(tmp_path_factory):
 
 def assert_agrees_with_the_ledger(process, words):
     _, slots, lost_count, lost_size = words
-    done = walk(build.census(), process.pid, CAP, harmless=0, ledger=int(slots))
+    done = walk(build.census(), process.pid, harmless=0, ledger=int(slots))
     assert done.blocks["size"].sum() == approx(done.ledger_live, rel=0.001)
     lost = done.blocks[done.blocks["lost"] != 0]
     assert set(lost["size"]) == {int(lost_size)}, "nothing that was kept or freed looks lost"
@@ -104,7 +106,7 @@ def test_data_that_looks_like_a_large_block_is_left_out(tmp_path, seed):
     ]
     for decoys in kinds:
         with running(program, *(f"{place}:{pages}" for place, pages in decoys)) as (process, words):
-            blocks = walk(build.census(), process.pid, CAP, harmless=0).blocks
+            blocks = walk(build.census(), process.pid, harmless=0).blocks
         large = blocks[blocks["start"] % PAGE == HEADER]
         large = large[large["size"] % PAGE == PAGE - HEADER]
         assert [f"{~start:x}" for start in large["start"][::-1]] == sorted(words), decoys
@@ -119,7 +121,7 @@ def test_a_damaged_heap_gets_a_figure_or_a_reason_and_never_a_crash(heap, tmp_pa
     for seed in range(int(os.environ.get("FUZZ_HEAPS", 60))):
         with running(heap, str(seed), str(1 + seed % 4)) as (process, _):
             try:
-                walk(checked, process.pid, CAP, harmless=0)
+                walk(checked, process.pid, harmless=0)
                 outcomes.add("a figure")
             except NoCensus as why:
                 assert "did not add up" in str(why) or "no heap of glibc" in str(why), f"seed {seed}: {why}"
@@ -132,7 +134,7 @@ def test_another_allocator_gets_no_figure():
     jemalloc = needs(glob.glob("/usr/lib/*/libjemalloc.so.2"), "jemalloc")[0]
     waiting = running(sys.executable, "-uc", "print(); input()", LD_PRELOAD=jemalloc)
     with waiting as (process, _), pytest.raises(NoCensus, match="another allocator"):
-        walk(build.census(), process.pid, CAP)
+        walk(build.census(), process.pid)
 
 
 def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, tmp_path, monkeypatch):
@@ -144,12 +146,17 @@ def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, tmp_path,
     monkeypatch.setattr("kit.measure.walk.while_paused", end_first)
     ledger = shutil.copy(build.ledger(), tmp_path)
     with running(heap, LD_PRELOAD=ledger) as (process, words), pytest.raises(NoCensus, match="it has ended"):
-        walk(build.census(), process.pid, CAP, ledger=int(words[1]))
+        walk(build.census(), process.pid, ledger=int(words[1]))
 
 
-def test_the_copy_stays_within_the_cap(heap):
-    with running(heap) as (process, _), pytest.raises(NoCensus, match="memory cap"):
-        walk(build.census(), process.pid, MiB)
+@pytest.mark.parametrize("room", [MiB, 0, -MiB])
+def test_no_pause_is_made_for_a_copy_that_would_not_fit(heap, monkeypatch, room):
+    """The room of the process's own container is a stand-in's."""
+    monkeypatch.setattr("kit.measure.walk.while_paused", lambda *_: pytest.fail("it was paused"))
+    with running(heap) as (process, _), pytest.raises(NoCensus, match="too little free memory"):
+        theirs = Path(f"/proc/{process.pid}")
+        monkeypatch.setattr(cgroups, "room", lambda of=None, viewer=None: room if of == theirs else math.inf)
+        walk(build.census(), process.pid)
 
 
 HOLDS_IT_PAUSED = """
@@ -177,7 +184,7 @@ def test_no_signal_is_lost_in_the_pauses():
         for _ in range(10):
             process.send_signal(signal.SIGUSR1)
             with contextlib.suppress(NoCensus):  # the handler may be inside malloc
-                walk(build.census(), process.pid, CAP)
+                walk(build.census(), process.pid)
             assert process.stdout.readline() == b"got\n"
 
 

@@ -124,11 +124,11 @@ FIRST, SECOND = "cgroup cgroup rw,memory", "cgroup2 cgroup2 rw"
 def test_the_limit_of_a_container(tmp_path, kind, own, root, files, room):
     """On stand-ins for the kernel's files."""
     (tmp_path / "cgroup").write_text(f"{own}\n")
-    (tmp_path / "mountinfo").write_text(f"30 25 0:26 {root} {tmp_path}/the\\040groups rw shared:4 - {kind}\n")
+    (tmp_path / "mountinfo").write_text(f"30 25 0:26 {root} /the\\040groups rw shared:4 - {kind}\n")
     for name, content in files.items():
-        (tmp_path / "the groups" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "the groups" / name).write_text(f"{content}\n")
-    assert cgroups.room(tmp_path) == room
+        (tmp_path / "root" / "the groups" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "root" / "the groups" / name).write_text(f"{content}\n")
+    assert cgroups.room(tmp_path, viewer=tmp_path) == room
 
 
 @pytest.mark.slow

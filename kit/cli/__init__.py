@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
+import signal
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
 
 from ..errors import InputError
 from ..units import printable
@@ -26,7 +30,8 @@ def main(argv: list[str] | None = None) -> int:
         args = parser().parse_args(argv or ["--help"])
         from . import commands  # only now, so that --help does not wait for numpy
 
-        return int(getattr(commands, args.command)(args))
+        with _ended_as_by_ctrl_c():
+            return int(getattr(commands, args.command)(args))
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain of the pipe again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -40,6 +45,28 @@ def main(argv: list[str] | None = None) -> int:
     except Exception as error:  # Python's own exit status would be 1, which means a leak
         traceback.print_exc()
         return _fail(f"This is a bug in the kit ({error!r}). Please report it with the lines above.", UNDECIDED, argv)
+
+
+@contextlib.contextmanager
+def _ended_as_by_ctrl_c() -> Iterator[None]:
+    """So that `timeout` or a closed terminal leaves a whole recording, and a watched program can end in good order."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+
+    def interrupt(*_: object) -> None:
+        for number in numbers:  # `timeout` sends two, and a second Ctrl-C would end the program's grace
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
+
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    for number in numbers:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _fail(message: str, status: int, argv: list[str]) -> int:

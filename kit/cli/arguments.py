@@ -10,7 +10,10 @@ import kit
 from ..errors import InputError
 from ..request import DICT_OPTIONS, FLAGS, Request
 
-STATUS = "Exit status: 0 no leak, 1 leak or over --max-peak, 2 wrong input, 3 inconclusive or the run broke."
+STATUS = (
+    "Exit status: 0 memory is bounded, 1 a leak, a growing cache or over --max-peak, 2 wrong input, "
+    "3 inconclusive or the program failed."
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -136,11 +139,13 @@ def _watch_options(sub: Parser) -> None:
     sub.add_argument("words", nargs="*", metavar="-- COMMAND", help="the program to start, and its arguments")
     sub.add_argument("--pid", type=int, metavar="N", help="watch this process instead, which is running already")
     sub.add_argument("--census", action="store_true", help="with --pid, allow the short pauses of a census")
-    sub.add_argument("--seconds", type=float, metavar="N", help="how long (default: 60, or 15 with --pid --census)")
+    sub.add_argument(
+        "--seconds", type=float, metavar="N", help="how long at most (with --pid: 60, or 15 with --census)"
+    )
     sub.add_argument("--step-on", metavar="REGEX", help="count a step for each line of its output that matches")
     sub.add_argument("--owner", action="store_true", help="also find who allocated the blocks that are lost")
     sub.add_argument("--env", action="append", metavar="KEY=VALUE", help="a variable for it; can be repeated")
-    sub.add_argument("--max-memory", metavar="SIZE", help="end it at this much (default: as for run)")
+    sub.add_argument("--max-memory", metavar="SIZE", help="end it at this much")
 
 
 def _observing_options(sub: Parser) -> None:
@@ -165,7 +170,9 @@ def _output_options(sub: Parser) -> None:
 
 def _result_options(sub: Parser) -> None:
     _output_options(sub)
-    sub.add_argument("--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one")
+    sub.add_argument(
+        "--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one (default: growing-cache)"
+    )
     sub.add_argument("--max-peak", metavar="SIZE", help="exit with 1 if memory peaks above this budget")
     sub.epilog = STATUS
 

@@ -10,6 +10,7 @@ import io
 import json
 import os
 import shutil
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -21,7 +22,7 @@ import kit
 from .. import cache as cache_folder
 from ..doctor import examine
 from ..errors import InputError
-from ..gates import check_kind, is_as_bad, over_budget
+from ..gates import UNBOUNDED, check_kind, is_as_bad, over_budget
 from ..record.recording import service_peak
 from ..run import Interrupted, Run
 from ..saving import refuse_existing, write
@@ -30,7 +31,7 @@ from ..units import parse_size, printable, size
 from ..views import terminal
 from ..views.terminal import ProgressLine
 from .arguments import options_of
-from .statuses import DONE, LEAK, NO_LEAK, UNDECIDED, WRONG_INPUT
+from .statuses import BOUNDED, DONE, GROWS, UNDECIDED, WRONG_INPUT
 
 BUNDLED_FOLDERS = ("notebooks", "data")
 DASK_TIMEOUT = 10  # seconds; a wrong address should fail soon
@@ -91,11 +92,11 @@ def compare(args: Namespace) -> int:
     if result.errors and not any(result.folder.glob("*")):
         return WRONG_INPUT  # nothing could even start
     statuses = {_status(judged) for judged in result.judged.values()}
-    if LEAK in statuses:
-        return LEAK
+    if GROWS in statuses:
+        return GROWS
     if UNDECIDED in statuses or result.interrupted or result.errors:
         return UNDECIDED
-    return NO_LEAK
+    return BOUNDED
 
 
 def remedies(args: Namespace) -> int:
@@ -113,7 +114,7 @@ def limit(args: Namespace) -> int:
         result = kit.memory_limit(args.target, given=args.given, out=args.out, progress=progress, **options_of(args))
     _output(str(result), result.to_dict(), args)
     status = _status(result.run)
-    if status == NO_LEAK and result.bytes is None:
+    if status == BOUNDED and result.bytes is None:
         return UNDECIDED
     return status
 
@@ -222,12 +223,14 @@ def _differences_text(differences: dict[str, dict[str, str]]) -> str:
 
 def _present(made: Run, args: Namespace, more_text: Sequence[str] = (), more_data: dict[str, Any] | None = None) -> int:
     paragraphs, data = [terminal.summary(made), *more_text], terminal.as_json(made) | (more_data or {})
+    if args.json and made.verdict.said:
+        print(printable(made.verdict.said), file=sys.stderr)
     excess = ""
     if args.max_peak:
         excess = over_budget(made, parse_size(args.max_peak))
         data |= {"peak": service_peak(made.recording.main), "over_budget": bool(excess)}
     _output("\n\n".join([*paragraphs, excess]).rstrip(), data, args, made.plot)
-    return LEAK if excess else _status(made, args.fail_on)
+    return GROWS if excess else _status(made, args.fail_on)
 
 
 def _output(text: str, data: dict[str, Any], args: Namespace, plot: Callable[[], Any] | None = None) -> None:
@@ -248,6 +251,6 @@ def _output(text: str, data: dict[str, Any], args: Namespace, plot: Callable[[],
 def _status(made: Run, fail_on: str | None = None) -> int:
     if made.verdict.kind == "inconclusive":
         return UNDECIDED
-    if is_as_bad(made.verdict, fail_on or "leak"):
-        return LEAK
-    return NO_LEAK
+    if is_as_bad(made.verdict, fail_on or UNBOUNDED):
+        return GROWS
+    return BOUNDED

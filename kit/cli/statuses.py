@@ -1,8 +1,8 @@
 """The exit statuses of the commands."""
 
-NO_LEAK = 0
-LEAK = 1
+BOUNDED = 0
+GROWS = 1  # with no limit in sight, or past the budget
 WRONG_INPUT = 2
 UNDECIDED = 3
 
-DONE = NO_LEAK  # of a command that gives no verdict
+DONE = BOUNDED  # of a command that gives no verdict

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,7 @@ from ..saving import write
 from ..studies.compare import Comparison
 from ..studies.remedies import Remedies
 from ..verdict.doubts import LONGER
+from ..verdict.failures import failure
 from ..verdict.judge import KINDS_WITH_OWNERS, can_be_traced
 from ..views import html
 from ..views.drawing import figure_html
@@ -57,9 +59,9 @@ class RunEntry:
 
     @property
     def label(self) -> str:
-        request = self.run.recording.request
+        request, given = self.run.recording.request, self.run.recording.unwritten.env
         words = [request.program, _short(request.target), request.backend, request.schedule, request.shapes]
-        words += [f"{name}={value}" for name, value in (request.settings | request.env).items()]
+        words += [f"{name}={value}" for name, value in (request.settings | request.env | given).items()]
         return f"{self.run.verdict.kind}: {', '.join(filter(None, [*words, *request.requirements]))}"
 
     @property
@@ -79,7 +81,8 @@ class RunEntry:
             steps.append(Step("Take censuses", {Key("census"): True}))
         if not (request.owner or request.pid) and self._has_an_owner():
             steps.append(Step("Find the owner", {Key("owner"): True}))
-        if not (verdict.findings and verdict.findings[0].lost):  # which is proved already
+        is_proved = bool(verdict.findings and verdict.findings[0].lost)
+        if math.isfinite(request.seconds) and not (is_proved or failure(self.run.recording)):
             asked = ASKED_SECONDS.search(" ".join(finding.meaning for finding in verdict.findings))
             seconds = asked[1] if asked else f"{LONGER * request.seconds:g}"
             steps.append(Step(f"Look longer: {seconds} s", {Key("seconds"): seconds, Key("schedule_only"): False}))

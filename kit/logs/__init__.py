@@ -13,7 +13,7 @@ from ..units import MiB, counted, printable
 from . import columns, mprof, pidstat, prometheus, table
 from .choice import choose
 from .dates import ORDERS
-from .headings import names_gpu
+from .headings import cannot_show_a_leak, names_gpu
 from .sizes import read_sizes
 from .source import Series, Source
 
@@ -60,6 +60,11 @@ def _source(text: str, dates: str | None) -> Source:
 
 
 def _log(source: Source, series: Series, unit: str | None) -> Log:
+    if cannot_show_a_leak(series.heading):
+        raise InputError(
+            f"{series.name} is not memory in use, so no leak would make it rise. "
+            "Log the memory in use, such as RSS, or the total less what is free."
+        )
     sizes, unit_notes = read_sizes(series, source.dialect, unit)
     notes = [*source.notes, *unit_notes]
     if len(source.series) > 1:

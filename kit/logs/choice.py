@@ -24,6 +24,10 @@ def choose(series: list[Series], wanted: str | None) -> Series:
     usual = [one for one in matches if one.is_usual]
     if len(usual) == 1:
         return usual[0]
+    if not usual and wanted is None:
+        raise InputError(
+            f"None of its series is known to be memory in use: {_names(series)}. If one is, give --column NAME."
+        )
     others = [one for one in matches if not one.is_usual]
     raise InputError(
         "It is unclear which series is the memory to judge. Give --column NAME, with a name or some words "

@@ -16,6 +16,8 @@ from .source import Series, Source, Table
 from .spellings import spellings
 from .times import read_times, sample
 
+NAMELESS = re.compile(r"column \d+|value|size|usage|used", re.IGNORECASE)
+MOST_OTHER_COLUMNS = 2  # beside the only figure: a date and a clock, or a time and the name of a series
 FIRST_ROWS = 3  # a time that falls back past this many rows, to the very start, is not a pair of swapped rows
 
 
@@ -71,14 +73,21 @@ def _usual(table: Table, offered: list[int], memory: list[int]) -> list[int]:
     """The columns that may be read without being named."""
     if table.dialect.usual:
         return [column for column in offered if re.match(table.dialect.usual, table.headings[column], re.IGNORECASE)]
-    possible = []
-    for column in offered:
-        heading = table.headings[column]
-        if not names_something_else(heading) and not names_time(heading):
-            possible.append(column)
-    if memory:
-        return [column for column in possible if column in memory]
-    return possible
+    if memory or len(offered) > 1:
+        return [column for column in memory if column in offered and _may_be_in_use(table.headings[column])]
+    # The only figure of a table is no guess, unless its name says that it is something else.
+    is_alone = len(table.columns) - len(offered) <= MOST_OTHER_COLUMNS
+    return [column for column in offered if is_alone and _is_nameless(table, column)]
+
+
+def _may_be_in_use(heading: str) -> bool:
+    return not names_something_else(heading) and not names_time(heading)
+
+
+def _is_nameless(table: Table, column: int) -> bool:
+    """Grafana names a series after its pod or its host."""
+    heading = table.headings[column]
+    return bool(NAMELESS.fullmatch(heading)) or (table.dialect.format == "Grafana" and _may_be_in_use(heading))
 
 
 def _require_one_run(seconds: np.ndarray) -> None:

@@ -25,9 +25,12 @@ WORDS_BESIDE_TIME = {"in", "since", "start", "utc", "local", "wall", "stamp", "r
 
 MEMORY = re.compile(r"\b(v?mem\w*|\w*rss|pss|uss|vsz|vms|res|v?ram|heap|resident|working set|swap|fb used)\b")
 NOT_MEMORY_IN_USE = re.compile(
-    r"%|\b(percent|pct|util\w*|free|avail\w*|limits?|capacity|mem\w* total|total mem\w*"
+    r"%|\b(percent|pct|util\w*|total mem\w*"
     r"|faults?|latency|count|threads|handles|io|read|write|written|sent|recv|received|rx|tx|disk|net|network)\b"
 )
+FALLS_OR_STAYS = re.compile(r"\b(free|avail\w*|unused|remaining|headroom|limits?|capacity|mem\w* total)\b")
+# What `ps` and `top` call their columns. Beside these, TIME is the time that the processor has spent.
+OF_PS = {"PID", "PPID", "RSS", "RSZ", "VSZ", "RES", "VIRT", "%MEM", "%CPU", "CMD", "COMMAND", "ELAPSED"}
 RATE = re.compile(r"/\s*s(ec)?\b|\bi?rate\(", re.IGNORECASE)
 GPU = re.compile(r"\b(gpu\d*|vram|cuda\d*|dcgm|nvidia|nvml)\b")
 
@@ -64,7 +67,20 @@ def names_something_else(heading: str) -> bool:
     phrase = _phrase(heading)
     if phrase == "cpu" or RATE.search(without_labels(heading)):
         return True
-    return NOT_MEMORY_IN_USE.search(phrase) is not None
+    return NOT_MEMORY_IN_USE.search(phrase) is not None or cannot_show_a_leak(heading)
+
+
+def cannot_show_a_leak(heading: str) -> bool:
+    """Free memory falls as a leak grows, and a limit stays."""
+    phrase = _phrase(heading)
+    is_a_difference = re.search(r"\s-\s*\w*_", without_labels(heading))  # a query, such as of the total less the free
+    return FALLS_OR_STAYS.search(phrase) is not None and not is_a_difference
+
+
+def names_processor_time(heading: str, others: list[str]) -> bool:
+    if heading in ("TIME", "TIME+") and OF_PS.intersection(others):
+        return True
+    return bool({"cpu", "cputime", "utime", "stime"}.intersection(words(heading)))
 
 
 def names_gpu(heading: str) -> bool:

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .headings import names_something_else
+from .headings import names_memory, names_something_else
+from .sizes import unit_of_heading
 from .source import Dialect, Series, Source
 from .times import LARGEST_SECONDS
 
@@ -60,7 +61,8 @@ def read(text: str) -> Source:
         if labels:
             name += "{" + ",".join(f'{label}="{value}"' for label, value in labels) + "}"
         seconds, sizes = np.array(result.values).reshape(-1, 2).T
-        is_usual = not names_something_else(metric)
+        is_memory = names_memory(metric) or unit_of_heading(metric) or "__name__" not in result.metric
+        is_usual = bool(is_memory) and not names_something_else(metric)
         series.append(Series(name, metric, seconds, pd.Series(sizes), np.arange(len(seconds)), is_usual))
     return Source(PROMETHEUS, series, [f"Prometheus warned: {warning}" for warning in answer.warnings])
 

@@ -10,7 +10,7 @@ import pandas as pd
 from ..errors import InputError
 from .choice import listed
 from .dates import form_of, is_stamp, read_dates
-from .headings import SECONDS_IN, names_time, time_unit
+from .headings import SECONDS_IN, names_processor_time, names_time, time_unit
 from .numbers import is_number, read_numbers
 from .source import Table
 from .spellings import texts_of
@@ -81,7 +81,7 @@ def _stamped_columns(table: Table) -> tuple[list[int], list[int]]:
         form = form_of(stamps[0])
         if form and form.has_date():
             dated.append(column)
-        else:
+        elif not names_processor_time(table.headings[column], table.headings):
             clocks.append(column)
     return dated, clocks
 
@@ -109,12 +109,25 @@ def _the_one(columns: list[int], table: Table) -> int:
 
 def _numeric_columns(table: Table) -> list[int]:
     named = [column for column, heading in enumerate(table.headings) if names_time(heading) or heading == UNNAMED]
+    named = [column for column in named if not _is_of_the_processor(table, column)]
     return [column for column in named if any(is_number(cell) for cell in sample(table.columns[column]))]
+
+
+def _is_of_the_processor(table: Table, column: int) -> bool:
+    """Seconds since 1970 are a clock's, whatever their heading."""
+    first = pd.to_numeric(table.columns[column].head(SAMPLED_CELLS), errors="coerce")
+    return names_processor_time(table.headings[column], table.headings) and not (first >= EARLIEST_EPOCH).any()
 
 
 def _numeric_times(table: Table) -> Times:
     """The first column of times whose unit is clear. Beside it may be an `epoch` that counts rounds of training."""
     columns = _numeric_columns(table)
+    of_the_processor = [heading for heading in table.headings if names_processor_time(heading, table.headings)]
+    if not columns and any("time" in heading.lower() for heading in of_the_processor):
+        raise InputError(
+            f"{listed(of_the_processor)} is the processor's time, as `ps` gives it, and no clock. Log the date too, as "
+            '`pidstat -r -p PID 5` does. If it is a clock, name it "clock".'
+        )
     if not columns:
         raise InputError(
             f"No time was found in its columns: {listed(table.headings)}. "

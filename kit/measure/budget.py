@@ -20,11 +20,14 @@ HUNG_SECONDS, HUNG_SHARE_OF_BUDGET, HUNG_TIMES_SLOWEST = 5, 1 / 4, 3
 
 
 class Ended(Exception):
-    """The run cannot go on. `how` is one word, for programs; the message is for people."""
+    """The run cannot go on. `how` is one word, for programs; the message is for people.
 
-    def __init__(self, how: Outcome, detail: str) -> None:
+    The message is recorded. What the user's code `said`, as an exception's text or as output, is only shown.
+    """
+
+    def __init__(self, how: Outcome, detail: str, said: str = "") -> None:
         super().__init__(detail)
-        self.how = how
+        self.how, self.said = how, said
 
 
 def usual_cap() -> int:
@@ -70,12 +73,6 @@ class Budget:
         self._check_memory(tree)
 
     def _check_memory(self, tree: Tree) -> None:
-        try:
-            rss = probes.over_own(tree, lambda process: process.memory_info().rss)
-        except probes.UNREADABLE:
-            return
-        if rss + probes.held_by_children(tree) > self.cap:  # the exact figure is slow to read
-            rss += probes.owned_by_children(tree)
-        if rss > KILL_ABOVE * self.cap:
+        if rss := probes.held_above(tree, KILL_ABOVE * self.cap):
             why = f"One call took resident memory to {size(rss)}, past the cap of {size(self.cap)}."
             raise Ended(Outcome.MEMORY, why)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Collection
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 
@@ -16,8 +17,8 @@ from ..units import KiB, size
 from .environments import portable
 from .history import History, losses
 from .pause import NoCensus
-from .tree import Tree
-from .walk import Walk, walk
+from .tree import Tree, living
+from .walk import ANY_NUMBER, Walk, walk
 
 ATTEMPTS = 3  # a pause may catch a thread inside malloc
 # The walk also counts each thread's own cache, and the padding of aligned blocks, which the ledger does not.
@@ -34,28 +35,38 @@ def census_program() -> Path:
         raise NoCensus(str(error)) from None
 
 
+class Measured(Protocol):
+    """A subject, or a program."""
+
+    @property
+    def tree(self) -> Tree: ...
+
+    def ledger_in(self, pid: int) -> int | None: ...
+
+    def inherited_bytes(self, pids: Collection[int]) -> int: ...
+
+
 class CensusTaker:
-    def __init__(
-        self, tree: Tree, cap: int, ledger_in: Callable[[int], int | None], can_tear_down: bool = True
-    ) -> None:
-        """`ledger_in` gives the address of the ledger's slots in a process, if it has them."""
-        self._tree, self._cap, self._ledger_in, self._can_tear_down = tree, cap, ledger_in, can_tear_down
+    def __init__(self, measured: Measured, can_tear_down: bool = True) -> None:
+        self._measured, self._can_tear_down = measured, can_tear_down
         self._histories: dict[psutil.Process, History] = {}
         self._taken = 0
         self.own: dict[int, History] = {}  # by pid, of the latest census
 
     def take(self, phase: Phase) -> Census:
         """Raises NoCensus."""
-        own = self._walk_all(self._tree.own)
+        own = self._walk_all(self._measured.tree.own)
         children = {}
         with contextlib.suppress(NoCensus):
-            children = self._walk_all(sorted(self._tree.children, key=lambda child: child.pid))
+            children = self._walk_all(sorted(self._measured.tree.children, key=lambda child: child.pid))
         self._taken += 1
+        walked = own | children
+        self._histories = {each: past for each, past in self._histories.items() if each in walked or each.is_running()}
         self.own = {process.pid: self._histories[process] for process in own}
         blocks = [done.blocks for done in own.values()]
         return Census(
             phase,
-            live=sum(int(each["size"].sum()) for each in blocks),
+            live=sum(int(each["size"].sum()) for each in blocks) - self._measured.inherited_bytes(self.own.keys()),
             lost=sum(int(each["size"][each["lost"] != 0].sum()) for each in blocks),
             free_resident=sum(done.free_resident for done in own.values()),
             pause=round(max(done.pause for done in own.values()), 4),
@@ -71,7 +82,7 @@ class CensusTaker:
                 walks[process] = self._walk(process)
             except NoCensus as why:
                 failure = why
-                if self._ledger_in(process.pid) and process.is_running():
+                if self._measured.ledger_in(process.pid) and living(process):
                     raise
         if not walks:
             raise failure
@@ -79,17 +90,23 @@ class CensusTaker:
 
     def _walk(self, process: psutil.Process) -> Walk:
         history = self._histories.get(process) or History(self._taken, self._can_tear_down)
-        for attempts_left in reversed(range(ATTEMPTS)):
-            try:
-                done = walk(census_program(), process.pid, self._cap, history.harmless, self._ledger_in(process.pid))
-                _check_against_ledger(done)
-                break
-            except NoCensus:
-                if not attempts_left:
-                    raise
+        done = walk_checked(process.pid, history.harmless, self._measured.ledger_in(process.pid))
         history.add(self._taken, done.blocks)
         self._histories[process] = history
         return done
+
+
+def walk_checked(pid: int, harmless: int = ANY_NUMBER, ledger: int | None = None) -> Walk:
+    """Raises NoCensus, after several attempts."""
+    for attempts_left in reversed(range(ATTEMPTS)):
+        try:
+            done = walk(census_program(), pid, harmless, ledger)
+            _check_against_ledger(done)
+            break
+        except NoCensus:
+            if not attempts_left:
+                raise
+    return done
 
 
 def _check_against_ledger(done: Walk) -> None:

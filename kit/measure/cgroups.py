@@ -21,11 +21,11 @@ FIRST = Version("memory.limit_in_bytes", ("total_rss", "total_shmem"))
 SECOND = Version("memory.max", ("anon", "shmem"))
 
 
-def room(process: Path = Path("/proc/self")) -> float:
-    """In bytes. Infinite if there is no limit."""
+def room(process: Path = Path("/proc/self"), viewer: Path = Path("/proc/self")) -> float:
+    """In bytes. Infinite if there is no limit. The groups are sought among the mounts of `viewer`."""
     least = math.inf
     with contextlib.suppress(OSError):
-        for folder, version in _groups(process):
+        for folder, version in _groups(process, viewer):
             with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
                 least = min(least, int((folder / version.limit).read_text()) - _held(folder, version))
     return least
@@ -38,7 +38,7 @@ def _held(folder: Path, version: Version) -> int:
     return 0
 
 
-def _groups(process: Path) -> Iterator[tuple[Path, Version]]:
+def _groups(process: Path, viewer: Path) -> Iterator[tuple[Path, Version]]:
     """The folder of the process's own group, and of each above it that is in sight."""
     own = {}
     for line in os.fsdecode((process / "cgroup").read_bytes()).splitlines():
@@ -47,12 +47,12 @@ def _groups(process: Path) -> Iterator[tuple[Path, Version]]:
             own[SECOND] = PurePosixPath(group)
         elif "memory" in controllers.split(","):
             own[FIRST] = PurePosixPath(group)
-    for version, root, mount in _mounts(process):
+    for version, root, mount in _mounts(viewer):
         inside = PurePosixPath()
         if version in own and own[version].is_relative_to(root):
             inside = own[version].relative_to(root)
         for level in (inside, *inside.parents):
-            yield mount / level, version
+            yield viewer / "root" / mount.relative_to("/") / level, version
 
 
 def _mounts(process: Path) -> Iterator[tuple[Version, str, Path]]:

@@ -75,7 +75,7 @@ class Driver:
         if role == Role.MAIN:
             for warning in warnings:
                 self._writer.add(Note(warning))
-        self.usable_descriptors = USABLE_DESCRIPTORS * probes.descriptor_limit(self.subject.tree.root)
+        self.usable_descriptors = USABLE_DESCRIPTORS * probes.descriptor_limit(self.subject.tree.own[0])
         self.read(Mark.IMPORT, trim=True)
 
     def load(self) -> None:

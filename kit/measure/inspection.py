@@ -33,8 +33,7 @@ MOST_FAILURES = 2  # in a row, each after several attempts; then it will not wor
 class Inspector:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._now = driver, driver.budget.now
-        subject = driver.subject
-        self._taker = CensusTaker(subject.tree, driver.budget.cap, subject.ledger_in, driver.can(Ability.RELOAD))
+        self._taker = CensusTaker(driver.subject, driver.can(Ability.RELOAD))
         self._failures = 0
         self._cost = 0.0
         self._counted: tuple[Reading, dict[int, int]] | None = None  # when the containers were, and their lengths

@@ -10,7 +10,8 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -18,9 +19,11 @@ import psutil
 
 from ..errors import InputError
 from . import windows
+from .keeper import END, HURRY
 
 KEEPER = Path(__file__).with_name("keeper.py")
 LONGEST_CLOSING = 10  # seconds; a process that is waiting for a disk cannot be killed until that answers
+POLL = 0.01  # seconds
 
 Stream = int | IO[bytes] | None
 Streams = tuple[Stream, Stream, Stream]
@@ -36,13 +39,17 @@ class Launched:
         streams: Streams,
         descriptors: Sequence[int] = (),
         in_own_session: bool = True,
+        grace: float = 0,
     ) -> None:
-        """A process that is to use the terminal must not be `in_own_session`. Raises InputError."""
+        """A process that is to use the terminal must not be `in_own_session`. Raises InputError.
+
+        `grace` is the seconds that its processes get between SIGTERM and SIGKILL.
+        """
         path = shutil.which(command[0], path=variables.get("PATH"))
         if path is None:
             why = "is not executable" if os.path.isfile(command[0]) else "was not found"
             raise InputError(f"{command[0]} {why}. Give a program on the PATH, or its path, such as ./{command[0]}.")
-        self._status: int | None = None
+        self._grace, self._heard = grace, b""
         self._link: socket.socket | None = None
         self._job: windows.Job | None = None
         self.keeper: psutil.Process | None = None
@@ -50,7 +57,7 @@ class Launched:
             if sys.platform == "win32":
                 self._start_in_a_job([path, *command[1:]], variables, streams)
             else:
-                self._start_kept([[path, *command[1:]], dict(variables), in_own_session], streams, descriptors)
+                self._start_kept([path, list(command), dict(variables), in_own_session, grace], streams, descriptors)
         except OSError as error:
             raise InputError(f"{command[0]} cannot be started ({error.strerror or error}).") from None
         self.stdin, self.stdout, self.stderr = self._popen.stdin, self._popen.stdout, self._popen.stderr
@@ -72,35 +79,74 @@ class Launched:
             inherited = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
             command = [sys.executable, "-I", "-S", str(KEEPER), *map(str, passed)]
             self._popen = _popen(command, inherited, streams, passed)
-        self.keeper = psutil.Process(self._popen.pid)
         self._link.sendall(json.dumps(order).encode() + b"\n")
         with self._link.makefile("rb", buffering=0) as lines:
             word, _, rest = lines.readline().decode().strip().partition(" ")
         if word != "started":
             self.close()
             raise OSError(rest or "its keeper failed")
-        self.pid = int(rest)
+        self.pid, keeper = map(int, rest.split())
+        self.keeper = psutil.Process(keeper)
         self._link.setblocking(False)
 
     def poll(self) -> int | None:
-        """Its exit status, or the negative of the signal that ended it. None while it is running."""
+        """The exit status of its first process, or the negative of the signal that ended that. None while it runs."""
         if self._link is None:
             return self._popen.poll()
-        if self._status is None:
-            with contextlib.suppress(BlockingIOError):
-                said = self._link.recv(64).split()
-                self._status = int(said[1]) if said else -signal.SIGKILL  # the keeper itself was killed
-        return self._status
+        return self._status_after(b"ended")
 
-    def close(self) -> None:
+    def poll_all(self) -> int | None:
+        """Likewise, once all have ended. If the first succeeded and left a daemon, the status is the daemon's."""
+        if self._link is None:
+            return self._popen.poll()
+        of_a_daemon = self._status_after(b"gone")
+        if of_a_daemon is None:
+            return None
+        return self.poll() or of_a_daemon
+
+    def _status_after(self, word: bytes) -> int | None:
+        assert self._link
+        with contextlib.suppress(OSError):  # it has said nothing new
+            keeper_was_killed = b"ended %d gone 0\n" % -signal.SIGKILL
+            if b"gone" not in self._heard:
+                self._heard += self._link.recv(256) or keeper_was_killed
+        words = self._heard.split()
+        if word not in words:
+            return None
+        return int(words[words.index(word) + 1])
+
+    def close(self, is_urgent: Callable[[], bool] = lambda: False) -> None:
+        """Once `is_urgent`, or at Ctrl-C, the grace is over."""
         if self._job:
             self._job.close()
+        try:
+            self._tell(END)
+            deadline = time.monotonic() + 2 * self._grace  # a process that got Ctrl-C too has its grace twice
+            while self._link and self.poll_all() is None and time.monotonic() < deadline and not is_urgent():
+                time.sleep(POLL)
+        finally:
+            self._tell(HURRY)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._popen.wait(LONGEST_CLOSING)
+            if self._link:
+                self._link.close()
+            if self._popen.stdin:
+                self._popen.stdin.close()
+
+    def _tell(self, order: bytes) -> None:
         if self._link:
-            self._link.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._popen.wait(LONGEST_CLOSING)
-        if self._popen.stdin:
-            self._popen.stdin.close()
+            with contextlib.suppress(OSError):
+                self._link.send(order)
+
+
+def inherited_descriptors() -> list[int]:
+    """Those besides the standard three that a shell would pass on, as for `<(...)`."""
+    found = []
+    for number in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else []):
+        with contextlib.suppress(OSError):  # the listing's own is closed by now
+            if number > 2 and os.get_inheritable(number):
+                found.append(number)
+    return found
 
 
 def _popen(
@@ -110,11 +156,3 @@ def _popen(
     return subprocess.Popen(
         command, 0, stdin=stdin, stdout=stdout, stderr=stderr, env=variables, pass_fds=passed, creationflags=flags
     )
-
-
-def how_it_ended(status: int) -> str:
-    if fault := windows.fault(status):
-        return f"crashed ({fault})"
-    if status >= 0:
-        return f"exited with status {status}"
-    return f"was ended by a signal ({signal.strsignal(-status) or -status})"

@@ -1,121 +1,146 @@
-"""The ledgers of a program that the kit started: one for each of its processes, in a folder."""
+"""The ledgers of a program that the kit started. Each process has one in its own memory, which is read from outside."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import os
-import time
-from pathlib import Path
+import ctypes
+import io
+from collections.abc import Collection
+from ctypes import c_char, c_uint8, c_uint64
 from typing import Any
 
-from ..record.gauges import ALLOCATED, FREED, LEDGER, LIVE, MALLOC, Figures, Gauge
-from ..worker import page
-from ..worker.page import Page
+from ..record.gauges import ALLOCATED, FREED, LEDGER, LIVE, Figures, Gauge
+from ..worker.ledger import COUNTERS, totals
 from .tree import Tree
+from .walk import mappings
 
-KIT = Path(__file__).parent.parent
-PATIENCE, POLL = 5, 0.0005  # seconds for a command; Python may have to wait for a long call to give up its lock
-# It runs in the program's own `__main__`, so it must leave no name there, and must not fail.
-GUEST = """\
-import sys, types
-try:
-    if "_leak_or_cache" not in sys.modules:
-        sys.modules["_leak_or_cache"] = types.ModuleType("_leak_or_cache")
-        sys.modules["_leak_or_cache"].__path__ = [{kit!r}]
-    __import__("_leak_or_cache.worker.guest", fromlist=["serve"]).serve({command!r}, {folder!r})
-except BaseException:
-    pass
-"""
+# --- As in ledger.h
+
+MARK = b"leak-or-cache 2\0"
+SIZE_STEP, SIZE_CLASSES, FRAMES, SAMPLES = 16, 4096, 24, 2048
+
+
+class Directory(ctypes.Structure):
+    _fields_ = [
+        ("mark", c_char * len(MARK)),
+        *((name, c_uint64) for name in ("slots", "tracing", "helper", "forked_from")),
+        ("inherited", c_uint64 * COUNTERS),
+    ]
+
+
+class Sample(ctypes.Structure):
+    _fields_ = [("size", c_uint64), ("weight", c_uint64), ("frames", c_uint64 * FRAMES), ("python", c_char * 3888)]
+
+
+class Tracing(ctypes.Structure):
+    _fields_ = [
+        ("mode", c_uint64),
+        ("samples_touched", c_uint64),
+        ("is_traced", c_uint8 * SIZE_CLASSES),
+        ("keys", c_uint64 * SAMPLES),
+        ("samples", Sample * SAMPLES),
+    ]
+
+
+class Helper(ctypes.Structure):
+    _fields_ = [
+        *((name, c_uint64) for name in ("wanted_in", "running_in", "asked", "answered", "command", "footprint")),
+        ("code", c_char * 4096),
+        ("mailbox", c_char * (2 << 20)),
+    ]
+
+
+class Ledger:
+    """That of one process. Its methods raise OSError once that has ended, or has become another program."""
+
+    def __init__(self, pid: int, library: str) -> None:
+        self.pid = pid
+        # Before the map is read. If the process becomes another program in between, this then gives nothing.
+        self.memory = io.FileIO(f"/proc/{pid}/mem", "r+")
+        try:
+            self.directory = self._find_directory(library)
+        except OSError:
+            self.memory.close()
+            raise
+
+    def _find_directory(self, library: str) -> Directory:
+        for mapping in mappings(self.pid, of=library):
+            if "w" not in mapping.rights:
+                continue
+            data = self.read(mapping.start, mapping.end - mapping.start)
+            if MARK in data and (directory := Directory.from_buffer_copy(data, data.index(MARK))).slots:
+                return directory
+        raise ProcessLookupError
+
+    def read(self, address: int, length: int) -> bytes:
+        self.memory.seek(address)
+        data = self.memory.read(length)
+        if len(data) < length:
+            raise ProcessLookupError
+        return data
+
+    def write(self, address: int, data: bytes) -> None:
+        self.memory.seek(address)
+        self.memory.write(data)
+
+    def totals(self) -> list[int]:
+        return totals(self.memory.fileno(), self.directory.slots)
+
+
+class Part:
+    """The tracing or the helper of a ledger, by the fields of its structure."""
+
+    def __init__(self, ledger: Ledger, address: int) -> None:
+        self._ledger, self._address = ledger, address
+
+    def read(self, field: Any, offset: int = 0, length: int | None = None) -> bytes:
+        return self._ledger.read(self._address + field.offset + offset, length or field.size)
+
+    def number(self, field: Any) -> int:
+        return c_uint64.from_buffer_copy(self.read(field)).value
+
+    def write(self, field: Any, value: bytes | int, offset: int = 0) -> None:
+        if isinstance(value, int):
+            value = bytes(c_uint64(value))
+        self._ledger.write(self._address + field.offset + offset, value)
 
 
 class Ledgers:
-    def __init__(self, folder: Path, tree: Tree) -> None:
-        self._folder, self._tree = folder, tree
-        self._inodes: dict[int, int] = {}
-        self.pages: dict[int, Page] = {}  # by pid
-
-    def path(self, pid: int) -> str:
-        return str(self._folder / str(pid))
+    def __init__(self, library: str, tree: Tree) -> None:
+        """`library` is the path that was preloaded."""
+        self._library, self.tree = library, tree
+        self.by_pid: dict[int, Ledger] = {}
 
     def refresh(self) -> None:
-        """Open the files of new processes, and of those that have become another program. Forget those that ended."""
-        pids = {process.pid for process in self._tree.own}
-        for pid in self.pages.keys() - pids:
-            del self.pages[pid], self._inodes[pid]
-        for entry in os.scandir(self._folder):
-            if not entry.name.isdecimal():
-                continue
-            pid = int(entry.name)
+        """Each is opened anew, since its process may have become another program."""
+        self.close()
+        for process in self.tree.own:
             with contextlib.suppress(OSError):
-                if pid in pids and self._is_mapped(pid, entry):
-                    if self._inodes.get(pid) != entry.inode():
-                        self.pages[pid], self._inodes[pid] = Page.open(entry.path), entry.inode()
-                elif pid in self.pages:
-                    del self.pages[pid], self._inodes[pid]
-                elif not os.path.exists(f"/proc/{pid}"):
-                    os.unlink(entry.path)  # a program may start thousands of others
+                self.by_pid[process.pid] = Ledger(process.pid, self._library)
 
-    def _is_mapped(self, pid: int, entry: os.DirEntry[str]) -> bool:
-        """The file stays when its process ends, or becomes a program that has no ledger."""
-        return os.fsencode(f"{self._folder.name}/{entry.name}") in Path(f"/proc/{pid}/maps").read_bytes()
+    def close(self) -> None:
+        for ledger in self.by_pid.values():
+            ledger.memory.close()
+        self.by_pid = {}
+
+    def inherited(self, pids: Collection[int]) -> list[int]:
+        """The counts that forks among these processes have copied from a parent among them. They must count once."""
+        directories = [ledger.directory for pid, ledger in self.by_pid.items() if pid in pids]
+        copies = [directory.inherited for directory in directories if directory.forked_from in pids]
+        return [sum(counts[k] for counts in copies) for k in range(COUNTERS)]
 
     def counts(self, tree: Tree, known: Figures) -> Figures:
         """A probe."""
         self.refresh()
-        if not self.pages:
+        each = []
+        for pid, ledger in list(self.by_pid.items()):
+            try:
+                each.append(ledger.totals())
+            except OSError:
+                self.by_pid.pop(pid).memory.close()
+        if not each:
             return {}
-        each = [one.totals() for one in self.pages.values()]
-        figures: dict[Gauge, float] = {gauge: sum(totals[k] for totals in each) for k, gauge in enumerate(LEDGER)}
+        sums = [sum(counts[k] for counts in each) - copied for k, copied in enumerate(self.inherited(self.by_pid))]
+        figures: dict[Gauge, float] = dict(zip(LEDGER, sums, strict=True))
         figures[LIVE] = figures[ALLOCATED] - figures[FREED]
         return figures
-
-    # The rest need the helper thread in each process.
-
-    def settle(self, tree: Tree, known: Figures) -> Figures:
-        """A probe, which first has Python collect its garbage, as the kit's own worker does."""
-        self.refresh()
-        self.run_guest("settle")
-        return self._footprint()
-
-    def trim(self) -> Figures | None:
-        if not self._ask(page.TRIM):
-            return None
-        return self._footprint()
-
-    def _footprint(self) -> Figures:
-        footprints = [one.footprint for one in self.pages.values()]
-        if not footprints or not all(footprints) or len(footprints) < len(self._tree.own):
-            return {}
-        return {MALLOC: sum(footprints)}
-
-    def run_guest(self, command: str) -> dict[int, Any]:
-        """A command of kit/worker/guest.py, in each process that is Python. Gives their answers, by pid."""
-        code = GUEST.format(kit=str(KIT), command=command, folder=str(self._folder))
-        for one in self.pages.values():
-            one.code = f"exec({code!a}, {{}})".encode()
-        self._ask(page.RUN_PYTHON)
-        answers = {}
-        for pid in self.pages:
-            path = Path(f"{self.path(pid)}.answer")
-            with contextlib.suppress(OSError, ValueError):
-                answers[pid] = json.loads(path.read_text())
-                path.unlink()
-        return answers
-
-    def _ask(self, command: int) -> bool:
-        """Whether all of them did it. One that still owes an earlier answer is not waited for."""
-        idle = {pid: one for pid, one in self.pages.items() if one.answered == one.asked}
-        for one in idle.values():
-            one.command = command
-            one.asked += 1
-        deadline = time.monotonic() + PATIENCE
-        while any(one.answered != one.asked and _is_running(pid) for pid, one in idle.items()):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(POLL)
-        return bool(idle) and len(idle) == len(self.pages)
-
-
-def _is_running(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}/exe")  # which a zombie lacks

@@ -14,11 +14,10 @@ import psutil
 
 from ..record.header import Machine
 from . import cgroups
+from .variables import FAMILY
 
 # These decide which kernels a runtime generates, and some leaks come with just one of them.
 CPU_FEATURES = re.compile(r"\b(?:avx2|avx512f|avx512_bf16|amx_tile|sve)\b")
-# Variables that change how memory is used, and are inherited without the user thinking of them.
-RELEVANT = re.compile(r"MALLOC_|GLIBC_TUNABLES|OMP_|ONEDNN_|DNNL_|MKL_|OPENBLAS_|TBB_|CUDA_(VISIBLE|MODULE)|OPENCV_")
 
 _of_the_sender: ContextVar[dict[str, str] | None] = ContextVar("variables of the sender", default=None)
 
@@ -48,7 +47,8 @@ def variables() -> dict[str, str]:
 
 
 def inherited_variables() -> dict[str, str]:
-    return {name: value for name, value in variables().items() if RELEVANT.match(name)}
+    """Those that change how memory is used, without the user thinking of them."""
+    return {name: value for name, value in variables().items() if FAMILY.match(name)}
 
 
 def variables_to_send() -> dict[str, str]:
@@ -66,9 +66,13 @@ def as_on_the_sender(theirs: dict[str, str]) -> Iterator[None]:
 
 
 def _travels(name: str) -> bool:
-    return bool(RELEVANT.match(name)) and name != "CUDA_VISIBLE_DEVICES"  # which GPU is free is the cluster's to say
+    return bool(FAMILY.match(name)) and name != "CUDA_VISIBLE_DEVICES"  # which GPU is free is the cluster's to say
 
 
-def free_memory() -> int:
-    """Free memory, which inside a container is what its limit leaves."""
-    return int(min(psutil.virtual_memory().available, cgroups.room()))
+def free_memory(pid: int | None = None) -> int:
+    """Free memory, which inside a container is what its limit leaves. That of `pid` counts too."""
+    rooms = [psutil.virtual_memory().available, cgroups.room()]
+    if pid:
+        theirs = Path(f"/proc/{pid}")
+        rooms += [cgroups.room(theirs), cgroups.room(theirs, viewer=theirs)]
+    return int(min(rooms))

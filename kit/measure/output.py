@@ -29,6 +29,9 @@ class Output:
         return self._end.decode(errors="replace")
 
     def quoted(self) -> str:
-        """As a sentence to end a message with."""
-        said = last_lines(self.text(), QUOTED_LINES)
-        return f" It last printed:\n{said}" if said else " It printed nothing."
+        return quoted(self.text())
+
+
+def quoted(text: str) -> str:
+    said = last_lines(text, QUOTED_LINES)
+    return f"It last printed:\n{said}" if said else "It printed nothing."

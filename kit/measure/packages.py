@@ -68,6 +68,10 @@ def make_environment(base: str, asked: list[str], needed: list[str]) -> str:
                 way_out = cache.make_room()
             raise InputError(f"{' '.join(asked + needed)} could not be installed: {error.args[0]}\n{way_out}") from None
 
+    try:
+        cache.require_executable()
+    except InputError as why:
+        raise InputError(f"{' '.join(asked)} cannot be installed: {why}.") from None
     key = (os.path.realpath(base), sorted(asked + needed), sorted(map(_content, asked)), COMPANIONS)
     return str(cache.built("environments", key, install) / inside)
 

@@ -26,13 +26,51 @@ Value = TypeVar("Value")
 UNREADABLE = (psutil.Error, OSError, KeyError)
 
 MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (?!---)", re.MULTILINE)
-STATUS = re.compile(rb"^(Vm\w+|Rss\w+):\s+(\d+) kB", re.MULTILINE)
+SIZES = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 NO_LIMIT = 1e6  # descriptors
 
 
 def resident(tree: Tree, known: Figures) -> Figures:
+    """Pages that its processes share count once in RSS and its peak.
+
+    The anonymous part is a plain sum. That is judged for growth, and a page that a fork has to copy is none.
+    """
     each = _of_each(tree, _resident)
-    return {gauge: sum(figures[gauge] for figures in each) for gauge in each[0]}
+    sums = {gauge: sum(figures[gauge] for figures in each) for gauge in each[0]}
+    overlap = _overlap(tree.own)
+    if not overlap:
+        return sums
+    sums[gauges.RSS] -= overlap
+    if gauges.PEAK in sums:
+        # What they shared at their peaks may have been freed since.
+        pids = [process.pid for process in tree.own]
+        earlier_pids, earlier = tree.most_overlap
+        most = max(overlap, earlier) if pids == earlier_pids else overlap
+        tree.most_overlap = pids, most
+        sums[gauges.PEAK] = max(sums[gauges.RSS], sums[gauges.PEAK] - most)
+    return {**sums, gauges.OVERLAP: overlap}
+
+
+def _overlap(processes: list[psutil.Process]) -> float:
+    """The bytes that a sum of their RSS counts more than once."""
+    if len(processes) <= 1 or portable():
+        return 0
+    each = []
+    for process in processes:
+        with contextlib.suppress(OSError):
+            each.append(_sizes(f"/proc/{process.pid}/smaps_rollup"))
+    each = [sizes for sizes in each if b"Rss" in sizes]
+    if not each:
+        return 0
+    # PSS divides a page among all that map it. For a file that includes strangers, so one process's part is the least.
+    anonymous = sum(sizes.get(b"Pss_Anon", sizes[b"Pss"]) for sizes in each)
+    of_files = sum(sizes[b"Pss"] for sizes in each) - anonymous
+    once = anonymous + max(of_files, *(sizes[b"Rss"] - sizes[b"Anonymous"] for sizes in each))
+    return max(0, sum(sizes[b"Rss"] for sizes in each) - once)
+
+
+def _sizes(path: str) -> dict[bytes, int]:
+    return {name: int(value) * KiB for name, value in SIZES.findall(Path(path).read_bytes())}
 
 
 def handles(tree: Tree, known: Figures) -> Figures:
@@ -77,12 +115,16 @@ def over_own(tree: Tree, read: Callable[[psutil.Process], float]) -> float:
 
 
 def _of_each(tree: Tree, read: Callable[[psutil.Process], Value]) -> list[Value]:
-    """Of the subject's own processes. Only the first must still be there."""
-    first, *others = tree.own
-    values = [read(first)]
-    for process in others:
-        with contextlib.suppress(*UNREADABLE):
+    """Of the subject's own processes. One at least must still be there."""
+    values = []
+    failure: Exception = ProcessLookupError("it has ended")
+    for process in tree.own:
+        try:
             values.append(read(process))
+        except UNREADABLE as error:
+            failure = error
+    if not values:
+        raise failure
     return values
 
 
@@ -99,8 +141,25 @@ def held_by_children(tree: Tree) -> float:
 
 
 def owned_by_children(tree: Tree) -> float:
-    """Without the pages that a forked child still shares. That is what they cost, but it drifts upwards."""
-    return _over_children(tree, lambda child: child.memory_full_info().uss)
+    """What they add to their parent's RSS, with shared pages counted once. It drifts up as those are copied."""
+    if portable():
+        return _over_children(tree, lambda child: child.memory_full_info().uss)
+    return max(0, _over_children(tree, _rss) - _overlap([*tree.own, *tree.children]))
+
+
+def held_above(tree: Tree, level: float) -> float | None:
+    """The resident memory of the subject and its children, if it is above the level. Most looks are cheap."""
+    with contextlib.suppress(*UNREADABLE):
+        held = over_own(tree, _rss) + _over_children(tree, _rss)
+        if held > level:  # the exact figure is slow to read
+            held = over_own(tree, _rss) - _overlap(tree.own) + owned_by_children(tree)
+        if held > level:
+            return held
+    return None
+
+
+def _rss(process: psutil.Process) -> float:
+    return process.memory_info().rss
 
 
 def _over_children(tree: Tree, read: Callable[[psutil.Process], float]) -> float:
@@ -119,8 +178,7 @@ def _resident(process: psutil.Process) -> Figures:
         if "peak_wset" in info:
             figures[gauges.PEAK] = info["peak_wset"]
         return figures
-    text = Path(f"/proc/{process.pid}/status").read_bytes()
-    status = {name: int(value) * KiB for name, value in STATUS.findall(text)}
+    status = _sizes(f"/proc/{process.pid}/status")
     figures[gauges.RSS] = status[b"VmRSS"]
     if b"VmHWM" in status:
         figures[gauges.PEAK] = status[b"VmHWM"]

@@ -7,23 +7,21 @@ import os
 import re
 import shutil
 import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import psutil
 
 from ..errors import InputError
 from ..native import build
+from ..scratch import Scratch
 from .environments import FREE_THREADED, OTHER_ALLOCATORS, is_free_threaded, portable
-from .launch import Launched, Stream, how_it_ended
+from .exits import Exits, Life
+from .launch import Launched, Streams, inherited_descriptors
 from .ledgers import Ledgers
-from .tree import WholeTree
+from .tree import WholeTree, living
 
 NO_LEDGER = "Bytes allocated and freed were not measured: {why}. Only what can be read from outside was judged."
-GRACE, POLL = 2, 0.02  # seconds that a program gets to end by itself, once it has been asked to
+GRACE = 30  # seconds that a program gets to end by itself, once it has been asked to; as Kubernetes gives
 
 
 class Program:
@@ -36,107 +34,119 @@ class Program:
     def __init__(self, pid: int) -> None:
         try:
             self.tree = WholeTree(pid)
-            if self.ending():
+            if self.has_ended():
                 raise psutil.NoSuchProcess(pid)
-            if sys.platform == "win32":  # these take the same right as the probes do
-                self.tree.root.num_handles()
-            else:
-                self.tree.root.open_files()
+            readable = self.tree.own[0]
+            (getattr(readable, "num_handles", None) or readable.num_fds)()  # this takes the same right as the probes do
         except psutil.NoSuchProcess:
             raise InputError(f"No process has the id {pid}. It may have ended: check with `ps`.") from None
         except psutil.AccessDenied:
             raise InputError(f"Process {pid} is another user's. Run the kit as that user, or with sudo.") from None
+        self.exits = Exits(self.tree)
+        self._status: int | None = None
 
-    def ending(self) -> str | None:
-        """How it ended, as the end of a sentence. None while it is running."""
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if self.tree.root.is_running() and self.tree.root.status() != psutil.STATUS_ZOMBIE:
-                return None
-        return "ended"
+    def has_ended(self) -> bool:
+        return living(self.tree.root) is None
+
+    def status(self) -> int | None:
+        """Its exit status, or the negative of the signal that ended it. None if that is not known, or not yet."""
+        self.ended_workers()
+        return self._status
+
+    def ended_workers(self) -> list[Life]:
+        """Its processes other than the first that have ended since this was last asked."""
+        self.tree.find_children(at_once=not all(map(living, self.tree.members)))
+        ended = self.exits.since_last_time()
+        for first in [process for process in ended if process.pid == self._first_pid]:
+            self._status = ended.pop(first).status
+        return list(ended.values())
+
+    @property
+    def _first_pid(self) -> int:
+        return int(self.tree.root.pid)
 
     def ledger_in(self, pid: int) -> int | None:
-        if self.ledgers is None or pid not in self.ledgers.pages:
+        if self.ledgers is None or pid not in self.ledgers.by_pid:
             return None
-        return int(self.ledgers.pages[pid].address)
+        return int(self.ledgers.by_pid[pid].directory.slots)
+
+    def inherited_bytes(self, pids: Collection[int]) -> int:
+        """Of live blocks that forks have copied, and that the sum over these processes would count again."""
+        if self.ledgers is None:
+            return 0
+        allocated, freed, *_ = self.ledgers.inherited(pids)
+        return allocated - freed
 
     def why_no_ledger(self) -> str:
         """A note, for one that was given the ledger and never used it."""
-        return NO_LEDGER.format(why="the program has a malloc of its own, or did not load the ledger")
+        return NO_LEDGER.format(why="the program has a malloc of its own, or the kit may not read its memory")
 
-    def close(self) -> None:
-        pass
+    def close(self, is_urgent: Callable[[], bool] = lambda: False) -> None:
+        self.exits.close()
 
 
 class StartedProgram(Program):
+    """It runs until the last of its processes has ended, so a daemon is followed."""
+
     is_ours = True
 
     def __init__(
-        self,
-        command: Sequence[str],
-        variables: Mapping[str, str],
-        streams: tuple[Stream, Stream, Stream],
-        with_helper: bool,
-        in_own_session: bool = True,
+        self, command: Sequence[str], variables: Mapping[str, str], streams: Streams, is_server: bool, is_traced: bool
     ) -> None:
-        """`with_helper` adds a thread to each process, which can trim it and look into its Python."""
-        self._folder = Path(tempfile.mkdtemp(prefix="leak-or-cache-"))
-        variables = {"PYTHONUNBUFFERED": "1", "ORT_DISABLE_TELEMETRY": "1", **variables}
+        """A server can be given helpers, and gets a session of its own. `is_traced` is for finding owners."""
+        self.scratch = Scratch(for_any_user=True)
+        variables = {"ORT_DISABLE_TELEMETRY": "1", **variables}
         python = _python_of(command[0], variables)
         if python and is_free_threaded(python):
             self.notes = [FREE_THREADED]
         else:  # small Python objects would bypass malloc
             variables.setdefault("PYTHONMALLOC", "malloc")
-        has_ledger = True
+        library = None
         try:
-            variables |= self._with_ledger(command[0], variables, with_helper)
+            library = self._ledger_for(command[0], variables, is_traced, with_helper=is_server)
+            variables["LD_PRELOAD"] = f"{library} {variables.get('LD_PRELOAD', '')}".strip()
         except InputError as why:
-            self.notes, has_ledger = [NO_LEDGER.format(why=why)], False
-        try:
-            self.launched = Launched(command, variables, streams, in_own_session=in_own_session)
-        except InputError:
-            shutil.rmtree(self._folder)
-            raise
-        try:
-            self.tree = WholeTree(self.launched.pid, self.launched.keeper)
-        except psutil.NoSuchProcess:
-            self.close()
-            raise InputError(f"{command[0]} ended at once. Run it by itself, to see why.") from None
-        if has_ledger:
-            self.ledgers = Ledgers(self._folder, self.tree)
+            self.notes = [NO_LEDGER.format(why=why)]
+        self.launched = Launched(command, variables, streams, inherited_descriptors(), is_server, GRACE)
+        keeper = self.launched.keeper
+        self.tree = WholeTree(keeper.pid if keeper else self.launched.pid, is_keeper=keeper is not None)
+        self.exits = Exits(self.tree)
+        if library:
+            self.ledgers = Ledgers(library, self.tree)
 
-    def _with_ledger(self, name: str, variables: Mapping[str, str], with_helper: bool) -> dict[str, str]:
-        """The variables that give it the ledger. Raises InputError with a clause that says why it cannot have it."""
+    def _ledger_for(self, name: str, variables: Mapping[str, str], with_tracing: bool, with_helper: bool) -> str:
+        """Raises InputError with a clause that says why it cannot have one."""
         if portable():
             raise InputError("the ledger needs Linux with glibc")
-        preloaded = variables.get("LD_PRELOAD", "")
-        if OTHER_ALLOCATORS.search(preloaded):
+        if OTHER_ALLOCATORS.search(variables.get("LD_PRELOAD", "")):
             raise InputError("another allocator is preloaded")
         if path := shutil.which(name, path=variables.get("PATH")):
             _check_linking(path, variables)
-        ledger = str(build.program_ledger())
-        if set(ledger) & set(" :"):  # which LD_PRELOAD cannot hold
-            ledger = str(shutil.copy(ledger, self._folder / "ledger.so"))
-        added = {"LD_PRELOAD": f"{ledger} {preloaded}".strip(), "LEAK_OR_CACHE_PAGES": str(self._folder)}
-        if with_helper:
-            added["LEAK_OR_CACHE_HELPER"] = "1"
-        return added
+        # A process that cannot read the library would print a complaint as it starts.
+        copy = self.scratch.path.resolve() / "ledger.so"
+        shutil.copyfile(build.ledger(with_tracing, with_helper), copy)
+        copy.chmod(0o644)
+        return str(copy)
 
-    def ending(self) -> str | None:
-        status = self.launched.poll()
-        if status is None:
-            return None
-        return how_it_ended(status)
+    def has_ended(self) -> bool:
+        return self.launched.poll_all() is not None
 
-    def ask_to_end(self) -> None:
-        with contextlib.suppress(psutil.Error):
-            self.tree.root.terminate()
-        deadline = time.monotonic() + GRACE
-        while not self.ending() and time.monotonic() < deadline:
-            time.sleep(POLL)
+    def status(self) -> int | None:
+        return self.launched.poll() or self.launched.poll_all()
 
-    def close(self) -> None:
-        self.launched.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+    @property
+    def _first_pid(self) -> int:
+        return self.launched.pid
+
+    def close(self, is_urgent: Callable[[], bool] = lambda: False) -> None:
+        """Its processes are asked to end, and get their grace, unless it `is_urgent`."""
+        try:
+            self.launched.close(is_urgent)
+        finally:
+            super().close()
+            if self.ledgers:
+                self.ledgers.close()
+            self.scratch.close()
 
 
 def _python_of(name: str, variables: Mapping[str, str]) -> str | None:

@@ -7,29 +7,31 @@ import math
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from urllib.parse import urlsplit
 
 import msgspec
 
 from ..errors import InputError
-from ..record.entries import Entry, ProcessStart
-from ..record.gauges import RSS, Figures
+from ..record.entries import Entry, Note, ProcessStart
+from ..record.gauges import OVERLAP, RSS, Figures
+from ..record.statuses import how_it_ended
 from ..record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
-from ..units import MiB
+from ..units import MiB, counted
+from ..worker.client import Followed
 from ..worker.replies import Container
 from ..worker.steps import Limits
 from . import probes
 from .budget import Budget, Ended
-from .census import census_program
+from .census import walk_checked
 from .gpu import GpuProbes
+from .helpers import YOUNGEST, Helpers
 from .output import Output
 from .pause import NoCensus
-from .program import Program
+from .program import Program, StartedProgram
 from .subject import Site, Subject
 from .tracing import Tracer
-from .walk import walk
 from .worker_subject import WorkerSubject
 
 LONGEST_START = 120  # seconds, or the budget if that is more; a large model takes its time
@@ -37,6 +39,8 @@ LONGEST_START = 120  # seconds, or the budget if that is more; a large model tak
 STILL_SECONDS, STILL_BYTES, LONGEST_SETTLING = 0.5, MiB, 30
 POLL = 0.05  # seconds
 OF_THE_GROWTH = 0.9  # the sizes that make up this share of it are traced; the rest come and go
+LONGEST_DYING = 0.5  # seconds; a process drops its connections before it has ended
+RESTARTS = "A restart hides what grew. If it is by design, as with gunicorn's --max-requests, switch that off."
 
 
 def await_start(program: Program, output: Output, url: str | None, budget: Budget) -> None:
@@ -46,7 +50,7 @@ def await_start(program: Program, output: Output, url: str | None, budget: Budge
         while url and not answers(url):
             _wait(program, output, budget)
             if time.monotonic() > deadline:
-                raise InputError(f"The program did not answer at {url}. Does it listen there?{output.quoted()}")
+                raise InputError(f"The program did not answer at {url}. Does it listen there?", output.quoted())
         deadline, level, since = time.monotonic() + LONGEST_SETTLING, -math.inf, time.monotonic()
         while time.monotonic() < min(deadline, since + STILL_SECONDS):
             _wait(program, output, budget)
@@ -59,8 +63,8 @@ def await_start(program: Program, output: Output, url: str | None, budget: Budge
 def _wait(program: Program, output: Output, budget: Budget) -> None:
     time.sleep(POLL)
     program.tree.find_children()
-    if ending := program.ending():
-        raise InputError(f"The program {ending} as it started.{output.quoted()}")
+    if program.status() or program.has_ended():
+        raise InputError(f"The program {how_it_ended(program.status())} as it started.", output.quoted())
     budget.check(program.tree, silent_for=0)
 
 
@@ -74,34 +78,79 @@ def answers(url: str) -> bool:
     return True
 
 
+class Died(Ended):
+    """Its message is a sentence without an end."""
+
+    def __init__(self, how: Outcome, what: str, advice: str = "") -> None:
+        super().__init__(how, what)
+        self.advice = advice
+
+
 class ServerSubject(Subject):
-    def __init__(self, program: Program, output: Output | None, client: WorkerSubject, budget: Budget) -> None:
-        self._program, self._output, self._client, self._budget = program, output, client, budget
+    def __init__(
+        self, program: Program, output: Output | None, open_client: Callable[[Sequence[int]], WorkerSubject]
+    ) -> None:
+        """Once it is ready. The client must get the descriptors that `open_client` is given."""
+        self._program, self._output = program, output
         self.tree, self._ledgers = program.tree, program.ledgers
         self._notes = list(program.notes)
         self.abilities = (Ability.REPLAY, Ability.NEW_INPUTS)
         self._gpu = GpuProbes()
-        outside = (*probes.OUTSIDE, self._gpu.of_program)
+        self._helpers: Helpers | None = None
+        self._links: Sequence[socket.socket] = ()
+        self._followed: Followed | None = None
+        self._overlap = self._sent_again = 0
+        program.ended_workers()  # those were part of its start
+        self._first_workers = set(program.exits.lives)
+        self._departure: str | None = None  # of a worker that ended well, and has not been replaced so far
+
+        outside = (*probes.OUTSIDE, self._note_overlap, self._gpu.of_program)
         self.probes = (self._check_running, *outside)
         if self._ledgers:
             self._ledgers.refresh()
-            if not self._ledgers.pages:
+            if not self._ledgers.by_pid:
                 self._ledgers = None
                 self._notes.append(program.why_no_ledger())
-        if self._ledgers:
+        if self._ledgers and isinstance(program, StartedProgram):
+            self._helpers = helpers = Helpers(self._ledgers, program.scratch.path)
+            self._links = socket.socketpair()
             self.abilities += (Ability.TRIM,)
-            self.probes = (self._check_running, self._ledgers.settle, self._ledgers.counts, *outside)
-        self._followed: tuple[list[int], list[str]] | None = None
+            self.probes = (self._check_running, helpers.settle, self._ledgers.counts, *outside, helpers.leave_out)
+        self._client = open_client([link.fileno() for link in self._links[1:]])
 
     def ledger_in(self, pid: int) -> int | None:
         return self._program.ledger_in(pid)
+
+    def inherited_bytes(self, pids: Collection[int]) -> int:
+        return self._program.inherited_bytes(pids)
 
     def describe(self, role: Role) -> ProcessStart:
         return ProcessStart(role, heap=HeapSampler.LEDGER if self._ledgers else None, abilities=self.abilities)
 
     def _check_running(self, tree: object, known: Figures) -> Figures:
-        if self._program.ending():
-            raise Ended(Outcome.EXITED, "It stopped answering.")
+        if death := self._death():
+            raise death
+        return {}
+
+    def _death(self) -> Died | None:
+        """Of the program or a worker. The sums fall with it, so nothing can be judged across one."""
+        program, before = self._program, set(self._program.exits.lives)
+        ended = program.ended_workers()
+        if program.status() or program.has_ended():
+            return Died(Outcome.EXITED, f"The program {how_it_ended(program.status())}")
+        gone = before - program.exits.lives.keys()
+        for life in ended:
+            if life.crashed:
+                return Died(Outcome.CRASHED, f"A worker of the server died: it {how_it_ended(life.status)}")
+            if life.seconds >= YOUNGEST or gone & self._first_workers:
+                self._departure = f"A worker of the server {how_it_ended(life.status)}"
+                self._first_workers = before
+        if self._departure and program.exits.lives.keys() - self._first_workers:
+            return Died(Outcome.EXITED, f"{self._departure} and was replaced", RESTARTS)
+        return None
+
+    def _note_overlap(self, tree: object, known: Figures) -> Figures:
+        self._overlap = int(known.get(OVERLAP, 0))
         return {}
 
     def start(self) -> list[str]:
@@ -111,30 +160,41 @@ class ServerSubject(Subject):
         self._client.load()
 
     def run(self, inputs: Sequence[int], laps: int, limits: Limits) -> Ending | None:
-        pages = [self._ledgers.path(pid) for pid in self._ledgers.pages] if self._ledgers else []
-        followed = [process.pid for process in self.tree.own], pages
+        followed = Followed([process.pid for process in self.tree.own], self._overlap, None, [], [])
+        ledgers = list(self._ledgers.by_pid.values()) if self._ledgers else []
+        if self._ledgers:
+            slots = [ledger.directory.slots for ledger in ledgers]
+            followed = followed._replace(
+                link=self._links[1].fileno(), slots=slots, inherited=self._ledgers.inherited(self._ledgers.by_pid)
+            )
         if followed != self._followed:
             self._followed = followed
-            self._client.follow(self.tree, *followed, has_ledger=self._ledgers is not None)
+            for ledger in ledgers:
+                socket.send_fds(self._links[0], [b"."], [ledger.memory.fileno()])
+            self._client.follow(self.tree, followed)
         return self._client.run(inputs, laps, limits._replace(descriptors=math.inf))  # those would be the client's
 
     def take_entries(self, phase: Phase) -> list[Entry]:
-        return self._gpu.take_entries() + self._client.take_entries(phase)
+        entries = self._gpu.take_entries() + self._client.take_entries(phase)
+        if phase == Phase.TEARDOWN and self._client.sent_again > self._sent_again:
+            self._sent_again = self._client.sent_again
+            requests = counted(self._sent_again, "request")
+            entries.append(Note(f"The server closed the connection without reading {requests}. Each was sent again."))
+        return entries
 
     def trim(self) -> Figures | None:
-        assert self._ledgers
-        return self._ledgers.trim()
+        assert self._helpers
+        return self._helpers.trim()
 
     def count_containers(self) -> dict[int, int]:
         """Each process keeps its own count."""
-        if self._ledgers is None:
+        if self._helpers is None:
             return {}
-        self._ledgers.run_guest("count")
-        return dict.fromkeys(self._ledgers.pages, 1)
+        return dict(enumerate(map(len, self._helpers.answers("count"))))
 
     def grown_containers(self, lengths: dict[int, int]) -> list[Container]:
-        assert self._ledgers
-        grown = [each for answer in self._ledgers.run_guest("grown").values() for each in answer]
+        assert self._helpers
+        grown = [each for answer in self._helpers.answers("grown") for each in answer]
         by_name: dict[str, Container] = {}
         for one in msgspec.convert(grown, list[Container]):
             if other := by_name.get(one.name):  # in another worker
@@ -145,7 +205,7 @@ class ServerSubject(Subject):
 
     def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
         """The work is done three times: to see which sizes pile up, to sample those, and to free what is replaced."""
-        if self._ledgers is None or resource != "heap":
+        if self._ledgers is None or self._helpers is None or resource != "heap":
             raise InputError("In a program, only the heap that the ledger counts can be traced")
         before = self._bytes_by_size()
         work()
@@ -160,35 +220,45 @@ class ServerSubject(Subject):
         work()
         tracer.only_follow_frees()
         work()
-        self._ledgers.settle(self.tree, {})
+        self._helpers.settle(self.tree, {})
         tracer.keep(lambda pid, address: True)
         tracer.forget()
         return Counter({site: round(share * total) for site, share in tracer.shares().items()})
 
     def _bytes_by_size(self) -> Counter[int]:
-        assert self._ledgers
-        self._ledgers.settle(self.tree, {})
+        assert self._ledgers and self._helpers
+        self._helpers.settle(self.tree, {})
         found: Counter[int] = Counter()
-        for pid in self._ledgers.pages:
+        for pid in self._ledgers.by_pid:
             try:
-                sizes = Counter(walk(census_program(), pid, self._budget.cap).blocks["size"].tolist())
+                sizes = Counter(walk_checked(pid).blocks["size"].tolist())
             except NoCensus as why:
                 raise InputError(f"No census could be made, since {why}") from None
             found.update({size: size * count for size, count in sizes.items()})
         return found
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
-        """What the server printed may hold requests, so it is shown only where no recording is kept."""
-        time.sleep(POLL)  # a server that is dying drops its connections first
-        text = str(self._client.explain(ended, phase, steps))
-        if ending := self._program.ending():
-            return Ended(Outcome.EXITED, f"The program {ending} after {steps:,} steps, in the {phase} phase.")
+        """What the server printed may hold requests, so it is shown and not recorded."""
+        death = ended if isinstance(ended, Died) else self._await_death()
+        printed = self._output.quoted() if self._output else ""
+        if death:
+            return Ended(
+                death.how, f"{death} after {steps:,} steps, in the {phase} phase. {death.advice}".strip(), printed
+            )
+        text = self._client.explain(ended, phase, steps).args[0]
+        said = f"{ended.said}\n{printed}".strip()
         if steps or ended.how != Outcome.RAISED:
-            return Ended(ended.how, text)
-        if self._output:
-            text += f"\nThe program is running.{self._output.quoted()}"
-        return InputError(text)
+            return Ended(ended.how, text, said)
+        return InputError(f"{text}\nThe program is running.", said)
+
+    def _await_death(self) -> Died | None:
+        deadline = time.monotonic() + LONGEST_DYING
+        while not (death := self._death()) and time.monotonic() < deadline:
+            time.sleep(POLL)
+        return death
 
     def close(self) -> None:
         self._client.close()
+        for link in self._links:
+            link.close()
         self._program.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, Self
 
 from ..record.entries import Entry, Fingerprint, ProcessStart
@@ -36,6 +36,10 @@ class Subject(ABC):
     def ledger_in(self, pid: int) -> int | None:
         """The address of the ledger's slots in one of its processes, if that has them."""
         return None
+
+    def inherited_bytes(self, pids: Collection[int]) -> int:
+        """Of live blocks that these processes have from a fork, and that a sum over them would count again."""
+        return 0
 
     def describe(self, role: Role) -> ProcessStart:
         return ProcessStart(role, abilities=self.abilities)

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import ctypes
 import functools
 import os
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from ..worker import page
-from ..worker.page import Sample
+from ..record.gauges import ANONYMOUS, Figures
 from ..worker.stacks import native_owner
-from .ledgers import Ledgers
+from .ledgers import SIZE_CLASSES, SIZE_STEP, Ledgers, Part, Sample, Tracing
 from .subject import Site
+from .tree import Tree
 from .walk import mappings
 
 UNSCATTER = pow(0x9E3779B97F4A7C15, -1, 2**64)  # undoes what trace.c does to an address
-PYTHON_FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
-NOT_THE_USERS = re.compile(r"-packages/|/lib/python3\.\d+t?/|^<frozen")
+NOT_TRACING, TRACING, ONLY_FREES = range(3)  # as in ledger.h
+KEY = ctypes.sizeof(ctypes.c_uint64)
+NOT_THE_USERS = re.compile(r"-packages/|/lib/python3\.\d+t?/|^<(frozen|shim)")
 SYMBOL = re.compile(r"^([0-9a-f]+) ([0-9a-f]+) [TtWwi] ([^@\n]*)", re.MULTILINE)
 MOST_KEPT = 4096  # samples, which give the shares to within a few percent
 FIXED_ADDRESSES = 2  # the type, in its ELF header, of an executable that is not moved as it is loaded
@@ -38,48 +40,55 @@ class Mapped(NamedTuple):
 class Tracer:
     def __init__(self, ledgers: Ledgers) -> None:
         self._ledgers = ledgers
-        # These are kept, so that owners can still be named once the program has ended.
-        self._pages: dict[int, page.Page] = {}
-        self._mapped: dict[int, list[Mapped]] = {}
-        self._kept: dict[tuple[int, int], Sample] = {}
+        self._is_traced = bytearray(SIZE_CLASSES)
+        # With the files of their process, so that owners can still be named once the program has ended.
+        self._kept: dict[tuple[int, int], tuple[Sample, list[Mapped]]] = {}
+
+    def _parts(self) -> Iterator[tuple[int, Part]]:
+        for pid, ledger in self._ledgers.by_pid.items():
+            yield pid, Part(ledger, ledger.directory.tracing)
+
+    def _set_mode(self, mode: int) -> None:
+        for _, tracing in self._parts():
+            with contextlib.suppress(OSError):
+                tracing.write(Tracing.is_traced, bytes(self._is_traced))
+                tracing.write(Tracing.mode, mode)
+                if mode == NOT_TRACING:
+                    tracing.write(Tracing.keys, bytes(Tracing.keys.size))
+
+    def leave_out(self, tree: Tree, known: Figures) -> Figures:
+        """A probe, so that the samples are not taken for the program's own growth."""
+        touched = sum(tracing.number(Tracing.samples_touched) for _, tracing in self._parts())
+        return {ANONYMOUS: known[ANONYMOUS] - touched * ctypes.sizeof(Sample)}
 
     def trace(self, sizes: Iterable[int]) -> None:
         """From now on, sample blocks of these sizes too."""
-        classes = {min(size // page.SIZE_STEP, page.SIZE_CLASSES - 1) for size in sizes}
-        for pid, (signal, file) in self._ledgers.run_guest("trace").items():
-            self._ledgers.pages[pid].python_file = file
-            self._ledgers.pages[pid].python_signal = signal
-        for pid, one in self._ledgers.pages.items():
-            for size_class in classes:
-                one.is_traced[size_class] = 1
-            one.tracing = page.TRACING
-            with contextlib.suppress(OSError):
-                self._pages[pid], self._mapped[pid] = one, _mapped_files(pid)
+        for size in sizes:
+            self._is_traced[min(size // SIZE_STEP, SIZE_CLASSES - 1)] = True
+        self._set_mode(TRACING)
 
     def only_follow_frees(self) -> None:
-        for one in self._pages.values():
-            one.tracing = page.ONLY_FREES
+        self._set_mode(ONLY_FREES)
 
     def forget(self) -> None:
-        for one in self._pages.values():
-            one.tracing = page.NOT_TRACING
-            one.is_traced[:] = bytes(page.SIZE_CLASSES)
-            for sample in one.samples:
-                sample.key = 0
+        self._set_mode(NOT_TRACING)
 
     def keep(self, is_wanted: Callable[[int, int], bool]) -> None:
         """Set aside the samples whose pid and address are wanted. Their blocks have not been freed."""
-        for pid, one in self._pages.items():
-            for sample in one.samples:
-                if sample.key and len(self._kept) < MOST_KEPT and is_wanted(pid, sample.key * UNSCATTER % 2**64):
-                    self._kept[pid, sample.key] = Sample.from_buffer_copy(sample)
-                    sample.key = 0
+        for pid, tracing in self._parts():
+            with contextlib.suppress(OSError):
+                mapped = _mapped_files(pid)
+                for place, key in enumerate(memoryview(tracing.read(Tracing.keys)).cast("Q")):
+                    if key and len(self._kept) < MOST_KEPT and is_wanted(pid, key * UNSCATTER % 2**64):
+                        sample = tracing.read(Tracing.samples, place * ctypes.sizeof(Sample), ctypes.sizeof(Sample))
+                        self._kept[pid, key] = Sample.from_buffer_copy(sample), mapped
+                        tracing.write(Tracing.keys, 0, offset=place * KEY)
 
     def shares(self) -> dict[Site, float]:
         """Where the blocks that were set aside were allocated, as shares of their bytes."""
         found: Counter[Site] = Counter()
-        for (pid, _), sample in self._kept.items():
-            found[_site(sample, self._mapped[pid])] += sample.size * sample.weight
+        for sample, mapped in self._kept.values():
+            found[_site(sample, mapped)] += sample.size * sample.weight
         return {site: amount / found.total() for site, amount in found.items()}
 
 
@@ -92,7 +101,7 @@ def _site(sample: Sample, mapped: list[Mapped]) -> Site:
             break  # from here on the Python line says more
         if library != "ledger.so":
             frames.append((_function(file, address - 1), library))  # the address is the one after the call
-    line = _python_line(sample.python.decode(errors="replace"))
+    line = _python_line(sample.python)
     for function, library in frames:
         if name := native_owner(function):
             return Site(name, library, line)
@@ -102,11 +111,11 @@ def _site(sample: Sample, mapped: list[Mapped]) -> Site:
     return Site(None, None, line)
 
 
-def _python_line(traceback: str) -> str | None:
+def _python_line(listing: bytes) -> str | None:
     """The innermost line of the user's own code; failing that, of a library."""
-    frames = PYTHON_FRAME.findall(traceback)
+    frames = [[cell.decode("unicode_escape") for cell in line.split(b"\t")] for line in listing.split(b"\n")[:-1]]
     own = [frame for frame in frames if not NOT_THE_USERS.search(frame[0])]
-    return next((f"{name} ({os.path.basename(path)}:{line})" for path, line, name in own or frames), None)
+    return next((f"{name} ({os.path.basename(path)}:{line})" for path, name, line in own or frames), None)
 
 
 def _mapped_files(pid: int) -> list[Mapped]:

@@ -15,6 +15,9 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+from ..worker.ledger import totals
+from . import machine
+from .kernel_roots import kernel_roots
 from .pause import NO_RIGHT, NoCensus, while_paused
 
 KNOWN_GLIBC = range(27, 42)  # minor versions; before and after these, malloc's own structures differ
@@ -22,9 +25,10 @@ LIBC = re.compile(r"/libc(\.so\.6|-2\.\d+\.so)( \(deleted\))?$")
 LIBC_BANNER = re.compile(rb"GNU C Library [^\n]*version 2\.(\d+)")
 # Reading a device's memory can have effects. These only look like devices.
 DEVICE = re.compile(r"/dev/(?!zero|shm/|hugepages/)|\[v(var|dso|syscall)|anon_inode:")
-LEDGER_SLOTS, WORDS_IN_A_SLOT = 512, 8  # as in ledger.c
 BLOCK = np.dtype([("start", "u8"), ("size", "i8"), ("lost", "u4"), ("digest", "u4")])  # as in census.c
 ANY_NUMBER = 2**62
+OF_THE_FREE_MEMORY = 1 / 2  # may go to a census; the process goes on growing meanwhile
+FIRST_TO_BE_KILLED = "1000"  # as oom_score_adj
 
 
 @dataclass(frozen=True)
@@ -43,26 +47,27 @@ class Mapping(NamedTuple):
     path: str
 
 
-def walk(program: Path, pid: int, cap: int, harmless: int = ANY_NUMBER, ledger: int | None = None) -> Walk:
+def walk(program: Path, pid: int, harmless: int = ANY_NUMBER, ledger: int | None = None) -> Walk:
     """Raises NoCensus. `ledger` is the address of the ledger's slots.
 
     Disguised pointers are only sought if more than `harmless` blocks look lost.
     """
     try:
         with contextlib.ExitStack() as stack:
-            return _walk(stack, program, pid, cap, harmless, ledger)
+            return _walk(stack, program, pid, harmless, ledger)
     except PermissionError:
         raise NoCensus(NO_RIGHT) from None
     except (OSError, psutil.Error) as error:
         raise NoCensus(f"its memory could not be read ({type(error).__name__})") from None
 
 
-def _walk(stack: contextlib.ExitStack, program: Path, pid: int, cap: int, harmless: int, ledger: int | None) -> Walk:
+def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, ledger: int | None) -> Walk:
     _check_glibc(pid)
     # Opened here, because only an ancestor may have the right to.
     memory, pagemap = _open(stack, f"/proc/{pid}/mem"), _open(stack, f"/proc/{pid}/pagemap")
     resident = psutil.Process(pid).memory_info()
-    arguments = (pid, memory, pagemap, resident.rss - resident.shared, cap, harmless)
+    room = max(0, int(OF_THE_FREE_MEMORY * machine.free_memory(pid)))
+    arguments = (pid, memory, pagemap, resident.rss - resident.shared, room, harmless)
     walker = stack.enter_context(
         subprocess.Popen(
             [program, *map(str, arguments)],
@@ -73,12 +78,14 @@ def _walk(stack: contextlib.ExitStack, program: Path, pid: int, cap: int, harmle
         )
     )
     stack.callback(walker.kill)
+    with contextlib.suppress(OSError):
+        Path(f"/proc/{walker.pid}/oom_score_adj").write_text(FIRST_TO_BE_KILLED)
     ledger_live = None
 
     def copy(registers: list[int]) -> None:
         nonlocal ledger_live
         assert walker.stdin
-        lines = _region_lines(mappings(pid)) + [f"register {value:x}" for value in registers]
+        lines = _region_lines(mappings(pid)) + [f"root {value:x}" for value in registers + kernel_roots(pid)]
         with walker.stdin as given:
             given.write("\n".join(lines).encode())
         if ledger:
@@ -113,9 +120,12 @@ def _expect(walker: subprocess.Popen[bytes], wanted: str) -> str:
     return rest
 
 
-def mappings(pid: int) -> list[Mapping]:
+def mappings(pid: int, of: str = "") -> list[Mapping]:
+    """All of them, or those of one file."""
     found = []
     for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).split("\n")[:-1]:
+        if of not in line:
+            continue
         span, rights, offset, _device, _inode, *path = line.split(maxsplit=5)
         start, end = (int(place, 16) for place in span.split("-"))
         found.append(Mapping(start, end, rights, int(offset, 16), "".join(path)))
@@ -160,10 +170,8 @@ def _banner_minor(library: _Library) -> int:
 
 
 def _ledger_live(memory: int, address: int) -> int:
-    wanted = LEDGER_SLOTS * WORDS_IN_A_SLOT * 8
-    content = os.pread(memory, wanted, address)
-    if len(content) < wanted:
-        raise NoCensus("it has ended, or has become another program")
-    slots = np.frombuffer(content, np.int64)
-    allocated, freed = slots.reshape(LEDGER_SLOTS, WORDS_IN_A_SLOT).sum(axis=0)[:2]
-    return int(allocated - freed)
+    try:
+        allocated, freed, *_ = totals(memory, address)
+    except OSError:
+        raise NoCensus("it has ended, or has become another program") from None
+    return allocated - freed

@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import queue
-import re
-import threading
 import time
 from collections.abc import Callable
-from typing import IO
 
-from ..record.entries import Note, Owner, PhaseEnd, ProcessStart, Reading, Steps
+import psutil
+
+from ..record.entries import Exit, Note, Owner, PhaseEnd, ProcessStart, Reading
 from ..record.file import Writer
-from ..record.gauges import LIVE, Gauge
+from ..record.gauges import LEAST_RESIDENT, LINES, LIVE, RSS, Gauge
+from ..record.statuses import how_it_ended
 from ..record.words import Ending, HeapSampler, Mark, Outcome, Phase
-from ..units import KiB, size
+from ..units import MiB, size
 from ..verdict import lost
 from ..verdict.series import SECONDS
-from . import probes
+from . import machine, probes
 from .budget import Budget, Ended
 from .census import CensusTaker
 from .gpu import GpuProbes
 from .inspection import MOST_FAILURES, no_census_note
 from .owners import ranked
-from .pause import NoCensus
+from .pause import NoCensus, NotNow
 from .program import Program
 from .progress import Progress
+from .relay import Relay
 from .tracing import Tracer
 
 # Seconds between readings: this, or this share of the time so far, so that a day's recording stays small.
@@ -42,61 +41,23 @@ SHORTEST_INTERVAL = 0.3  # seconds, in which even a slow program does some work
 # The walk takes a core. So between a healthy program's censuses, at least the first of these times its cost passes.
 # The second passes if that leaves time for so many censuses.
 TIMES_THE_COST, UNHURRIED_TIMES_THE_COST, FEWEST_CENSUSES = 8, 24, 8
-PIPE_SIZE, LONGEST_LINE = 64 * KiB, 64 * KiB
-
-
-class Lines:
-    """Passes a program's output on, and notes when a line of it matches."""
-
-    def __init__(self, pattern: str) -> None:
-        self._pattern = re.compile(pattern)
-        self._times: queue.SimpleQueue[int] = queue.SimpleQueue()
-        self._last, self._count = time.monotonic_ns(), 0
-        self._threads: list[threading.Thread] = []
-
-    def follow(self, pipe: IO[bytes] | None, to: int) -> None:
-        assert pipe
-        self._threads.append(threading.Thread(target=self._read, args=(pipe, to), daemon=True))
-        self._threads[-1].start()
-
-    def _read(self, pipe: IO[bytes], to: int) -> None:
-        pending = b""
-        with pipe:
-            while chunk := pipe.read(PIPE_SIZE):
-                *lines, pending = (pending[-LONGEST_LINE:] + chunk).split(b"\n")
-                for line in lines:
-                    if self._pattern.search(line.decode(errors="replace").rstrip("\r")):
-                        self._times.put(time.monotonic_ns())
-                with contextlib.suppress(OSError):  # nobody is reading, and the program must not notice
-                    while chunk:
-                        chunk = chunk[os.write(to, chunk) :]
-
-    def finish(self) -> None:
-        for thread in self._threads:
-            thread.join(timeout=1)
-
-    def take_steps(self) -> Steps | None:
-        """Each is a new input, for all that the kit knows. Its time is that since the line before."""
-        nanoseconds = []
-        for _ in range(self._times.qsize()):
-            now = self._times.get()
-            nanoseconds.append(max(0, now - self._last))
-            self._last = now
-        if not nanoseconds:
-            return None
-        self._count += len(nanoseconds)
-        return Steps(Phase.WATCH, list(range(self._count - len(nanoseconds), self._count)), nanoseconds, {})
+USUAL_LENGTH = 60  # seconds, of a watch whose end is not known
+MOST_EXITS = 100  # of workers are recorded
+# The machine is about to run out once it has less free than this, and than this share of what the program holds.
+RESERVE, RESERVE_SHARE = 256 * MiB, 1 / 32
 
 
 class Watch:
     def __init__(
-        self, program: Program, lines: Lines | None, budget: Budget, writer: Writer, report: Callable[[Progress], None]
+        self, program: Program, relay: Relay | None, budget: Budget, writer: Writer, report: Callable[[Progress], None]
     ) -> None:
-        self._program, self._lines, self._budget = program, lines, budget
+        self._program, self._relay, self._budget = program, relay, budget
         self._writer, self._report, self._reported = writer, report, 0.0
-        self._taker = CensusTaker(program.tree, budget.cap, program.ledger_in, can_tear_down=False)
+        self._taker = CensusTaker(program, can_tear_down=False)
         self._census_due, self._failures, self._paused = FIRST_CENSUS, 0, 0.0
+        self._put_off: NotNow | None = None
         self._reading_seconds = 0.0  # of the kit's own processor time
+        self._live = 0.0
         self._tracer: Tracer | None = None
         self._gpu = GpuProbes()
         self._probes = [*probes.OUTSIDE, self._gpu.of_program]
@@ -104,63 +65,104 @@ class Watch:
             self._probes.append(program.ledgers.counts)
 
     def run(self, takes_censuses: bool, finds_owner: bool) -> str:
-        """Until the program ends or the time is up. Returns a sentence that says which."""
+        """Until the program ends, or there is a reason to end it. Returns a sentence that says which."""
+        try:
+            ended, sentence = self._watch(takes_censuses, finds_owner)
+        except Exception as error:
+            is_stop = isinstance(error, Ended) and error.how == Outcome.STOPPED
+            while self._program.is_ours and not is_stop and not self._reason_to_end():  # the fault is not the program's
+                self._budget.check_stop()
+                time.sleep(CHECK_EVERY)
+            raise
+        self._writer.add(PhaseEnd(Phase.WATCH, ended))
+        return sentence
+
+    def _watch(self, takes_censuses: bool, finds_owner: bool) -> tuple[Ending, str]:
         program, now = self._program, self._budget.now
         self._writer.add(ProcessStart(heap=HeapSampler.LEDGER if program.ledgers else None, abilities=()))
         for note in program.notes:
             self._writer.add(Note(note))
         if finds_owner and program.ledgers:
             self._tracer = Tracer(program.ledgers)
+            self._probes.append(self._tracer.leave_out)
         try:
-            while now() < self._budget.seconds and (reading := self._read()):
-                if max(reading.rss, reading.figures.get(LIVE, 0)) > self._budget.cap and program.is_ours:
-                    self._writer.add(PhaseEnd(Phase.WATCH, Ending.MEMORY))
-                    return f"The program was ended at the memory cap of {size(self._budget.cap)}."
-                if takes_censuses and now() >= self._census_due and self._failures < MOST_FAILURES:
+            while True:
+                self._note_exits()
+                if self._read() and takes_censuses and now() >= self._census_due and self._failures < MOST_FAILURES:
                     self._census()
                 for_its_cost = min(TIMES_A_READING * self._reading_seconds, EARLY_REST_SHARE * now())
-                self._rest(max(SHORTEST_REST, REST_SHARE * now(), for_its_cost))
+                if reason := self._rest(max(SHORTEST_REST, REST_SHARE * now(), for_its_cost)):
+                    self._note_exits()
+                    return reason
         finally:
             self._finish()
-        if ending := program.ending():
-            self._writer.add(PhaseEnd(Phase.WATCH, Ending.EXITED))
-            return f"The program {ending} after {now():.1f} s."
-        self._writer.add(PhaseEnd(Phase.WATCH, Ending.TIME))
-        return "The time was up, and the program was " + ("ended." if program.is_ours else "left running.")
 
-    def _read(self) -> Reading | None:
-        """None once the program has ended."""
-        tree, began = self._program.tree, time.thread_time()
-        tree.find_children()
-        figures: dict[Gauge, float] = {}
-        try:
-            for probe in self._probes:
-                figures |= probe(tree, figures)
-        except probes.UNREADABLE as error:
-            time.sleep(CHECK_EVERY)  # its end may not have been heard of yet
-            if self._program.ending():
-                return None
-            raise Ended(Outcome.UNREADABLE, f"The process's figures could not be read ({error}).") from None
-        if self._program.ending():
+    def _reason_to_end(self) -> tuple[Ending, str] | None:
+        program, budget = self._program, self._budget
+        if program.has_ended():
+            return Ending.EXITED, f"The program {how_it_ended(program.status())} after {budget.now():.1f} s."
+        if budget.now() >= budget.seconds:
+            return Ending.TIME, "The time was up, and the program was " + (
+                "ended." if program.is_ours else "left running."
+            )
+        if not program.is_ours:
             return None
-        if self._lines and (steps := self._lines.take_steps()):
-            self._writer.add(steps)
+        program.tree.find_children()
+        if self._live > budget.cap or probes.held_above(program.tree, budget.cap):
+            return Ending.MEMORY, f"The program was ended at the memory cap of {size(budget.cap)}."
+        if self.is_running_out():
+            return Ending.MEMORY, "The program was ended, since the machine was about to run out of memory."
+        return None
+
+    def is_running_out(self, part: float = 1) -> bool:
+        """Whether less than this part of the reserve is free, and the program is the reason."""
+        free = machine.free_memory()
+        if free > part * RESERVE or psutil.swap_memory().free > RESERVE:
+            return False
+        return probes.held_above(self._program.tree, free / (part * RESERVE_SHARE)) is not None
+
+    def _note_exits(self) -> None:
+        """Its own end, and that of each worker which crashed. Where the kernel does not say, of each that had grown."""
+        exits, now = self._writer.recording.main.exits, round(self._budget.now(), 4)
+        for life in self._program.ended_workers():
+            may_have_crashed = life.status is None and life.last_rss - life.first_rss >= LEAST_RESIDENT
+            if (life.crashed or may_have_crashed) and len(exits) < MOST_EXITS:
+                self._writer.add(Exit(now, life.status, is_worker=True))
+        status = self._program.status()
+        if (status or self._program.has_ended()) and all(earlier.is_worker for earlier in exits):
+            self._writer.add(Exit(now, status))
+
+    def _read(self) -> bool:
+        """Whether it could. One process may just be handing over to another."""
+        tree, began = self._program.tree, time.thread_time()
+        figures: dict[Gauge, float] = {}
+        for probe in self._probes:
+            with contextlib.suppress(*probes.UNREADABLE):
+                figures |= probe(tree, figures)
+        if RSS not in figures or self._program.has_ended():
+            return False
+        if self._relay and self._relay.count:
+            figures[LINES] = self._relay.count
+            if steps := self._relay.take_steps():
+                self._writer.add(steps)
         for entry in self._gpu.take_entries():
             self._writer.add(entry)
-        reading = Reading(Phase.WATCH, Mark.WAIT, round(self._budget.now(), 4), figures)
-        self._writer.add(reading)
+        self._writer.add(Reading(Phase.WATCH, Mark.WAIT, round(self._budget.now(), 4), figures))
+        self._live = figures.get(LIVE, 0)
         self._reading_seconds = time.thread_time() - began
-        return reading
+        return True
 
-    def _rest(self, seconds: float) -> None:
+    def _rest(self, seconds: float) -> tuple[Ending, str] | None:
         now, recording = self._budget.now, self._writer.recording
         until = min(now() + seconds, self._budget.seconds)
-        while now() < until and not self._program.ending():
+        while True:
             if now() - self._reported > REPORT_EVERY:
                 self._reported = now()
-                self._report(Progress(Phase.WATCH.value, now(), recording.main.count, recording))
+                self._report(Progress(Phase.WATCH.value, now(), recording.main.steps_made, recording))
             self._budget.check_stop()
             time.sleep(max(0, min(CHECK_EVERY, until - now())))
+            if (reason := self._reason_to_end()) or now() >= until:
+                return reason
 
     def _census(self) -> None:
         now = self._budget.now
@@ -168,7 +170,9 @@ class Watch:
         try:
             census = self._taker.take(Phase.WATCH)
         except NoCensus as why:
-            if not self._program.ending():
+            if isinstance(why, NotNow):
+                self._put_off = why
+            elif not self._program.has_ended():
                 self._failures += 1
             if self._failures == MOST_FAILURES:
                 self._writer.add(no_census_note(self._writer.recording.main, why))
@@ -185,7 +189,7 @@ class Watch:
             self._trace_losses()
         else:
             cost = now() - began
-            unhurried = min(UNHURRIED_TIMES_THE_COST * cost, self._budget.seconds / FEWEST_CENSUSES)
+            unhurried = min(UNHURRIED_TIMES_THE_COST * cost, min(self._budget.seconds, USUAL_LENGTH) / FEWEST_CENSUSES)
             wanted = max(WHILE_HEALTHY * now(), unhurried)
             rest = max(min(wanted, longest), TIMES_THE_COST * cost)
         self._census_due = max(now() + max(SHORTEST_INTERVAL, rest), (self._paused + census.pause) / PAUSED_SHARE)
@@ -200,6 +204,8 @@ class Watch:
 
     def _finish(self) -> None:
         process = self._writer.recording.main
+        if self._put_off and len(process.censuses) <= lost.INTERVALS:
+            self._writer.add(no_census_note(process, self._put_off))
         if self._program.ledgers and process.readings and not any(LIVE in each for each in process.readings):
             self._writer.add(Note(self._program.why_no_ledger()))
         if self._tracer is None:

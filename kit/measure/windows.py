@@ -1,4 +1,4 @@
-"""What Windows has in place of a keeper and of signals."""
+"""What Windows has in place of a keeper."""
 
 from __future__ import annotations
 
@@ -10,19 +10,6 @@ from typing import Any
 SUSPENDED = 0x4  # a flag of CreateProcess
 EXTENDED_LIMITS, KILL_ON_CLOSE, NO_CRASH_DIALOG = 9, 0x2000, 0x400  # of a job
 JOIN_A_JOB = 0x0101  # the rights to set a process's quota, and to end it
-SYSTEM_FAULTS = range(0xC0000000, 0xC0010000)  # as an exit status, each is an exception that nothing handled
-FAULTS = {
-    0x80000003: "a breakpoint",
-    0xC0000005: "an access violation",
-    0xC0000017: "no memory",
-    0xC000001D: "an illegal instruction",
-    0xC0000094: "a division by zero",
-    0xC00000FD: "a stack overflow",
-    0xC0000135: "a missing DLL",
-    0xC0000374: "a corrupted heap",
-    0xC0000409: "an abort, or an overrun of the stack",
-    0xE06D7363: "a C++ exception",
-}
 
 
 class Limits(ctypes.Structure):
@@ -69,11 +56,3 @@ class Job:
             self._kernel.TerminateJobObject(self._handle, 1)
             self._kernel.CloseHandle(self._handle)
             self._handle = None
-
-
-def fault(status: int) -> str | None:
-    """The name of the crash that an exit status stands for, if it does."""
-    if status not in FAULTS and status not in SYSTEM_FAULTS:
-        return None
-    code = f"0x{status:08X}"
-    return f"{FAULTS[status]}, {code}" if status in FAULTS else code

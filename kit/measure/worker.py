@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -19,10 +20,10 @@ import msgspec
 import psutil
 
 from ..errors import InputError, last_lines
+from ..record import statuses
 from ..record.words import Outcome
 from ..units import KiB
 from ..worker import replies
-from . import windows
 from .budget import Budget, Ended
 from .environments import Environment, portable
 from .launch import Launched
@@ -45,19 +46,20 @@ class Raised(Ended):
     """A command raised, and the worker is still there."""
 
     def __init__(self, failure: replies.Failed) -> None:
-        super().__init__(Outcome.RAISED, failure.error)
+        super().__init__(Outcome.RAISED, failure.error, failure.text)
         self.failure = failure
 
 
 class Worker:
-    def __init__(self, environment: Environment, budget: Budget) -> None:
+    def __init__(self, environment: Environment, budget: Budget, passed: Sequence[int] = ()) -> None:
+        """It gets the `passed` descriptors."""
         self.rows: list[bytes] = []  # one for each step, as they come; their reader takes them away
         self._budget = budget
         self._pending = b""
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._last_heard = time.monotonic()
 
-        self._launched, ledger = _spawn(environment)
+        self._launched, ledger = _spawn(environment, passed)
         self.output = Output(self._launched.stderr)
         try:
             self.tree = self.measured = Tree(self._launched.pid, self._launched.keeper)
@@ -83,7 +85,7 @@ class Worker:
             if ended.how not in (Outcome.RAISED, Outcome.EXITED):
                 raise
             raise InputError(
-                f"The worker could not start in {environment.python}. {ended}\n"
+                f"The worker could not start in {environment.python}. {ended} {ended.said}\n"
                 "It needs Python 3.9 or later, numpy and psutil."
             ) from None
 
@@ -132,19 +134,16 @@ class Worker:
 
     def _death(self) -> Ended:
         code, output = self._launched.poll() or 0, self.output.text()
-        if fault := windows.fault(code):
-            return Ended(Outcome.CRASHED, f"The worker crashed ({fault}). {_clue_to_crash(output)}".strip())
+        if fault := statuses.fault(code):
+            return _crash(fault, output)
         if code >= 0 and f"{FATAL}: Aborted" in output:  # on Windows, abort() only gives a status
-            return Ended(Outcome.CRASHED, f"The worker crashed (Aborted). {_clue_to_crash(output)}".strip())
+            return _crash("Aborted", output)
         if code >= 0:
-            detail = f"The worker exited with status {code}."
-            if said := last_lines(output, 3):
-                detail += f" It last printed: {said}"
-            return Ended(Outcome.EXITED, detail)
+            return Ended(Outcome.EXITED, f"The worker exited with status {code}.", _last_printed(output, 3))
         name = signal.strsignal(-code) or f"signal {-code}"
         if sys.platform != "win32" and -code in (signal.SIGKILL, signal.SIGTERM):
             return Ended(Outcome.KILLED, f"The worker was killed from outside ({name}), perhaps for lack of memory.")
-        return Ended(Outcome.CRASHED, f"The worker crashed ({name}). {_clue_to_crash(output)}".strip())
+        return _crash(name, output)
 
     def close(self) -> None:
         if sys.platform == "darwin":  # where no keeper can adopt its children
@@ -158,7 +157,7 @@ class Worker:
         self.close()
 
 
-def _spawn(environment: Environment) -> tuple[Launched, int | None]:
+def _spawn(environment: Environment, passed: Sequence[int]) -> tuple[Launched, int | None]:
     """The process, and the descriptor by which it has the ledger."""
     variables = dict(environment.variables)
     ledger, descriptors = None, []
@@ -169,16 +168,19 @@ def _spawn(environment: Environment) -> tuple[Launched, int | None]:
         variables["LD_PRELOAD"] = f"/proc/self/fd/{ledger} {variables.get('LD_PRELOAD', '')}".strip()
     try:
         streams = (subprocess.PIPE, subprocess.PIPE, subprocess.PIPE)
-        return Launched([environment.python, str(START)], variables, streams, descriptors), ledger
+        return Launched([environment.python, str(START)], variables, streams, [*descriptors, *passed]), ledger
     finally:
         for descriptor in descriptors:
             os.close(descriptor)
 
 
-def _clue_to_crash(output: str) -> str:
-    """The last line before Python's report of the fault, and the frame that it was in."""
-    before, fatal, report = output.replace("Windows fatal exception", FATAL).partition(FATAL)
-    if not fatal:
-        return last_lines(output, 2)
+def _crash(name: str, output: str) -> Ended:
+    """With the frame that Python's report of the fault gives, and the last lines before that."""
+    before, _, report = output.replace("Windows fatal exception", FATAL).partition(FATAL)
     frames = [line.strip() for line in report.partition("Current thread")[2].splitlines() if "File " in line]
-    return " ".join([last_lines(before, 1), *frames[:1]]).strip()
+    return Ended(Outcome.CRASHED, " ".join([f"The worker crashed ({name}).", *frames[:1]]), _last_printed(before, 2))
+
+
+def _last_printed(output: str, count: int) -> str:
+    said = last_lines(output, count)
+    return said and f"It last printed: {said}"

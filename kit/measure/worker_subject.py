@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from enum import Enum
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -29,7 +28,9 @@ from ..record.format import by_gauge
 from ..record.gauges import Figures, Gauge
 from ..record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
 from ..runners.base import Backend
+from ..scratch import Scratch
 from ..worker import replies
+from ..worker.client import Followed
 from ..worker.steps import Limits
 from . import machine, probes
 from .budget import Budget, Ended
@@ -64,11 +65,20 @@ class Stage(Enum):
 
 class WorkerSubject(Subject):
     def __init__(
-        self, environment: Environment, budget: Budget, job: Job, inputs: Inputs, callers: int, trim_each_step: bool
+        self,
+        environment: Environment,
+        budget: Budget,
+        job: Job,
+        inputs: Inputs,
+        callers: int,
+        trim_each_step: bool,
+        passed: Sequence[int] = (),
     ) -> None:
+        """The worker gets the `passed` descriptors."""
+        self.sent_again = 0  # requests
         self._job, self._inputs, self._callers, self._trim_each_step = job, inputs, callers, trim_each_step
         self.abilities = job.abilities
-        self._worker = Worker(environment, budget)
+        self._worker = Worker(environment, budget, passed)
         self.tree = self._worker.tree
         self._childrens_gpu = GpuProbes()
         self.probes = (self._read_inside, *probes.OUTSIDE, self._childrens_gpu.of_children)
@@ -84,10 +94,9 @@ class WorkerSubject(Subject):
     def ledger_in(self, pid: int) -> int | None:
         return self._worker.started.ledger if pid == self.tree.root.pid else None
 
-    def follow(self, server: Tree, pids: list[int], pages: list[str], has_ledger: bool) -> None:
+    def follow(self, server: Tree, followed: Followed) -> None:
         """Be the client of a server. From now on the steps have its figures, and the memory cap is on it."""
-        followed = {"pids": pids, "pages": pages, "has_ledger": has_ledger, "portable": portable()}
-        self._columns = self._worker.ask("follow", replies.Loaded, **followed).columns
+        self._columns = self._worker.ask("follow", replies.Loaded, followed=followed, portable=portable()).columns
         self._worker.measured = server
 
     def describe(self, role: Role) -> ProcessStart:
@@ -115,6 +124,7 @@ class WorkerSubject(Subject):
             self._labels = {i: self._inputs.label(i) for i in inputs}
         items = [self._inputs.item(i) for i in inputs]
         ran = self._worker.ask("run", replies.Ran, items=items, laps=laps, limits=limits)
+        self.sent_again = ran.sent_again
         return Ending(ran.cut) if ran.cut else None
 
     def take_entries(self, phase: Phase) -> list[Entry]:
@@ -165,7 +175,7 @@ class WorkerSubject(Subject):
         try:
             return self._worker.ask(command, reply_type)
         except Raised as raised:
-            raise Ended(Outcome.UNREADABLE, f"The process's figures could not be read ({raised}).") from None
+            raise Ended(Outcome.UNREADABLE, f"The process's figures could not be read ({raised.said}).") from None
 
     def teardown(self) -> None:
         self._stage = Stage.TEARDOWN
@@ -190,8 +200,8 @@ class WorkerSubject(Subject):
         return Fingerprint(outputs, inputs)
 
     def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
-        with tempfile.TemporaryDirectory() as scratch:
-            self._worker.ask("track", replies.Done, path=str(Path(scratch, "capture")))
+        with closing(Scratch()) as scratch:
+            self._worker.ask("track", replies.Done, path=str(scratch.path / "capture"))
             work()
             kept = self._worker.ask("kept", replies.Kept)
         wanted = [allocation for allocation in kept.allocations if allocation.is_mapping == (resource == "mappings")]
@@ -207,13 +217,15 @@ class WorkerSubject(Subject):
             what += " again"
         if self._stage is Stage.STEP:
             what += f" {steps + 1:,}{self._current_input()}, in the {phase} phase"
+        if backend:  # a runtime's words are about the model, and its maintainers will ask for them
+            ended = _with_its_words(ended)
         if not isinstance(ended, Raised):
-            return Ended(ended.how, f"{what}. {ended}")
+            return Ended(ended.how, f"{what}. {ended}", ended.said)
         text = _in_our_words(ended, self._worker, backend, what)
         could_not_begin = backend or self._stage is Stage.IMPORT or ended.failure.missing_module
         if could_not_begin and not steps:
-            return InputError(text)
-        return Ended(Outcome.RAISED, text)
+            return InputError(text, ended.said)
+        return Ended(Outcome.RAISED, text, ended.said)
 
     def _current_input(self) -> str:
         if self._callers > 1:
@@ -234,7 +246,14 @@ def inspect(environment: Environment, backend: Backend, question: str | None = N
             asked = {"backend": backend.name, "question": question, "arguments": arguments}
             return worker.ask("inspect", replies.Inspected, **asked).result
         except Ended as ended:
-            raise InputError(_in_our_words(ended, worker, backend, f"{backend.name} cannot read the model")) from None
+            what = f"{backend.name} cannot read the model"
+            raise InputError(_in_our_words(_with_its_words(ended), worker, backend, what)) from None
+
+
+def _with_its_words(ended: Ended) -> Ended:
+    if isinstance(ended, Raised):
+        return Raised(replace(ended.failure, error=ended.said or ended.failure.error, text=""))
+    return Ended(ended.how, f"{ended} {ended.said}".strip())
 
 
 def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: str) -> str:

@@ -19,14 +19,15 @@ LEDGER_FLAGS = ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"]
 COMPILERS = ("cc", "gcc", "clang")
 
 
-def ledger() -> Path:
+def ledger(with_tracing: bool = False, with_helper: bool = False) -> Path:
     """Raises InputError with a clause that says why it cannot be had."""
-    return _built("ledger", "ledger.so", LEDGER_FILES, LEDGER_FLAGS)
-
-
-def program_ledger() -> Path:
-    """Likewise. This one keeps its counts in a file, and can sample where blocks are allocated."""
-    return _built("ledger", "ledger.so", [*LEDGER_FILES, "page.c", "trace.c"], [*LEDGER_FLAGS, "-DIN_A_PROGRAM"])
+    files = list(LEDGER_FILES)
+    if with_tracing:
+        files += ["trace.c", "python.c"]
+    if with_helper:
+        files += ["helper.c"]
+    parts = [f"-DWITH_TRACING={with_tracing:d}", f"-DWITH_HELPER={with_helper:d}"]
+    return _built("ledger", "ledger.so", files, LEDGER_FLAGS + parts)
 
 
 def census() -> Path:
@@ -37,6 +38,7 @@ def census() -> Path:
 def _built(name: str, product: str, files: list[str], flags: list[str]) -> Path:
     if platform.libc_ver()[0] != "glibc":
         raise InputError(f"the {name} needs Linux with glibc")
+    cache.require_executable()
     sources = [HERE / file for file in files]
 
     def build(folder: Path) -> None:
@@ -49,7 +51,7 @@ def _built(name: str, product: str, files: list[str], flags: list[str]) -> Path:
             reason = last_lines(done.stderr.decode(errors="replace"), 1)
             raise InputError(f"{compiler[0]} could not build the {name} ({reason}). Install the C library's headers")
 
-    key = ([source.read_bytes() for source in sources], platform.machine(), platform.libc_ver())
+    key = ([source.read_bytes() for source in sources], flags, platform.machine(), platform.libc_ver())
     return cache.built(name, key, build) / product
 
 

@@ -1,10 +1,11 @@
 /* The census as a program of its own, so that neither the copy nor a fault in reading it is the kit's.
  *
- *   census PID MEMORY_FD PAGEMAP_FD EXPECTED_BYTES CAP_BYTES HARMLESS_BLOCKS
+ *   census PID MEMORY_FD PAGEMAP_FD EXPECTED_BYTES ROOM_BYTES HARMLESS_BLOCKS
  *
  * It says "ready", and the kit pauses the process. Then it reads lines of "region START END SHARED LIBC" and
- * "register VALUE", in hexadecimal, to the end of its input. It says "copied", and the kit lets the process go. Last
- * comes "done FREE_RESIDENT", and a `struct row` for each live block.
+ * "root VALUE", in hexadecimal, to the end of its input. A root is a value in a register, or one that the kernel keeps
+ * for the process. It says "copied", and the kit lets the process go. Last comes "done FREE_RESIDENT", and a
+ * `struct row` for each live block.
  * In place of any of these it may say "failed WHY".
  */
 #include "census.h"
@@ -13,8 +14,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static uint64_t *registers;
-static size_t register_count;
+static uint64_t *roots;
+static size_t root_count;
 
 void give_up(const char *why) {
     printf("failed %s\n", why);
@@ -48,9 +49,9 @@ static void read_input(void) {
         if (sscanf(line, "region %" SCNx64 " %" SCNx64 " %d %d", &start, &end, &is_shared, &is_libc) == 4) {
             regions = with_room(regions, region_count, sizeof *regions);
             regions[region_count++] = (struct region){start, end, is_shared, is_libc, NULL};
-        } else if (sscanf(line, "register %" SCNx64, &value) == 1) {
-            registers = with_room(registers, register_count, sizeof *registers);
-            registers[register_count++] = value;
+        } else if (sscanf(line, "root %" SCNx64, &value) == 1) {
+            roots = with_room(roots, root_count, sizeof *roots);
+            roots[root_count++] = value;
         }
     }
     if (!region_count) give_up("it has ended");
@@ -83,20 +84,20 @@ static void write_blocks(void) {
 }
 
 int main(int count, char **arguments) {
-    enum { PID = 1, MEMORY_FD, PAGEMAP_FD, EXPECTED_BYTES, CAP_BYTES, HARMLESS_BLOCKS, ARGUMENTS };
+    enum { PID = 1, MEMORY_FD, PAGEMAP_FD, EXPECTED_BYTES, ROOM_BYTES, HARMLESS_BLOCKS, ARGUMENTS };
     if (count != ARGUMENTS) give_up("it was called wrongly");
     long long given[ARGUMENTS];
     for (int k = PID; k < ARGUMENTS; k++) given[k] = atoll(arguments[k]);
 
     static char output[1 << 16]; /* as much as a pipe holds */
     setvbuf(stdout, output, _IOFBF, sizeof output);
-    prepare_copy(given[EXPECTED_BYTES], given[CAP_BYTES]);
+    prepare_copy(given[EXPECTED_BYTES], given[ROOM_BYTES]);
     say("ready");
     read_input();
     copy_regions(given[PID], given[MEMORY_FD], given[PAGEMAP_FD]);
     say("copied");
     walk_heap();
-    find_lost(registers, register_count, given[HARMLESS_BLOCKS]);
+    find_lost(roots, root_count, given[HARMLESS_BLOCKS]);
     write_blocks();
     return 0;
 }

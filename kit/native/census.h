@@ -20,17 +20,20 @@ struct region {
     address start, end;
     bool is_shared;  /* and writable, so its pages count although they belong to a file */
     bool is_libc;    /* the C library's data, where malloc keeps its own */
-    uint32_t *slots; /* for each page: 1 + its place in the copy, or 0 if it is not resident */
+    /* For each page: 1 + its place in the copy, or 0. A stretch with no page in the copy has no table. */
+    uint32_t **tables;
 };
 
 extern struct region *regions; /* in order of address */
 extern size_t region_count, page_size;
 
-void prepare_copy(size_t expected, size_t cap);
+void prepare_copy(size_t expected, size_t room);
+void take_room(size_t bytes);
 void copy_regions(int pid, int memory_file, int pagemap_file);
 const struct region *region_holding(address place);
 const uint64_t *words_at(address place); /* the rest of its page, or NULL if that was not copied */
 uint64_t word_at(address place);         /* 0 where nothing was copied, as in a page that was never touched */
+address past_holes(address place);       /* the place, or else a later one, with nothing copied between them */
 uint64_t resident_between(address start, address end);
 
 /* heap.c: the blocks */
@@ -75,7 +78,7 @@ bool find_decoys(struct candidate *all, size_t count, uint64_t total);
 
 /* reach.c: what points to them */
 
-void find_lost(const uint64_t *registers, size_t register_count, size_t harmless);
+void find_lost(const uint64_t *roots, size_t root_count, size_t harmless);
 
 /* census.c */
 

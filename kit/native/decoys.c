@@ -53,8 +53,9 @@ static void look_for_holders(address page, struct candidate *all, size_t count) 
 /* A decoy can have the size and the place of a true block. But malloc never returned its address, so nobody has that. */
 static void find_held(struct candidate *all, size_t count) {
     for (const struct region *region = regions; region < regions + region_count; region++) {
-        if (!region->slots) continue;
-        for (address page = region->start; page < region->end; page += page_size) look_for_holders(page, all, count);
+        if (!region->tables) continue;
+        for (address page = region->start; page < region->end; page = past_holes(page + page_size))
+            look_for_holders(page, all, count);
     }
 }
 

@@ -25,6 +25,7 @@ enum { MAPPED_BYTES_BEFORE = 16, BIN_COUNT_AFTER = 8 };
 enum { THREAD_BINS = 64, MANGLING_SHIFT = 12 };
 /* More than any process has, so that a chain that loops is cut. */
 enum { MOST_ARENAS = 1 << 14, MOST_HEAPS = 1 << 16 };
+enum { ROOM_FOR_A_BLOCK = 128 }; /* here, and in the kit as it compares two censuses */
 enum { STRIDE = 256 }; /* of the index from addresses to blocks: at most eight of them */
 static const address HIGHEST_ADDRESS = 1ull << 56;
 
@@ -126,8 +127,8 @@ static bool looks_like_a_header(address page) {
 /* The kernel merges neighbouring mappings and splits others, so the start of every page is looked at. */
 static void find_candidates(void) {
     for (struct region *region = regions; region < regions + region_count; region++) {
-        if (!region->slots || region->is_shared) continue;
-        for (address page = region->start; page < region->end; page += page_size) {
+        if (!region->tables || region->is_shared) continue;
+        for (address page = region->start; page < region->end; page = past_holes(page + page_size)) {
             if (!looks_like_a_header(page) || segment_holding(page)) continue;
             candidates = with_room(candidates, candidate_count, sizeof *candidates);
             candidates[candidate_count++] = (struct candidate){.start = page, .size = chunk_size(page)};
@@ -159,6 +160,7 @@ static void find_mapped_chunks(void) {
 /* --- The chunks of a segment */
 
 static void add_block(address start, uint64_t size) {
+    take_room(ROOM_FOR_A_BLOCK);
     blocks = with_room(blocks, block_count, sizeof *blocks);
     blocks[block_count++] = (struct block){start, size, LOST};
 }

@@ -9,13 +9,24 @@
 #include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A part that is 0 here is not in the build. */
+#ifndef WITH_TRACING
+#define WITH_TRACING 0
+#endif
+#ifndef WITH_HELPER
+#define WITH_HELPER 0
+#endif
 
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
 void *__libc_memalign(size_t, size_t), *__libc_valloc(size_t), *__libc_pvalloc(size_t);
 void __libc_free(void *);
 
-static struct slot own_slots[SLOTS];
-struct slot *slots = own_slots;
+static struct slot slots[SLOTS];
+static volatile struct directory directory = {"leak-or-cache 2"};
+PER_THREAD int is_the_kits;
 static PER_THREAD struct slot *mine;
 static pthread_key_t on_thread_exit;
 static int ready;
@@ -25,9 +36,34 @@ static void give_back(void *slot) {
     __atomic_store_n(&((struct slot *)slot)->taken, 0, __ATOMIC_RELEASE);
 }
 
+void leak_or_cache_read(uint64_t *totals) {
+    for (int k = 0; k < COUNTERS; k++) totals[k] = 0;
+    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
+        for (int k = 0; k < COUNTERS; k++) totals[k] += __atomic_load_n(slot->count + k, __ATOMIC_RELAXED);
+}
+
+static void note_fork(void) {
+    directory.forked_from = getppid();
+    leak_or_cache_read((uint64_t *)directory.inherited);
+}
+
+static int sees_malloc(void) {
+    uint64_t before = slots->count[ALLOCATIONS];
+    void *volatile block = malloc(1);
+    free(block);
+    return slots->count[ALLOCATIONS] > before;
+}
+
 __attribute__((constructor)) static void start(void) {
-    share_counts();
+    if (!sees_malloc()) return;
     ready = pthread_key_create(&on_thread_exit, give_back) == 0;
+    pthread_atfork(NULL, NULL, note_fork);
+    if (WITH_TRACING) {
+        prepare_tracing();
+        directory.tracing = &tracing;
+    }
+    if (WITH_HELPER) directory.helper = &helper;
+    directory.slots = slots;
 }
 
 static struct slot *claim(void) {
@@ -66,6 +102,8 @@ static inline size_t usable_size(void *block) {
 #endif
 }
 
+static inline int is_tracing(void) { return WITH_TRACING && tracing.mode; }
+
 static inline void *counted(void *block) {
     if (!block) return NULL;
     size_t size = usable_size(block);
@@ -74,7 +112,11 @@ static inline void *counted(void *block) {
     return block;
 }
 
-void *malloc(size_t size) { return counted(__libc_malloc(size)); }
+void *malloc(size_t size) {
+    if (WITH_HELPER && helper.wanted_in) start_helper();
+    return counted(__libc_malloc(size));
+}
+
 void *calloc(size_t n, size_t size) { return counted(__libc_calloc(n, size)); }
 void *memalign(size_t alignment, size_t size) { return counted(__libc_memalign(alignment, size)); }
 void *aligned_alloc(size_t alignment, size_t size) { return counted(__libc_memalign(alignment, size)); }
@@ -103,12 +145,6 @@ void *realloc(void *block, size_t size) {
     void *moved = __libc_realloc(block, size);
     if (block && (moved || size == 0)) count(FREED, before); /* a failed realloc frees nothing */
     return counted(moved);
-}
-
-void leak_or_cache_read(uint64_t *totals) {
-    for (int k = 0; k < COUNTERS; k++) totals[k] = 0;
-    for (struct slot *slot = slots; slot < slots + SLOTS; slot++)
-        for (int k = 0; k < COUNTERS; k++) totals[k] += __atomic_load_n(slot->count + k, __ATOMIC_RELAXED);
 }
 
 /* So that a census can read the counts from outside, at the very moment of its copy. */

@@ -1,4 +1,8 @@
-/* The ledger's counts, and what the build for other people's programs adds to them. */
+/* The ledger's counts, and the two parts that a build for somebody's own program may add to them.
+ *
+ * All of it lies in the program's private memory, where the kit reads and writes it from outside. So the program gets
+ * no file, descriptor or signal handler. kit/measure/ledgers.py has the same layouts.
+ */
 #ifndef LEDGER_H
 #define LEDGER_H
 
@@ -18,53 +22,59 @@ struct slot {
     int taken;
 } __attribute__((aligned(64)));
 
-extern OURS struct slot *slots;
+/* The kit finds this by its mark, and all else from here. */
+struct directory {
+    char mark[16];
+    struct slot *slots; /* null if the program brings a malloc of its own */
+    struct tracing *tracing;
+    struct helper *helper;
+    uint64_t forked_from;         /* a process id, or 0 */
+    uint64_t inherited[COUNTERS]; /* the counts at that fork */
+};
 
-#ifdef IN_A_PROGRAM
+extern OURS PER_THREAD int is_the_kits; /* what this thread allocates now is not the program's doing */
 
-/* A program cannot be asked for its counts, so each of its processes keeps them in a file that the kit reads.
- * kit/worker/page.py has the same layout. */
+/* --- trace.c and python.c, for --owner */
 
 enum { SIZE_STEP = 16, SIZE_CLASSES = 4096, FRAMES = 24, SAMPLES = 2048 };
-enum command { RUN_PYTHON, TRIM };
-enum tracing { NOT_TRACING, TRACING, ONLY_FREES };
+enum { NOT_TRACING, TRACING, ONLY_FREES };
 
 /* Where a block that is still live was allocated. */
 struct sample {
-    uint64_t key; /* its address in a form that a census does not take for a pointer, or 0 */
     uint64_t size;
     uint64_t weight; /* how many allocations it stands for */
     uint64_t frames[FRAMES];
-    char python[3880]; /* a traceback, innermost frame first. It fills the sample up to 4 KiB. */
+    char python[3888]; /* a line for each frame, the innermost first. It fills the sample up to 4 KiB. */
 };
 
-struct page {
-    struct slot slots[SLOTS];
-    uint64_t address;   /* of the slots, for the census */
-    uint64_t footprint; /* the address space that malloc had taken at the last command, if it can say */
-    uint64_t asked, answered, command;
-    uint64_t tracing, python_signal, python_file;
-    char code[4096];
+struct tracing {
+    uint64_t mode;
+    uint64_t samples_touched;        /* which have become resident */
     uint8_t is_traced[SIZE_CLASSES]; /* the last class takes all larger sizes */
+    uint64_t keys[SAMPLES];          /* each block's address, in a form that no census takes for a pointer; or 0 */
     struct sample samples[SAMPLES];
 };
 
-extern OURS struct page *page;
-extern OURS PER_THREAD int is_the_kits; /* what this thread allocates now is not the program's doing */
-
-OURS void share_counts(void);
+extern OURS struct tracing tracing;
 OURS void prepare_tracing(void);
 OURS void trace_allocation(void *block, size_t size);
 OURS void trace_free(void *block);
+OURS void prepare_python_frames(void);
+OURS void write_python_frames(char *text, size_t room);
 
-static inline int is_tracing(void) { return page && page->tracing; }
+/* --- helper.c, for a server */
 
-#else
+enum { RUN_PYTHON, TRIM };
 
-static inline void share_counts(void) {}
-static inline void trace_allocation(void *block, size_t size) {}
-static inline void trace_free(void *block) {}
-static inline int is_tracing(void) { return 0; }
+struct helper {
+    uint64_t wanted_in, running_in; /* process ids, so that neither holds in the child of a fork */
+    uint64_t asked, answered, command;
+    uint64_t footprint; /* the address space that malloc had taken at the last command, if it can say */
+    char code[4096];
+    char mailbox[2 << 20]; /* for the code's answer */
+};
 
-#endif
+extern OURS struct helper helper;
+OURS void start_helper(void);
+
 #endif

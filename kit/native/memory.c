@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "census.h"
 
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -10,23 +11,40 @@ struct region *regions;
 size_t region_count, page_size;
 
 static char *copy;
-static size_t copied_pages, most_pages;
+static size_t copied_pages, room_left, empty_tables;
 static int page_shift;
 
 /* Bits of an entry of /proc/PID/pagemap. */
 static const uint64_t PRESENT = 1ull << 63, SWAPPED = 1ull << 62, OF_A_FILE = 1ull << 61, EXCLUSIVE = 1ull << 56;
-enum { ENTRIES_AT_ONCE = 1 << 15 };
+enum { TABLE_PAGES = 1 << 15 };
+/* Reading the entries of this many tables takes about a tenth of a second, and they span 64 GiB. */
+enum { MOST_EMPTY_TABLES = 512 };
+
+/* From Linux 6.7, the page map can be asked for its next page in use. Older headers lack the declarations. */
+struct scan {
+    uint64_t size, flags, start, end, walk_end, found, room, most_pages, inverted, all_of, any_of, reported;
+};
+enum { IS_PRESENT = 1 << 3, IS_SWAPPED = 1 << 4 };
+#ifndef SCAN_REQUEST
+#define SCAN_REQUEST _IOWR('f', 16, struct scan)
+#endif
+
+void take_room(size_t bytes) {
+    if (bytes > room_left) give_up("there is too little free memory for a copy of it");
+    room_left -= bytes;
+}
 
 /* Touching the pages now keeps their faults out of the time for which the other process is paused. */
-void prepare_copy(size_t expected, size_t cap) {
+void prepare_copy(size_t expected, size_t room) {
     page_size = sysconf(_SC_PAGESIZE);
     page_shift = __builtin_ctzll(page_size);
-    most_pages = cap / page_size;
-    copy = mmap(NULL, cap, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    room_left = room;
+    if (expected > room) take_room(expected);
+    copy = mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (copy == MAP_FAILED) give_up("there was no memory for a copy");
-    madvise(copy, cap, MADV_DONTDUMP); /* it is the user's data */
-    madvise(copy, cap, MADV_HUGEPAGE);
-    for (size_t offset = 0; offset < expected && offset < cap; offset += page_size) copy[offset] = 1;
+    madvise(copy, room, MADV_DONTDUMP); /* it is the user's data */
+    madvise(copy, room, MADV_HUGEPAGE);
+    for (size_t offset = 0; offset < expected; offset += page_size) copy[offset] = 1;
 }
 
 /* An unchanged page of a file holds no pointer into the heap. */
@@ -49,29 +67,58 @@ static void read_remote(int pid, int memory_file, char *to, address from, size_t
     }
 }
 
+static size_t pages_in(const struct region *region) { return (region->end - region->start) >> page_shift; }
+
+/* They all lie in one table. */
 static void copy_pages(int pid, int memory_file, struct region *region, size_t first, size_t count, bool is_exclusive) {
-    if (count > most_pages - copied_pages) give_up("a copy of its memory would pass the memory cap");
+    take_room(count * page_size);
     char *to = copy + copied_pages * page_size;
     read_remote(pid, memory_file, to, region->start + first * page_size, count * page_size, is_exclusive);
-    if (!region->slots) region->slots = zeroed((region->end - region->start) / page_size, sizeof *region->slots);
-    for (size_t k = 0; k < count; k++) region->slots[first + k] = ++copied_pages;
+    size_t pages = pages_in(region), table = first / TABLE_PAGES;
+    if (!region->tables) region->tables = zeroed(pages / TABLE_PAGES + 1, sizeof *region->tables);
+    if (pages > TABLE_PAGES) pages = TABLE_PAGES;
+    if (!region->tables[table]) region->tables[table] = zeroed(pages, sizeof **region->tables);
+    for (size_t k = 0; k < count; k++) region->tables[table][first % TABLE_PAGES + k] = ++copied_pages;
+}
+
+/* Whether any of its pages is in use. */
+static bool copy_table(int pid, int memory_file, int pagemap_file, struct region *region, size_t base) {
+    static uint64_t entries[TABLE_PAGES];
+    size_t left = pages_in(region) - base, count = left < TABLE_PAGES ? left : TABLE_PAGES;
+    off_t offset = (region->start / page_size + base) * sizeof *entries;
+    ssize_t wanted = count * sizeof *entries;
+    if (pread(pagemap_file, entries, wanted, offset) != wanted) give_up("its page map could not be read");
+    bool is_in_use = false;
+    for (size_t k = 0; k < count;) {
+        size_t first = k++;
+        is_in_use |= (entries[first] & (PRESENT | SWAPPED)) != 0;
+        if (!can_hold_pointers(region, entries[first])) continue;
+        uint64_t exclusive = entries[first] & EXCLUSIVE;
+        while (k < count && can_hold_pointers(region, entries[k]) && (entries[k] & EXCLUSIVE) == exclusive) k++;
+        copy_pages(pid, memory_file, region, base + first, k - first, exclusive);
+    }
+    return is_in_use;
+}
+
+/* After a table with no page in use: the first page of the next that may have one. So the pause follows the memory that
+ * is resident, and not the address space. */
+static size_t past_empty_tables(int pagemap_file, const struct region *region, size_t base) {
+    struct { uint64_t start, end, kinds; } found;
+    struct scan scan = {.size = sizeof scan, .start = region->start + base * page_size, .end = region->end,
+                        .found = (uintptr_t)&found, .room = 1, .most_pages = 1, .any_of = IS_PRESENT | IS_SWAPPED};
+    int count = ioctl(pagemap_file, SCAN_REQUEST, &scan);
+    if (count == 0) return pages_in(region);
+    if (count > 0) return (found.start - region->start) / page_size / TABLE_PAGES * TABLE_PAGES;
+    if (++empty_tables > MOST_EMPTY_TABLES)
+        give_up("it reserves so much address space that a pause would be long, before Linux 6.7");
+    return base;
 }
 
 static void copy_region(int pid, int memory_file, int pagemap_file, struct region *region) {
-    static uint64_t entries[ENTRIES_AT_ONCE];
-    size_t pages = (region->end - region->start) / page_size;
-    for (size_t base = 0; base < pages; base += ENTRIES_AT_ONCE) {
-        size_t count = pages - base < ENTRIES_AT_ONCE ? pages - base : ENTRIES_AT_ONCE;
-        off_t offset = (region->start / page_size + base) * sizeof *entries;
-        ssize_t wanted = count * sizeof *entries;
-        if (pread(pagemap_file, entries, wanted, offset) != wanted) give_up("its page map could not be read");
-        for (size_t k = 0; k < count;) {
-            size_t first = k++;
-            if (!can_hold_pointers(region, entries[first])) continue;
-            uint64_t exclusive = entries[first] & EXCLUSIVE;
-            while (k < count && can_hold_pointers(region, entries[k]) && (entries[k] & EXCLUSIVE) == exclusive) k++;
-            copy_pages(pid, memory_file, region, base + first, k - first, exclusive);
-        }
+    for (size_t base = 0; base < pages_in(region);) {
+        bool is_in_use = copy_table(pid, memory_file, pagemap_file, region, base);
+        base += TABLE_PAGES;
+        if (!is_in_use && base < pages_in(region)) base = past_empty_tables(pagemap_file, region, base);
     }
 }
 
@@ -92,10 +139,26 @@ const struct region *region_holding(address place) {
     return latest = regions + low;
 }
 
+static const uint32_t *table_of(const struct region *region, size_t page) {
+    return region->tables ? region->tables[page / TABLE_PAGES] : NULL;
+}
+
+address past_holes(address place) {
+    const struct region *region = region_holding(place);
+    if (!region) return place;
+    size_t page = (place - region->start) >> page_shift;
+    if (table_of(region, page)) return place;
+    page -= page % TABLE_PAGES;
+    while (page < pages_in(region) && !table_of(region, page)) page += TABLE_PAGES;
+    return page < pages_in(region) ? region->start + page * page_size : region->end;
+}
+
 const uint64_t *words_at(address place) {
     const struct region *region = region_holding(place);
-    if (!region || !region->slots || place % WORD) return NULL;
-    size_t slot = region->slots[(place - region->start) >> page_shift];
+    if (!region || place % WORD) return NULL;
+    size_t page = (place - region->start) >> page_shift;
+    const uint32_t *table = table_of(region, page);
+    size_t slot = table ? table[page % TABLE_PAGES] : 0;
     if (!slot) return NULL;
     return (const uint64_t *)(copy + (slot - 1) * page_size + (place & (page_size - 1)));
 }

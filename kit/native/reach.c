@@ -1,4 +1,4 @@
-/* Follows every pointer from the roots, which are the registers and all memory outside malloc's segments.
+/* Follows every pointer from the roots, which the kit gave, and from all memory outside malloc's segments.
  *
  * Whatever could be a pointer is taken for one, even into the middle of a block. So it errs towards calling too few
  * blocks lost.
@@ -16,7 +16,7 @@ static void reach(struct block *block) {
 }
 
 static void visit(address start, address end, visitor *look) {
-    while (start + WORD <= end) {
+    while ((start = past_holes(start)) + WORD <= end) {
         address next = (start | (page_size - 1)) + 1;
         if (next > end) next = end;
         const uint64_t *words = words_at(start);
@@ -37,7 +37,7 @@ static void visit_root(address start, address end, visitor *look) {
 static void visit_roots(visitor *look) {
     const struct segment *segment = segments, *last = segments + segment_count;
     for (const struct region *region = regions; region < regions + region_count; region++) {
-        if (!region->slots) continue;
+        if (!region->tables) continue;
         address start = region->start;
         while (start < region->end) {
             while (segment < last && segment->end <= start) segment++;
@@ -149,9 +149,9 @@ static void find_disguised(void) {
 
 /* Healthy processes have a few blocks that look lost. While there are no more than `harmless`, the slow search for
  * disguised pointers is spared. */
-void find_lost(const uint64_t *registers, size_t register_count, size_t harmless) {
+void find_lost(const uint64_t *roots, size_t root_count, size_t harmless) {
     pending = zeroed(block_count + 1, sizeof *pending);
-    look_for_pointers(registers, register_count);
+    look_for_pointers(roots, root_count);
     visit_roots(look_for_pointers);
     visit_pending(look_for_pointers);
     if (count_lost() > harmless) find_disguised();

@@ -4,22 +4,23 @@
 
 #include <errno.h>
 #include <execinfo.h>
-#include <signal.h>
 #include <time.h>
-#include <unistd.h>
+
+struct tracing tracing;
 
 static const uint64_t SCATTER = 0x9E3779B97F4A7C15; /* odd, so the kit can undo the multiplication */
 /* One allocation in `period` is sampled. It doubles or halves so that sampling takes a tenth to a twentieth of the time. */
 enum { LEAST_REST = 10, LONGEST_PERIOD = 1 << 16, SAMPLES_IN_A_ROUND = 32 };
 
 static uint64_t period = 1, round_began, round_cost, round_samples;
-static int is_sampling; /* one thread at a time, as Python's traceback goes through one file */
+static int is_sampling; /* one thread at a time */
 static PER_THREAD uint64_t dice;
 
 /* The first call loads a library, which must not happen inside malloc. */
 void prepare_tracing(void) {
     void *frame;
     backtrace(&frame, 1);
+    prepare_python_frames();
 }
 
 static uint64_t nanoseconds(void) {
@@ -28,7 +29,7 @@ static uint64_t nanoseconds(void) {
     return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
-static struct sample *sample_for(uint64_t key) { return page->samples + (key >> 32) % SAMPLES; }
+static size_t place_of(uint64_t key) { return (key >> 32) % SAMPLES; }
 
 /* At random, since a fixed period could beat against the program's own. */
 static int is_chosen(void) {
@@ -46,35 +47,24 @@ static void keep_pace(uint64_t began) {
     round_cost = round_samples = 0;
 }
 
-/* Python's faulthandler writes the traceback when it gets the signal. Nothing else can do so safely inside malloc. */
-static void note_python(struct sample *sample) {
-    int file = page->python_file;
-    ssize_t length = 0;
-    if (page->python_signal && lseek(file, 0, SEEK_SET) == 0) {
-        raise(page->python_signal);
-        size_t written = lseek(file, 0, SEEK_CUR);
-        length = pread(file, sample->python, written < sizeof sample->python ? written : sizeof sample->python - 1, 0);
-    }
-    sample->python[length > 0 ? length : 0] = 0;
-}
-
 void trace_allocation(void *block, size_t size) {
     size_t class = size / SIZE_STEP < SIZE_CLASSES ? size / SIZE_STEP : SIZE_CLASSES - 1;
-    if (page->tracing != TRACING || !page->is_traced[class] || is_the_kits || !is_chosen()) return;
+    if (tracing.mode != TRACING || !tracing.is_traced[class] || is_the_kits || !is_chosen()) return;
     uint64_t key = (uintptr_t)block * SCATTER;
-    struct sample *sample = sample_for(key);
-    if (sample->key || __atomic_exchange_n(&is_sampling, 1, __ATOMIC_ACQUIRE)) return;
+    struct sample *sample = tracing.samples + place_of(key);
+    if (tracing.keys[place_of(key)] || __atomic_exchange_n(&is_sampling, 1, __ATOMIC_ACQUIRE)) return;
 
     int error = errno;
     uint64_t began = nanoseconds();
     is_the_kits = 1;
     int count = backtrace((void **)sample->frames, FRAMES);
     if (count < FRAMES) sample->frames[count] = 0;
-    note_python(sample);
+    write_python_frames(sample->python, sizeof sample->python);
     is_the_kits = 0;
+    tracing.samples_touched += !sample->size;
     sample->size = size;
     sample->weight = period;
-    __atomic_store_n(&sample->key, key, __ATOMIC_RELEASE);
+    __atomic_store_n(tracing.keys + place_of(key), key, __ATOMIC_RELEASE);
     keep_pace(began);
     errno = error;
     __atomic_store_n(&is_sampling, 0, __ATOMIC_RELEASE);
@@ -82,6 +72,5 @@ void trace_allocation(void *block, size_t size) {
 
 void trace_free(void *block) {
     uint64_t key = (uintptr_t)block * SCATTER;
-    struct sample *sample = sample_for(key);
-    if (sample->key == key) sample->key = 0;
+    if (tracing.keys[place_of(key)] == key) tracing.keys[place_of(key)] = 0;
 }

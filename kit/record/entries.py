@@ -119,6 +119,15 @@ class Containers:
     grown: list[Container]
 
 
+@dataclass(frozen=True)
+class Exit:
+    """The end of a watched program, or of a worker of it that did not end well."""
+
+    time: float
+    status: int | None  # or the negative of a signal; None if the kernel did not say
+    is_worker: bool = False
+
+
 class Item(NamedTuple):
     """All that it takes to make one of a model's inputs."""
 
@@ -194,6 +203,7 @@ Entry = (
     | PhaseEnd
     | Census
     | Containers
+    | Exit
     | Items
     | GpuStatus
     | Fingerprint

@@ -90,6 +90,8 @@ FREES = Gauge("frees", "blocks freed")
 MALLOC = Gauge("malloc", "malloc's address space")
 REGIONS = Gauge("regions", "number of mappings")
 CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
+OVERLAP = Gauge("overlap", "shared between processes")  # what a plain sum of their RSS would count again
+LINES = Gauge("lines", "lines that were steps")  # so far, in a watch
 PROCESSES = Gauge("processes", "processes")  # that the figures are summed over
 GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed
 SCRATCH = Gauge("scratch", "the kit's scratch")  # what its counts of containers left resident, since the last trim
@@ -157,7 +159,7 @@ ANONYMOUS = Judged(
     "resident",
     stand_in=RSS,
     resource="resident",
-    subject="resident memory outside malloc's live blocks",
+    subject="resident memory",
     floors=_bytes(64, MiB, 256 * KiB),  # RSS creeps by some pages for many harmless reasons
     least_cache=LEAST_RESIDENT,
     least_one_time=LEAST_RESIDENT,

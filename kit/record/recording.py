@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from .entries import (
     Containers,
     End,
     Entry,
+    Exit,
     Fingerprint,
     GpuStatus,
     Item,
@@ -24,7 +25,7 @@ from .entries import (
     Reading,
     Steps,
 )
-from .gauges import ALLOCATED, CHILDREN_OWN, FREED, LIVE, PEAK, SHARED, Gauge
+from .gauges import ALLOCATED, CHILDREN_OWN, FREED, LINES, LIVE, PEAK, SHARED, Gauge
 from .header import Header
 from .words import Ability, Mark, Phase, Role
 
@@ -72,9 +73,10 @@ class Process:
         self.phases: dict[Phase, PhaseEnd] = {}  # those that finished
         self.censuses: list[Taken] = []
         self.containers: dict[Phase, Containers] = {}
+        self.exits: list[Exit] = []
         self.items: dict[int, Item] = {}  # a model's early inputs
         self.gpu: GpuStatus | None = None
-        self.count = 0  # of steps
+        self.count = 0  # of the steps that have a row
         self.has_shapes = self.has_outputs = False
 
         self._figures: dict[Gauge, Column] = {}
@@ -117,7 +119,7 @@ class Process:
     def add_reading(self, reading: Reading) -> None:
         placed = replace(
             reading,
-            step=self.count,
+            step=int(reading.figures.get(LINES, self.count)),
             inputs=len(self._inputs_seen),
             shapes=len(self._times_seen),
             unsettled=self._unsettled,
@@ -126,6 +128,11 @@ class Process:
         self.readings.append(placed)
         if reading.after == Mark.TEARDOWN:
             self._loads += 1
+
+    @property
+    def steps_made(self) -> int:
+        """In a long watch, the later ones have no row."""
+        return max(self.count, self.readings[-1].step if self.readings else 0)
 
     @property
     def step_gauges(self) -> list[Gauge]:
@@ -200,6 +207,14 @@ def service_peak(process: Process) -> int:
     return peak(readings) + int(elsewhere)
 
 
+@dataclass
+class Unwritten:
+    """The user's own, which a run knows as it ends. No file gets any of it."""
+
+    said: str = ""  # by code that failed: the text of its exception, or its last output
+    env: dict[str, str] = field(default_factory=dict)  # as it was given
+
+
 class Recording:
     def __init__(self, header: Header) -> None:
         self.header = header
@@ -209,6 +224,7 @@ class Recording:
         self.owners: list[Owner] = []
         self.fingerprint: Fingerprint | None = None
         self.end: End | None = None
+        self.unwritten = Unwritten()
 
     @property
     def main(self) -> Process:
@@ -235,6 +251,8 @@ class Recording:
                 self.processes[-1].censuses.append(Taken(entry, self.processes[-1].readings[-1]))
             case Containers():
                 self.processes[-1].containers[entry.phase] = entry
+            case Exit():
+                self.processes[-1].exits.append(entry)
             case Items():
                 self.processes[-1].items.update({item.i: item for item in entry.items})
             case GpuStatus():

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
@@ -21,6 +18,7 @@ from ..record.file import Writer
 from ..record.header import PlanFacts
 from ..request import Request
 from ..runners.base import Backend, Setting, Settings
+from ..scratch import Scratch
 
 FOR_MODELS = ("backend", "shapes", "schedule", "values", "feeds", "samples")
 TRIM = {"trim": Setting("Ask malloc to give free pages back after each call", bool)}
@@ -48,18 +46,20 @@ class Planned:
         return files.locate(self.request.target)
 
     @cached_property
+    def _scratch(self) -> Scratch:
+        return Scratch()
+
+    @property
     def scratch(self) -> Path:
         """A folder that only the user can read, and that goes when the target does."""
-        folder = tempfile.mkdtemp(prefix="leak-or-cache-")
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        return Path(folder)
+        return self._scratch.path
 
     def prepare(self) -> list[str]:
         """Install, convert or build what it needs, which may be slow. Returns notes for the reader."""
         return []
 
-    def usual_cap(self) -> int:
-        """The memory cap, unless the request has one."""
+    def usual_cap(self) -> int | None:
+        """The memory cap, if it has one that the request did not ask for."""
         return usual_cap()
 
     def facts(self) -> PlanFacts:
@@ -102,6 +102,9 @@ class Target(Planned, ABC):
 
 class ObservedTarget(Planned, ABC):
     """One whose work the kit cannot steer."""
+
+    def usual_cap(self) -> None:
+        return None
 
     @abstractmethod
     def observe(self, writer: Writer, budget: Budget, report: Callable[[Progress], None]) -> str:

@@ -43,6 +43,8 @@ class FunctionTarget(PythonTarget):
     def prepare(self) -> list[str]:
         # By file, so that a large model does not pass through the worker's heap as text.
         (self.scratch / "function").write_bytes(self.function.pickled)
+        (self.scratch / "parts").write_bytes(self.function.module_parts)
+        (self.scratch / "pickles").write_bytes(self.function.module_pickles)
         if self.function.inputs:
             (self.scratch / "inputs").write_bytes(self.function.inputs)
         return super().prepare()

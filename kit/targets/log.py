@@ -22,6 +22,10 @@ from .base import ObservedTarget
 MOST_READINGS = 4000  # a longer log is recorded as the middle value of each of so many stretches
 # A restart is a fall, from one row to the next, to less than this share. It must hold for so many rows on each side.
 RESTART_FALL, RESTART_ROWS = 0.6, 3
+# A smaller fall is one too, if it is so many times the usual move from row to row, and this share of the level.
+OVER_THE_USUAL_MOVE, LEAST_FALL = 8, 1 / 200
+# A garbage collector makes such falls as well, but many of them, and less than these seconds apart.
+MANY_FALLS, COLLECTED_EVERY = 8, 15 * 60
 
 
 class LogFile(ObservedTarget):
@@ -44,7 +48,8 @@ class LogFile(ObservedTarget):
     def observe(self, writer: Writer, budget: Budget, report: Callable[[Progress], None]) -> str:
         log = self._log
         writer.add(ProcessStart(abilities=()))
-        starts = sorted({0, *log.restarts, *_falls(log.bytes)})
+        falls = _falls(log.bytes, RESTART_FALL * log.bytes) + _small_restarts(log.seconds, log.bytes)
+        starts = sorted({0, *log.restarts, *falls})
         rows_in_a_reading = -(-len(log.bytes) // MOST_READINGS)
         edges = sorted({*starts, *range(0, len(log.bytes), rows_in_a_reading), len(log.bytes)})
         if len(edges) > 2 * MOST_READINGS:  # so many falls are a sawtooth
@@ -61,10 +66,21 @@ class LogFile(ObservedTarget):
         return ""
 
 
-def _falls(values: np.ndarray) -> list[int]:
-    """The rows at which a new process seems to begin."""
-    falls = np.flatnonzero(values[1:] < RESTART_FALL * values[:-1]) + 1
+def _falls(values: np.ndarray, below: np.ndarray) -> list[int]:
+    """The rows at which a new process seems to begin. `below` is how low the row after each must be for that."""
+    falls = np.flatnonzero(values[1:] < below[:-1]) + 1
     falls = falls[(falls >= RESTART_ROWS) & (falls <= len(values) - RESTART_ROWS)]
     around = np.arange(RESTART_ROWS)
-    before, after = values[falls[:, None] - 1 - around], values[falls[:, None] + around]
-    return list(falls[np.median(after, axis=1) < RESTART_FALL * before.min(axis=1)].tolist())
+    before, after = below[falls[:, None] - 1 - around], values[falls[:, None] + around]
+    return list(falls[np.median(after, axis=1) < before.min(axis=1)].tolist())
+
+
+def _small_restarts(seconds: np.ndarray, values: np.ndarray) -> list[int]:
+    """A service whose model is most of its memory falls only a little as it restarts."""
+    if len(values) <= RESTART_ROWS:
+        return []
+    least = np.maximum(OVER_THE_USUAL_MOVE * np.median(np.abs(np.diff(values))), LEAST_FALL * values)
+    falls = _falls(values, values - least)
+    if len(falls) >= MANY_FALLS and np.median(np.diff(seconds[falls])) < COLLECTED_EVERY:
+        return []
+    return falls

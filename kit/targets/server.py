@@ -6,7 +6,9 @@ import contextlib
 import pickle
 import socket
 import subprocess
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -55,7 +57,7 @@ class Server(PythonTarget):
         return cap_beside(self.request.pid)
 
     def prepare(self) -> list[str]:
-        prepare_native_parts()
+        prepare_native_parts(with_tracing=False, with_helper=True)
         if self._requests is None:
             return []
         # By file, since the requests may be secret, and a command line or a recording is not.
@@ -69,7 +71,7 @@ class Server(PythonTarget):
             return Job("file", {"path": str(self.path)}, name="The client")
         return Job("requests", {"url": url, "path": str(self.scratch / "requests")}, name="The request")
 
-    def open(self, budget: Budget) -> ServerSubject:
+    def open(self, budget: Budget, is_traced: bool = False) -> ServerSubject:
         request, url, output = self.request, self.request.url, None
         with contextlib.ExitStack() as on_failure:
             if request.program:
@@ -80,29 +82,32 @@ class Server(PythonTarget):
                     raise InputError(f"Something answers at {url} already. Stop it, or put {PORT} in the command.")
                 command = [word.replace(PORT, port) for word in split_command(request.program)]
                 streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
-                started = StartedProgram(command, variables_of(request), streams, with_helper=True)
+                variables = variables_of(request, is_read_at_once=True)
+                started = StartedProgram(command, variables, streams, is_server=True, is_traced=is_traced)
                 on_failure.callback(started.close)
                 output = Output(started.launched.stdout)
                 await_start(started, output, url, budget)
                 program: Program = started
             else:
                 program = Program(request.pid or 0)
-            client = self._client(url, budget)
+            subject = ServerSubject(program, output, partial(self._client, url, budget))
             on_failure.pop_all()
-        subject = ServerSubject(program, output, client, budget)
+        if url and request.program:
+            answers(url)  # a connection makes it allocate, which starts its helper before the first reading
         if request.pid and not request.census:
             subject.why_no_census = NOT_PAUSED
         return subject
 
     def open_traced(self, budget: Budget) -> ServerSubject:
-        return self.open(budget)
+        return self.open(budget, is_traced=True)
 
-    def _client(self, url: str | None, budget: Budget) -> WorkerSubject:
+    def _client(self, url: str | None, budget: Budget, passed: Sequence[int]) -> WorkerSubject:
         variables = dict(self.environment.variables)
         if url:
             variables |= {"LEAK_OR_CACHE_URL": url, "LEAK_OR_CACHE_PORT": str(urlsplit(url).port or "")}
         unmeasured = replace(self.environment, variables=variables, ledger=None)
-        return WorkerSubject(unmeasured, budget, self.job(url), self.inputs, self.request.callers, trim_each_step=False)
+        job, callers = self.job(url), self.request.callers
+        return WorkerSubject(unmeasured, budget, job, self.inputs, callers, trim_each_step=False, passed=passed)
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 from ..errors import InputError
 from ..measure.budget import Budget
 from ..measure.program import Program, StartedProgram
 from ..measure.progress import Progress
-from ..measure.watch import Lines, Watch
+from ..measure.relay import Relay
+from ..measure.watch import Watch
 from ..record.file import Writer
 from ..request import Request, split_command
 from .base import ObservedTarget
-from .programs import cap_beside, prepare_native_parts, variables_of
+from .programs import prepare_native_parts, variables_of
 
 NO_CENSUS = "No census was made, so lost blocks were not told from reachable ones. --census allows its short pauses."
-STANDARD_OUTPUT, STANDARD_ERROR = 1, 2
+LAST_OF_THE_RESERVE = 1 / 2  # a program that goes on growing in its grace is killed with this much left
 
 
 class Watched(ObservedTarget):
@@ -39,37 +40,33 @@ class Watched(ObservedTarget):
     def locate(self) -> Path | None:
         return None
 
-    def usual_cap(self) -> int:
-        return cap_beside(self.request.pid)
-
     def prepare(self) -> list[str]:
         if self.request.pid and not self.request.census:
             return [NO_CENSUS]
-        prepare_native_parts()
+        prepare_native_parts(with_tracing=self.request.owner, with_helper=False)
         return []
 
     def observe(self, writer: Writer, budget: Budget, report: Callable[[Progress], None]) -> str:
         request = self.request
         if request.pid:
-            return Watch(Program(request.pid), None, budget, writer, report).run(request.census, finds_owner=False)
+            with closing(Program(request.pid)) as running:
+                return Watch(running, None, budget, writer, report).run(request.census, finds_owner=False)
 
         sys.stdout.flush()
-        streams = (None, subprocess.PIPE, subprocess.PIPE) if request.step_on else (None, None, None)
-        command, variables = split_command(request.target), variables_of(request)
-        program = StartedProgram(command, variables, streams, with_helper=request.owner, in_own_session=False)
-        lines = Lines(request.step_on) if request.step_on else None
+        relay = Relay(request.step_on)
+        variables = variables_of(request, is_read_at_once=bool(request.step_on))
+        program = StartedProgram(
+            split_command(request.target), variables, relay.streams, is_server=False, is_traced=request.owner
+        )
+        watch = Watch(program, relay, budget, writer, report)
         try:
-            if lines:
-                lines.follow(program.launched.stdout, STANDARD_OUTPUT)
-                lines.follow(program.launched.stderr, STANDARD_ERROR)
-            return Watch(program, lines, budget, writer, report).run(takes_censuses=True, finds_owner=request.owner)
+            relay.follow(program.launched)
+            return watch.run(takes_censuses=True, finds_owner=request.owner)
         finally:
-            try:
-                program.ask_to_end()
-            finally:
-                program.close()
-            if lines:
-                lines.finish()
+            program.close(is_urgent=lambda: watch.is_running_out(LAST_OF_THE_RESERVE))
+            relay.finish()
+            if any(each.status != 0 for each in writer.recording.main.exits):
+                writer.recording.unwritten.said = relay.last_words()
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:

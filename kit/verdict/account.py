@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..record.gauges import ANONYMOUS, LIVE, MAPPED, RSS
+from ..record.gauges import ANONYMOUS, LIVE, MAPPED, OVERLAP, RSS
 from ..record.recording import Recording
 from .doubts import doubt_of_steps
 from .evidence import Evidence
@@ -44,7 +44,8 @@ def account(recording: Recording) -> dict[str, float | None]:
     if MAPPED in end:
         parts["outside malloc"] = e.outside_malloc(start, end)
     if ANONYMOUS in end:
-        parts["file-backed"] = (change(RSS, start, end) or 0) - (change(ANONYMOUS, start, end) or 0)
+        summed = (change(RSS, start, end) or 0) + (change(OVERLAP, start, end) or 0)  # as the anonymous part is
+        parts["file-backed"] = summed - (change(ANONYMOUS, start, end) or 0)
 
     growth = end.rss - start.trimmed.get(RSS, start.rss)
     parts["unexplained"] = growth - sum(amount or 0 for amount in parts.values())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,10 +12,10 @@ import numpy as np
 from ..record import gauges
 from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, GARBAGE, LEAST_COUNTED, LIVE, MALLOC, MAPPED, Judged
-from ..record.words import Ending, Mark, Phase, Resource
+from ..record.words import Ability, Ending, Mark, Phase, Resource
 from ..units import counted, size
 from . import holders, series
-from .evidence import Evidence, Source
+from .evidence import FEWEST_NEW, Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
 from .series import INPUTS, MOST, SHAPES, Series, change
 from .trend import FEWEST_TO_GROW, State, Trend
@@ -32,6 +34,8 @@ LATE = 1 / 8
 LEAK_PRECISION = 1 / 50
 # A level whose last stretch rose by more than this share of it has not been seen to level off.
 STILL_CLIMBING = 1 / 10
+# RSS creeps by itself, so less than this share of new mappings does not show that they were touched.
+TOUCHED_SHARE = 1 / 1000
 # From this share on, a sentence says "it" and gives no percentage.
 NEARLY_ALL = 0.9
 
@@ -44,6 +48,30 @@ def cache_findings(e: Evidence) -> list[Finding]:
     if declared := _declared_bound(e):  # whose level so far is no cache of its own
         bounded = [declared, *(f for f in bounded if f.gauge is not LIVE or f.amount > declared.amount + LEAST_COUNTED)]
     return growing + bounded + _garbage(e)
+
+
+def why_unsupported(e: Evidence, cache: Finding) -> str | None:
+    """A clause, if too little new work was done to say that it grows, or that it has stopped."""
+    if cache.per_output_shape:
+        shapes = e.while_loaded[-1].shapes
+        return f"Only {counted(shapes, 'output shape')} came" if shapes < FEWEST_NEW else None
+    if cache.ran_out_of_guesses:
+        return None if has_smaller_shapes(e) else "Each new shape was the largest so far"
+    if e.has_enough_new_work:
+        return None
+    if cache.kind == "growing-cache" or (cache.kind == "bounded-cache" and _came_with_the_inputs(e, cache)):
+        return f"Only {counted(e.new_inputs_tried, 'input')} beyond the first lap could be tried"
+    return None
+
+
+def _came_with_the_inputs(e: Evidence, cache: Finding) -> bool:
+    """Shapes that the user chose do bound a cache. A few inputs that stand for all of a service's traffic do not."""
+    schedule = e.main.select(Phase.SCHEDULE)
+    if e.out_of_shapes or cache.gauge is None or schedule[-1].inputs <= 1 or not e.main.can(Ability.NEW_INPUTS):
+        return False
+    new = e.main.select(Phase.NEW_INPUTS) or schedule[:1]
+    rise = (change(cache.gauge, e.first_step, schedule[-1]) or 0) + (change(cache.gauge, new[0], new[-1]) or 0)
+    return rise >= MOST * cache.amount
 
 
 def _declared_bound(e: Evidence) -> Finding | None:
@@ -84,6 +112,8 @@ def _growing_caches(e: Evidence) -> list[Finding]:
     for gauge, trend in e.new_inputs.items():
         if not _still_adds(e, gauge, trend) or _repeats_explain(e, gauge, trend):
             continue
+        if gauge is MAPPED and not _became_resident(e, trend):
+            continue
         if gauge is LIVE:
             rest = _reachable_and_unbounded(e, trend)
             if rest is None:
@@ -92,13 +122,21 @@ def _growing_caches(e: Evidence) -> list[Finding]:
         other = found.get(gauge.resource)
         if other is None or (gauge is LIVE and trend.rate > other.amount):
             evidence = (
-                f"Over the last {_new_work(e, trend.span)}, {gauge.subject} rose by "
+                f"Over the last {_new_work(e, trend.span)}, {e.subject(gauge)} rose by "
                 f"{quantity(trend.rise, gauge.resource)}, with no limit in sight."
             )
             found[gauge.resource] = _growing(e, gauge, trend, evidence, "input")
     if "heap" not in found and (by_guesses := _cache_of_guessed_shapes(e)):
         found["heap"] = by_guesses
     return list(found.values())
+
+
+def _became_resident(e: Evidence, mapped: Trend) -> bool:
+    """Address space costs nothing until it is touched."""
+    readings = e.main.select(Phase.SCHEDULE) if e.schedule_stands_in else series.new_input_readings(e.main)
+    floor = series.floor_of(e.main, MAPPED, "input")
+    resident = e.outside_malloc(readings[0], readings[-1])
+    return resident >= max(min(floor.total, MOST * mapped.rise), TOUCHED_SHARE * mapped.rise)
 
 
 def _new_work(e: Evidence, count: float) -> str:
@@ -138,7 +176,7 @@ def _cache_of_guessed_shapes(e: Evidence) -> Finding | None:
 
 def cost_of_the_last_shapes(e: Evidence) -> float | None:
     """Live bytes for each, if the shapes ran out while most new ones still added some."""
-    if not e.out_of_shapes or not e.while_loaded:
+    if not e.out_of_shapes or not e.while_loaded or e.input_shapes < FEWEST_NEW:
         return None
     cost = _cost_of_a_shape(e)
     if cost is None or cost < LEAST_PER_SHAPE or _share_that_cost(e, e.while_loaded[-1].step) < MOST:
@@ -308,7 +346,7 @@ def _late_level(e: Evidence, gauge: Judged) -> Estimate:
 
 
 def _bounded(e: Evidence, gauge: Judged, estimate: Estimate) -> Finding:
-    evidence = f"After the first step, {gauge.subject} rose by {size(estimate.amount)}"
+    evidence = f"After the first step, {e.subject(gauge)} rose by {size(estimate.amount)}"
     meaning = "Allow for it in the memory limit."
     if _has_flat_tail(e, gauge, estimate.amount):
         evidence += ", and then levelled off."
@@ -316,11 +354,11 @@ def _bounded(e: Evidence, gauge: Judged, estimate: Estimate) -> Finding:
         evidence += ". Repeated work added nothing, but the run did not see it stop rising on new inputs."
         meaning = "Allow for at least this much in the memory limit. More --seconds would show where it stops."
     model = e.recording.plan.model
-    if model and model.guessed_shapes:
+    if model and model.guessed_shapes and model.pool >= FEWEST_NEW:
         evidence += f" That holds only for the shapes that the kit chose: {' '.join(model.guessed_shapes)}."
     elif e.out_of_shapes:
         evidence += f" It is bounded only by the {counted(e.input_shapes, 'input shape')} that you asked for."
-        if gauge is LIVE and (cost := _cost_of_a_shape(e)) is not None:
+        if gauge is LIVE and (cost := _cost_of_a_shape(e)) is not None and has_smaller_shapes(e):
             meaning += f" Each further shape would cost about {size(cost)}."
     held_by, words = _held_by(e, gauge)
     return Finding.about(gauge, "bounded-cache", None, estimate, evidence, meaning + words, held_by=held_by)
@@ -339,13 +377,34 @@ def _has_flat_tail(e: Evidence, gauge: Judged, amount: float) -> bool:
 def _cost_of_a_shape(e: Evidence) -> float | None:
     """Live bytes for each of the later half of the distinct shapes. The earlier ones also grow the arenas."""
     readings = [reading for reading in e.while_loaded if LIVE in reading]
-    if not readings or readings[-1].shapes <= 1:
+    if not readings or readings[-1].shapes < FEWEST_NEW:
         return None
     last = next(reading for reading in readings if reading.shapes == readings[-1].shapes)
     middle = next((reading for reading in reversed(readings) if reading.shapes <= last.shapes / 2), readings[0])
     leaked = e.leaked(LIVE, last) - e.leaked(LIVE, middle)
-    added = last[LIVE] - middle[LIVE] - leaked
-    return max(0, added) / max(1, last.shapes - middle.shapes)
+    added, shapes = last[LIVE] - middle[LIVE] - leaked, last.shapes - middle.shapes
+    largest = [step for step in _steps_on_a_largest_shape(e) if middle.step <= step < last.step]
+    if len(largest) < shapes:  # an arena that has met its largest shape takes no more
+        live = e.main.column(LIVE)
+        added -= sum(float(np.nan_to_num(live[step] - live[step - 1])) for step in largest)
+        shapes -= len(largest)
+    return max(0, added) / max(1, shapes)
+
+
+def _steps_on_a_largest_shape(e: Evidence) -> list[int]:
+    """Those whose shape had more elements than any before it."""
+    steps, most = [], 0
+    for step in np.flatnonzero(e.main.sightings == 0).tolist():
+        elements = math.prod(map(int, re.findall(r"=(\d+)", e.main.shapes[step])))
+        if elements > most:
+            steps.append(step)
+            most = elements
+    return steps
+
+
+def has_smaller_shapes(e: Evidence) -> bool:
+    """Whether enough new shapes came after a larger one, to tell a cache from an arena."""
+    return e.input_shapes - len(_steps_on_a_largest_shape(e)) >= MOST * FEWEST_NEW
 
 
 def kept_by_process(e: Evidence, gauge: Judged) -> float | None:

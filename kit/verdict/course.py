@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..record.gauges import Floor
-from .trend import classify
+from .trend import STANDARD_ERRORS, classify
 
 DAY = 86_400
 FEWEST_DAYS = 1.5  # to average each day's cycle away, and have half a day left to judge
@@ -33,6 +33,8 @@ class Course:
     rise: float = 0  # over the span
     limit: float = np.inf  # the slowest rise that would have shown
     by_days: bool = False  # whether a daily cycle was averaged away
+    low: float = 0  # the range of the rate
+    high: float = 0
 
 
 def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool) -> Course | None:
@@ -49,7 +51,7 @@ def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool) -> Course 
 
     trend = classify(x, y, Floor(0, least))
     if trend.growing:
-        return Course(trend.span, trend.rate, trend.rise, by_days=by_days)
+        return Course(trend.span, trend.rate, trend.rise, by_days=by_days, low=trend.low, high=trend.high)
     rose_smoothly = _rose_smoothly(y, trend.rise)
     later = x >= (x[0] + x[-1]) / 2
     if np.count_nonzero(later) < FEWEST_POINTS // 2:  # most of that time is a gap
@@ -60,11 +62,20 @@ def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool) -> Course 
     is_going = _slope(times[-len(times) // 2 :], levels[-len(levels) // 2 :]) > STILL_GOING * rate
     is_even = trend.too_short and not wanders
     if rate > 0 and is_going and (is_even or (rate * span >= least and (trend.rising or _in_order(levels)))):
-        return Course(span, rate, rate * span, by_days=by_days)
+        return rising_through(times, levels, span, rate, by_days)
     may_be_resting = trend.rising and not trend.too_short and trend.rise >= least and trend.rate > 0
     if may_be_resting and (is_going or not rose_smoothly):
-        return Course(trend.span, trend.rate, trend.rise, by_days=by_days)
+        return Course(
+            trend.span, trend.rate, trend.rise, by_days=by_days, low=trend.low, high=trend.high or 2 * trend.rate
+        )
     return Course(span, limit=max(least, WINDOWS * _scatter(levels)) / span, by_days=by_days)
+
+
+def rising_through(times: np.ndarray, levels: np.ndarray, span: float, rate: float, by_days: bool = False) -> Course:
+    """Its range follows from how far the pace differs between these points."""
+    paces = np.diff(levels) / np.diff(times)
+    error = STANDARD_ERRORS * float(np.std(paces)) / np.sqrt(len(paces))
+    return Course(span, rate, rate * span, by_days=by_days, low=max(0, rate - error), high=rate + error)
 
 
 def _daily_means(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

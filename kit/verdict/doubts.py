@@ -8,7 +8,9 @@ from ..record.gauges import ANONYMOUS, GPU, GPU_DEVICE, LIVE, Judged
 from ..record.words import Ability, Ending, Mark, Per, Phase
 from ..units import counted, size
 from . import lost, series
-from .evidence import FEWEST_LOADS, Evidence, Source
+from .caches import why_unsupported
+from .evidence import FEWEST_LOADS, FEWEST_NEW, Evidence, Source
+from .failures import MEND_IT, failure
 from .findings import Estimate, Finding, quantity, rate
 from .leaks import OCCASIONS
 from .series import INPUTS, MOST, SHAPES, STEPS
@@ -26,9 +28,10 @@ OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container
 CHECK_NVML = "Check that `nvidia-smi` works where the kit runs."
 
 
-def doubt(e: Evidence) -> Finding | None:
-    """The first reason for doubt, in the order of the experiment."""
-    return doubt_of_steps(e) or _unclear_new_inputs(e) or _unread_gpu(e) or _too_few_loads(e) or _unclear_loads(e)
+def doubt(e: Evidence, unsupported: list[Finding]) -> Finding | None:
+    """The first reason for doubt, in the order of the experiment. `unsupported` are caches with too little evidence."""
+    of_new_inputs = doubt_of_steps(e) or _unproved_cache(e, unsupported) or _unclear_new_inputs(e)
+    return of_new_inputs or _unread_gpu(e) or _too_few_loads(e) or _unclear_loads(e)
 
 
 def doubt_of_steps(e: Evidence) -> Finding | None:
@@ -40,7 +43,7 @@ def doubt_of_steps(e: Evidence) -> Finding | None:
         _unfinished_recheck,
         _unproved_losses,
         _losses_or_a_ring,
-        _no_new_inputs,
+        _too_few_new_inputs,
     )
     for check in checks:
         if finding := check(e):
@@ -54,7 +57,7 @@ def _broken_off(e: Evidence) -> Finding | None:
     if end is None:
         return _unjudged(e, "The recording has no end: the run was cut off, or is still going.", kept)
     if not end.complete:
-        return _unjudged(e, end.detail, kept)
+        return _unjudged(e, end.detail, MEND_IT if failure(e.recording) else kept)
     if e.recording.request.schedule_only:
         return _unjudged(e, "Only the schedule was run.", "Drop --schedule-only to run the whole experiment.")
     return None
@@ -83,7 +86,7 @@ def _unclear_repeats(e: Evidence) -> Finding | None:
 
 def _masked(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
     why = (
-        f"{OCCASIONS[source]}, {gauge.subject} was still falling, by {rate(-trend.rate, gauge.resource, 'step')}. "
+        f"{OCCASIONS[source]}, {e.subject(gauge)} was still falling, by {rate(-trend.rate, gauge.resource, 'step')}. "
         "What is being given back could hide a leak."
     )
     left = series.change(gauge, e.imported, e.main.select(source.phase)[-1]) or 0
@@ -93,7 +96,7 @@ def _masked(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding
 
 def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
     rose = (
-        f"{OCCASIONS[source]}, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)} over the last "
+        f"{OCCASIONS[source]}, {e.subject(gauge)} rose by {quantity(trend.rise, gauge.resource)} over the last "
         f"{counted(trend.span, 'step')}"
     )
     if gauge.others_move_it:
@@ -122,7 +125,8 @@ def _unfinished_recheck(e: Evidence) -> Finding | None:
     for gauge, rise in series.risen(e.main, start, end, e.growth.drifts).items():
         first_time = e.new_inputs.get(gauge)
         if first_time and first_time.rising and rise >= MOST * first_time.rate * (end.step - start.step):
-            why = f"When the new inputs were run again, {gauge.subject} rose by {quantity(rise, gauge.resource)} again."
+            amount = quantity(rise, gauge.resource)
+            why = f"When the new inputs were run again, {e.subject(gauge)} rose by {amount} again."
             return _unjudged(e, why, f"{_more_room(e, Phase.RECHECK, 0)}, to see whether it always does.", gauge)
     return None
 
@@ -161,11 +165,31 @@ def _losses_or_a_ring(e: Evidence) -> Finding | None:
     return None
 
 
-def _no_new_inputs(e: Evidence) -> Finding | None:
-    if not e.no_room_for_new_inputs or e.out_of_shapes or any(trend.rising for trend in e.new_inputs.values()):
+def _too_few_new_inputs(e: Evidence) -> Finding | None:
+    was_cut = e.ending(Phase.NEW_INPUTS) not in (None, Ending.EXHAUSTED)
+    if not was_cut or e.out_of_shapes:
         return None
-    why = "Repeated work does not leak, but there was no room to try new inputs and see whether they do."
+    if e.has_enough_new_work and (e.new_inputs_tried or any(trend.rising for trend in e.new_inputs.values())):
+        return None
+    why = (
+        f"Repeated work does not leak, but there was room for only {counted(e.new_inputs_tried, 'new input')}. "
+        f"It takes {FEWEST_NEW} to see whether they do."
+    )
     return _unjudged(e, why, f"{_more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))}.")
+
+
+def _unproved_cache(e: Evidence, unsupported: list[Finding]) -> Finding | None:
+    if not unsupported:
+        return None
+    cache = unsupported[0]
+    assert cache.gauge
+    why = f"Repeated work does not leak, but {e.subject(cache.gauge)} rose with new work. {why_unsupported(e, cache)}"
+    if cache.ran_out_of_guesses:
+        return _unjudged(e, f"{why}, and an arena grows for those too.", "Run it again with --schedule random.")
+    remedy = "Give some thousands of different inputs"
+    if e.ending(Phase.NEW_INPUTS) != Ending.EXHAUSTED:
+        remedy = _more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))
+    return _unjudged(e, f"{why}, and it takes {FEWEST_NEW} to see whether that stops.", f"{remedy}.", cache.gauge)
 
 
 def _unclear_new_inputs(e: Evidence) -> Finding | None:
@@ -205,7 +229,7 @@ def _unclear_loads(e: Evidence) -> Finding | None:
             continue
         manner = "evenly, but too little in all to call it a leak" if trend.too_short else "unevenly"
         why = (
-            f"The steps do not leak. But over the last {counted(trend.span, 'load')}, {gauge.subject} after "
+            f"The steps do not leak. But over the last {counted(trend.span, 'load')}, {e.subject(gauge)} after "
             f"teardown rose by {quantity(trend.rise, gauge.resource)}, {manner}."
         )
         if gauge.others_move_it:
@@ -247,8 +271,11 @@ def _more_room(e: Evidence, phase: Phase, seconds: float) -> str:
 
 
 def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, remedy: str) -> Finding:
-    """It may stop at once, or be twice as fast."""
-    return Finding.about(gauge, "inconclusive", per, Estimate(trend.rate, 0, 2 * trend.rate), why, remedy)
+    """The range is that of the rate so far. A rise with no even pace may be nothing, or twice as fast."""
+    estimate = Estimate(trend.rate, 0, 2 * trend.rate)
+    if trend.high:
+        estimate = Estimate(trend.rate, min(trend.low, trend.rate), max(trend.high, trend.rate))
+    return Finding.about(gauge, "inconclusive", per, estimate, why, remedy)
 
 
 def _unjudged(e: Evidence, why: str, remedy: str, gauge: Judged = LIVE) -> Finding:

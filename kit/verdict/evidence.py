@@ -20,6 +20,8 @@ from .trend import FEWEST_TO_GROW, Trend
 
 # Loads are judged from the teardown of the first and two more.
 FEWEST_LOADS = 3
+# New inputs or shapes, for any claim about what they add. The first few of any program start things that are lazy.
+FEWEST_NEW = 12
 # An input's steps are uneven if their middle half spans this share of the larger, and more than a few small objects do.
 UNEVEN_BETWEEN, UNEVEN_SHARE, UNEVEN_BYTES = (25, 75), 1 / 4, KiB
 UNEVEN_SAMPLE = 2048  # steps, which give each input of a lap 64
@@ -70,7 +72,26 @@ class Evidence:
     @cached_property
     def schedule_stands_in(self) -> bool:
         """There was no room for more new work than the schedule's own."""
-        return len(series.new_input_readings(self.main)) < FEWEST_TO_GROW and not self.out_of_shapes
+        is_short = len(series.new_input_readings(self.main)) < FEWEST_TO_GROW or self.new_inputs_tried < FEWEST_NEW
+        return is_short and not self.out_of_shapes
+
+    @cached_property
+    def new_inputs_tried(self) -> int:
+        readings = self.main.select(Phase.NEW_INPUTS)
+        return readings[-1].inputs - readings[0].inputs if readings else 0
+
+    @property
+    def has_enough_new_work(self) -> bool:
+        """A model's schedule is the user's own traffic, so its shapes count too."""
+        if self.schedule_stands_in and self.main.has_shapes:
+            return self.input_shapes >= FEWEST_NEW
+        return self.new_inputs_tried >= FEWEST_NEW
+
+    def subject(self, gauge: Judged) -> str:
+        """In a sentence. Only live bytes can tell that resident memory lies outside them."""
+        if gauge is ANONYMOUS and self.main.start.heap:
+            return f"{gauge.subject} outside malloc's live blocks"
+        return gauge.subject
 
     @cached_property
     def new_inputs(self) -> Trends:

@@ -173,6 +173,7 @@ class Verdict:
     limits: dict[Resource, float]  # the smallest steady leak a step that would have shown
     notes: list[str]
     is_observed: bool = False  # the kit did not steer the work, and the limits are by the second
+    said: str = ""  # by code that failed. Only the run itself has it, since it may hold the user's data.
 
     @property
     def kind(self) -> Kind:
@@ -257,6 +258,8 @@ class Verdict:
             owners = [f"Owner: {line}" for line in finding.owner_lines]
             details = _wrapped([finding.evidence, finding.meaning, *owners], "  ")
             parts.append(f"* {finding.headline}\n{details}")
+        if self.said:
+            parts.append(self.said)
         parts.append(_wrapped([self.reach, *self.notes], ""))
         return "\n\n".join(parts)
 

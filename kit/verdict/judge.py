@@ -7,9 +7,10 @@ from dataclasses import replace
 from ..record.recording import Recording
 from ..record.words import Resource
 from . import reach
-from .caches import cache_findings
+from .caches import cache_findings, why_unsupported
 from .doubts import doubt
 from .evidence import Evidence
+from .failures import failure
 from .findings import Finding, Verdict, rank
 from .leaks import leak_findings
 from .leftovers import leftover_findings
@@ -23,15 +24,27 @@ LEAST_EXPLAINED = 1 / 4
 
 
 def judge(recording: Recording) -> Verdict:
-    if recording.request.mode != "run":
+    if recording.request.mode == "run":
+        verdict = _judge_experiment(recording)
+    else:
         verdict = judge_observed(recording)
-        return with_owners(verdict, recording) if recording.request.owner else verdict
+        if recording.request.owner:
+            verdict = with_owners(verdict, recording)
+    return replace(verdict, said=recording.unwritten.said)
+
+
+def _judge_experiment(recording: Recording) -> Verdict:
     e = Evidence(recording)
     findings = leak_findings(e)
-    if not findings and (unsure := doubt(e)):
+    # Until the loaded phases are over, nothing can be said to have levelled off.
+    caches = cache_findings(e) if e.loaded else []
+    unsupported = [finding for finding in caches if why_unsupported(e, finding)]
+    if not findings and (unsure := doubt(e, unsupported)):
         findings.append(unsure)
-    if e.loaded:  # until the loaded phases are over, nothing can be said to have levelled off
-        findings += cache_findings(e) + leftover_findings(e)
+    elif failed := failure(recording):
+        findings.append(failed)
+    if e.loaded:
+        findings += [finding for finding in caches if finding not in unsupported] + leftover_findings(e)
     findings.sort(key=lambda finding: rank(finding.kind))
     if recording.request.owner:
         findings = [_with_owner(finding, findings[0], recording) for finding in findings]

@@ -71,7 +71,7 @@ def _per_step(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Findi
         return _lost_on_repeats(e, source, piling)
     manner = ", in stairs," if trend.stairs else ""
     evidence = (
-        f"{OCCASIONS[source]}, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)} over "
+        f"{OCCASIONS[source]}, {e.subject(gauge)} rose by {quantity(trend.rise, gauge.resource)} over "
         f"{counted(trend.span, 'step')}{manner} and had not stopped at the end."
     )
     is_lost = growth.is_lost(source.phase, trend) if gauge is LIVE else None
@@ -114,7 +114,7 @@ def _with_reach(finding: Finding, growth: Growth, phase: Phase, is_lost: bool | 
 
 def _by_clock(e: Evidence, gauge: Judged, trend: Trend) -> Finding:
     waits = e.main.select(Phase.IDLE)
-    evidence = f"In {trend.span:.1f} s, {gauge.subject} rose by {quantity(trend.rise, gauge.resource)}"
+    evidence = f"In {trend.span:.1f} s, {e.subject(gauge)} rose by {quantity(trend.rise, gauge.resource)}"
     if series.pace(gauge, waits[0], waits[-1]) > 0:
         evidence += ". It went on with no steps at all, so a timer or a background thread is at work."
     else:
@@ -206,7 +206,7 @@ def _per_load(e: Evidence) -> list[Finding]:
         if _steps_may_cause(e, gauge):
             continue  # that is no fault of the loads, and the replay's own doubt is reported
         evidence = (
-            f"After each teardown, {gauge.subject} was higher than after the one before: "
+            f"After each teardown, {e.subject(gauge)} was higher than after the one before: "
             f"{quantity(trend.rise, gauge.resource)} over the last {counted(trend.span, 'load')}."
         )
         is_lost = None

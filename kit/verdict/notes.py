@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from ..inputs.base import LAP
 from ..record.entries import USUAL_ABILITIES
-from ..record.gauges import GPU_DEVICE, LIVE, RSS
+from ..record.gauges import GPU_DEVICE, LIVE, MAPPED, RSS
 from ..record.recording import Process
 from ..record.words import Ability, Ending, Mark, Phase
 from ..units import counted, size
 from . import reach
-from .caches import cost_of_the_last_shapes
+from .caches import cost_of_the_last_shapes, has_smaller_shapes
 from .evidence import Evidence
 from .findings import Finding
 from .series import change
@@ -29,6 +29,7 @@ UNEVEN_WORK = (
 def notes(e: Evidence, findings: list[Finding]) -> list[str]:
     found = [*e.recording.notes, *_what_was_not_measured(e), *_what_was_not_tried(e)]
     found += _cache_too_small_to_count(e, findings)
+    found += _untouched_mappings(e, findings)
     if e.work_is_uneven:
         found.append(UNEVEN_WORK)
     if e.in_private_pool:
@@ -48,13 +49,20 @@ def _cache_too_small_to_count(e: Evidence, findings: list[Finding]) -> list[str]
     if any(finding.gauge is LIVE for finding in findings):
         return []
     cost = cost_of_the_last_shapes(e)
-    if cost is None:
+    if cost is None or not has_smaller_shapes(e):
         return []
     return [
         f"Each new shape still added about {size(cost)} of live heap memory when the "
         f"{counted(e.input_shapes, 'input shape')} that you asked for ran out. "
         "That is too little in all to count as a cache, but more shapes may add more."
     ]
+
+
+def _untouched_mappings(e: Evidence, findings: list[Finding]) -> list[str]:
+    trend = e.new_inputs.get(MAPPED)
+    if trend is None or not trend.growing or any(finding.gauge is MAPPED for finding in findings):
+        return []
+    return [f"Each new input mapped about {size(trend.rate)} of address space, which did not become resident."]
 
 
 def _what_was_not_measured(e: Evidence) -> list[str]:

@@ -19,8 +19,9 @@ from ..record.recording import Recording
 from ..record.words import Ending, Mark, Phase, Resource
 from ..units import counted, duration, size
 from . import lost
-from .course import DAY, FEWEST_POINTS, Course, course
+from .course import DAY, FEWEST_POINTS, Course, course, rising_through
 from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS
+from .failures import failure
 from .findings import Estimate, Finding, Horizon, Verdict, quantity, rank
 from .growth import trend_of
 from .leaks import UNTESTED
@@ -30,7 +31,6 @@ from .series import MOST, NEARLY_ALL, SECONDS
 LAST_BEFORE_EXIT = 1 / 3  # of the readings, in which a program that ends may be freeing what it held
 LONG_ENOUGH = 1 / 2  # of the longest stretch between restarts; a shorter one may still be warming up
 MUCH_OF_RSS = 1 / 10  # less free memory than this share is no reason for what anybody sees
-ROUGHLY = 2  # an uneven rise is given with a range of this factor above it
 LONGER = 4  # times as long, for the next look
 CLIENT = "requests.jsonl"
 
@@ -94,10 +94,12 @@ def judge_observed(recording: Recording) -> Verdict:
     findings = rising
     if leak:
         findings = [leak, *(finding for finding in rising if _is_besides(o, finding, leak))]
-    elif not rising:
+    if failed := failure(recording):
+        findings = [failed, *findings]
+    if not findings:
         findings = [doubt] if (doubt := _doubt(o)) else _levels(o)
     findings.sort(key=lambda finding: rank(finding.kind))
-    horizon = Horizon(steps=o.main.count, repeats=0, inputs=0, shapes=0, loads=0, seconds=o.seconds)
+    horizon = Horizon(steps=o.main.steps_made, repeats=0, inputs=0, shapes=0, loads=0, seconds=o.seconds)
     limits: dict[Resource, float] = {g.resource: c.limit for g, c in o.courses.items() if np.isfinite(c.limit)}
     return Verdict(findings, horizon, limits, _notes(o), is_observed=True)
 
@@ -124,7 +126,7 @@ def _is_besides(o: Observed, rising: Finding, leak: Finding) -> bool:
     """Whether a rise is more than the leak itself."""
     if rising.resource not in ("heap", "resident"):
         return True
-    a_second = leak.amount * (o.main.count / o.seconds if leak.per == "step" else 1)
+    a_second = leak.amount * (o.main.steps_made / o.seconds if leak.per == "step" else 1)
     return MOST * rising.amount > a_second
 
 
@@ -143,22 +145,23 @@ def _reachable_rise(o: Observed) -> Course | None:
     rises = np.diff([taken.census.live for taken in censuses])
     if len(rises) < lost.INTERVALS or rises.min() <= 0 or rises.sum() < LIVE.floors["second"].total:
         return None
-    span = censuses[-1].reading.time - censuses[0].reading.time
-    return Course(span, float(rises.sum()) / span, float(rises.sum()))
+    times = np.array([taken.reading.time for taken in censuses])
+    span = float(times[-1] - times[0])
+    return rising_through(times, np.cumsum([0, *rises]), span, float(rises.sum()) / span)
 
 
 def _still_rising(o: Observed, gauge: Judged, seen: Course) -> Finding:
-    subject = "resident memory" if gauge is ANONYMOUS else gauge.subject
+    subject = gauge.subject
     if o.is_log:
         subject = "the memory in the log"
     evidence = f"Over the last {duration(seen.span)}, {subject} rose by {quantity(seen.rise, gauge.resource)}"
     evidence += ", with each day's cycle averaged out." if seen.by_days else ", and had not stopped."
     if gauge in (LIVE, ANONYMOUS) and len(o.main.censuses) > lost.INTERVALS and not _leak(o):
-        evidence += " No lost blocks piled up, so it is reachable, or is outside malloc."
+        evidence += " No lost blocks piled up."
     evidence += " A cache that is still filling looks the same as a leak."
     next_step = f"{SHARED_DEVICE} {OWN_FIGURE}" if gauge.others_move_it else _next_step(o, gauge)
     meaning = f"{_outlook(o, gauge, seen.rate)} {next_step}"
-    estimate = Estimate(seen.rate, 0, ROUGHLY * seen.rate)
+    estimate = Estimate(seen.rate, seen.low, seen.high)
     phase = Phase.LOG if o.is_log else Phase.WATCH
     return Finding.about(gauge, "inconclusive", "second", estimate, evidence, meaning, phase=phase.value)
 
@@ -197,17 +200,21 @@ def _doubt(o: Observed) -> Finding | None:
     def unsure(why: str, remedy: str) -> Finding:
         return Finding.about(LIVE, "inconclusive", None, Estimate.exactly(0), why, remedy)
 
-    end, longer = o.recording.end, f"Watch for longer, with --seconds {max(1, round(LONGER * o.seconds))}"
+    end, longer = o.recording.end, "Watch it for longer"
+    if o.seconds >= MOST * o.request.seconds:  # otherwise the time was not what ended it
+        longer += f", with --seconds {max(1, round(LONGER * o.seconds))}"
     if end is None:
         return unsure("The recording has no end: the run was cut off, or is still going.", "What it holds is kept.")
     if not end.complete:
         return unsure(end.detail, "What was measured until then is kept.")
+    if Phase.WATCH in o.main.phases and o.main.phases[Phase.WATCH].ended == Ending.MEMORY:
+        return unsure(end.detail, "So its memory was not seen to be bounded. Watch it where it has more.")
     if not o.courses.keys() & {LIVE, ANONYMOUS, GPU}:
         most = max(map(len, o.stretches), default=0)
         why = f"One process gave only {counted(most, 'reading')}, and a trend takes {FEWEST_POINTS}."
         if o.is_log:
             return unsure(why, "Give a longer log, or one with closer readings.")
-        return unsure(why, "Give it more work, or more --seconds.")
+        return unsure(why, "Give it more work, or watch it for longer.")
     if o.main.gpu and not o.courses.keys() & {GPU, GPU_DEVICE}:
         why = "It loaded CUDA, but there were too few readings of its GPU memory."
         if o.main.gpu.problem:
@@ -257,7 +264,7 @@ def _notes(o: Observed) -> list[str]:
     if o.request.step_on and not o.main.count:
         notes.append("No line of its output matched --step-on, so amounts are by the second.")
     end = o.recording.end
-    if end and end.detail and end.complete:
+    if end and end.detail and end.complete and not failure(o.recording):
         notes.append(end.detail)
     return notes
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import re
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import PurePath
 
+from ..measure.privacy import recordable, without_arguments
 from ..record.entries import Reading
 from ..record.gauges import ALLOCATED, FREED, LIVE, Gauge
-from ..record.recording import Process, Recording
+from ..record.recording import Process, Recording, Unwritten
 from ..run import Run
 from ..units import size
 from . import terminal
@@ -21,6 +24,7 @@ VALGRIND = (
 
 
 def bug_report(run: Run) -> str:
+    run = Run(_for_strangers(run.recording), run.path)
     recording = run.recording
     verdict = [terminal.title(recording), *terminal.plan_lines(recording.plan), "", str(run.verdict)]
     facts = [f"{name}: {value}" for name, value in terminal.environment(recording).items()]
@@ -36,6 +40,14 @@ def bug_report(run: Run) -> str:
         paragraphs += [*_with_the_script(run), "With Leak or Cache:"]
     paragraphs.append(_fenced(run.command, "sh"))
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _for_strangers(recording: Recording) -> Recording:
+    public = copy.copy(recording)
+    request = without_arguments(recording.request)
+    public.request = replace(request, env=recordable(request.env))  # an earlier release recorded more values
+    public.unwritten = Unwritten()
+    return public
 
 
 def _figures(recording: Recording) -> list[str]:

@@ -58,6 +58,8 @@ def verdict_html(verdict: Verdict) -> str:
             text(worded(f"{finding.evidence} {finding.meaning}")),
         ]
         parts += [code(f"Owner: {line}") for line in finding.owner_lines]
+    if verdict.said:
+        parts.append(plain(code(verdict.said), "margin-top:.6em"))
     parts.append(text("\n".join(map(worded, [verdict.reach, *verdict.notes])), f"margin-top:.6em;{MUTED}"))
     return box("".join(parts), ACCENTS.get(verdict.kind, CALM))
 

@@ -12,6 +12,7 @@ from typing import Any
 from ..errors import InputError
 from ..functions import is_function
 from ..inputs.files import suffix_of
+from ..measure.privacy import HIDDEN
 from ..native.workloads import SUFFIXES as NATIVE_SUFFIXES
 from ..record.header import ModelFacts
 from ..record.recording import Process, Recording
@@ -50,6 +51,9 @@ from typing import Any
 
 if len(sys.argv) < 2:
     sys.exit(__doc__)
+for name in {needed}:
+    if name not in os.environ:
+        sys.exit(f"Set {{name}} first. Its value was not recorded.")
 # Some of these are read only as a process starts. Without PYTHONMALLOC, small Python objects would not show.
 ENV = {{name: os.path.expanduser(value) for name, value in {env}.items()}}
 if any(os.environ.get(name, "") != value for name, value in ENV.items()):
@@ -244,7 +248,9 @@ def reproducer(run: Run) -> str:
         raise InputError("The run ended before its first step, so there is nothing to reproduce.")
 
     settings = dict(recording.plan.settings)
-    env = BASE_ENV | recording.request.env
+    given = recording.request.env
+    env = BASE_ENV | {name: value for name, value in given.items() if HIDDEN not in value}
+    needed = [name for name in given if name not in env]
     if backend and backend.caches_off and _comes_from(Source.CONTROL, run.verdict):
         settings.update(backend.caches_off.settings)
         env.update(backend.caches_off.env)
@@ -271,6 +277,7 @@ def reproducer(run: Run) -> str:
         what=OCCASIONS[per],
         argument=argument_name(recording),
         env=_literal(env),
+        needed=_literal(needed),
         calling="\n\n".join(map(inspect.getsource, helpers)),
         workload=workload,
         work=work,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shutil
 import sys
 import time
@@ -116,7 +117,7 @@ def _account_lines(recording: Recording) -> list[str]:
     known = [amount for amount in parts.values() if amount is not None]
     if not known:
         return census_lines(recording)
-    rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items()]
+    rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items() if amount is not None]
     return [f"RSS grew by {size(sum(known))} after the imports:", *rows, *census_lines(recording)]
 
 
@@ -172,7 +173,9 @@ def _progress_text(progress: Progress) -> str:
     recording = progress.recording
     if recording is None:
         return progress.phase
-    text = f"{progress.phase}, {progress.seconds:.0f} s of at most {recording.request.seconds:g}"
+    text = f"{progress.phase}, {progress.seconds:.0f} s"
+    if math.isfinite(recording.request.seconds):
+        text += f" of at most {recording.request.seconds:g}"
     if progress.steps or recording.request.mode == "run":
         text += f", {progress.steps:,} steps"
     readings = recording.processes[-1].readings

@@ -4,25 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import http.client
+import io
+import json
 import mmap
 import os
 import pickle
+import select
 import socket
 import threading
-from typing import Any
+import time
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
 
-from .page import COUNTERS, Page
+from . import ledger
 from .samplers import LEDGER_COLUMNS
 from .workloads import Workload
 
 FIRST_FAILURE = 300  # of HTTP's statuses; a redirect does none of the work either
+STREAMS = ("text/event-stream", "application/x-ndjson", "application/jsonl")
+LONGEST_QUOTE = 400  # bytes of a failed answer
+RESET_LOOKS, BETWEEN_LOOKS = 100, 0.001  # seconds; a reset follows the end of a connection at once
 
 
 class RequestFailed(Exception):
-    pass
+    """Its message is the kit's own. The server's `answer` may hold the user's data."""
+
+    def __init__(self, message: str, answer: bytes = b"") -> None:
+        super().__init__(message)
+        text = answer[:LONGEST_QUOTE].decode(errors="replace").strip()
+        self.answer = text and f"Its answer was: {text}"
 
 
 class RequestsWorkload(Workload):
@@ -39,51 +51,110 @@ class RequestsWorkload(Workload):
         return self._requests[item[0]]
 
     def step(self, state: None, request: Any) -> None:
-        try:
-            status = self._send(request, is_kept=True)
-        except (http.client.RemoteDisconnected, ConnectionResetError, BrokenPipeError):
-            status = self._send(request, is_kept=False)  # a server may close a connection that has been idle
-        if status >= FIRST_FAILURE:
-            raise RequestFailed(f"the server answered with status {status}")
+        connection = self._connection()
+        if not self._exchange(connection, request):
+            self.sent_again += 1
+            self._exchange(connection, request)
 
-    def _send(self, request: Any, is_kept: bool) -> int:
-        """Each caller keeps one connection, so that its requests reach the same one of a server's workers."""
-        method, path, headers, body = request
-        connection = getattr(self._threads, "connection", None)
-        if connection is None:
+    def _connection(self) -> http.client.HTTPConnection:
+        """Each caller keeps one, so that its requests reach the same one of a server's workers."""
+        if not hasattr(self._threads, "connection"):
             kind = http.client.HTTPSConnection if self._url.scheme == "https" else http.client.HTTPConnection
-            connection = self._threads.connection = kind(self._url.hostname or "", self._url.port)
-        if not is_kept:
-            connection.close()
-        connection.request(method, self._url.path.rstrip("/") + path, body, headers)
-        if hasattr(socket, "TCP_QUICKACK"):  # or a server that answers in two writes waits 40 ms between them
-            connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-        response = connection.getresponse()
-        response.read()
+            self._threads.connection = kind(self._url.hostname or "", self._url.port)
+        connection: http.client.HTTPConnection = self._threads.connection
+        if connection.sock and select.select([connection.sock], [], [], 0)[0]:
+            connection.close()  # the server has closed it, as it may one that is idle
+        return connection
+
+    def _exchange(self, connection: http.client.HTTPConnection, request: Any) -> bool:
+        """False if the server was just closing a kept connection, and never read the request."""
+        method, path, headers, body = request
+        with contextlib.ExitStack() as stack:
+            kept = connection.sock and stack.enter_context(socket.socket(fileno=socket.dup(connection.sock.fileno())))
+            try:
+                connection.request(method, self._url.path.rstrip("/") + path, body, headers)
+                if hasattr(socket, "TCP_QUICKACK"):  # or a server that answers in two writes waits 40 ms between them
+                    connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+                response = connection.getresponse()
+            except ConnectionError as error:
+                connection.close()
+                if kept and _was_unread(kept, error):
+                    return False
+                raise RequestFailed("the server gave no answer") from None
+        _check(response, response.read())
         if headers.get("connection") == "close":
             connection.close()
-        return response.status
+        return True
+
+
+def _was_unread(kept: socket.socket, error: ConnectionError) -> bool:
+    """The system answers with a reset for data that nobody has read."""
+    if not isinstance(error, http.client.RemoteDisconnected):
+        return True
+    for _ in range(RESET_LOOKS):
+        if kept.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            return True
+        time.sleep(BETWEEN_LOOKS)
+    return False
+
+
+def _check(response: http.client.HTTPResponse, answer: bytes) -> None:
+    """A stream has sent its status before it does any work, so a failure can only stand inside it."""
+    if response.status >= FIRST_FAILURE:
+        raise RequestFailed(f"the server answered with status {response.status}", answer)
+    if b"error" in answer and response.headers.get_content_type() in STREAMS:
+        for line in filter(is_an_error, answer.splitlines()):
+            raise RequestFailed("the server's stream held an error", answer[answer.index(line) :])
+
+
+def is_an_error(line: bytes) -> bool:
+    """Of a stream of events, or of JSON."""
+    field, _, value = line.partition(b":")
+    if field == b"error" or (field, value.strip()) == (b"event", b"error"):
+        return True
+    try:
+        event = json.loads(value if field == b"data" else line)
+    except (ValueError, RecursionError):
+        return False
+    if not isinstance(event, dict):
+        return False
+    error = event.get("error")
+    return (isinstance(error, (str, dict)) and bool(error)) or "error" in (event.get("type"), event.get("object"))
+
+
+class Followed(NamedTuple):
+    """What a client must know to read a server."""
+
+    pids: list[int]
+    overlap: int  # of their RSS
+    link: int | None  # a socket on which a descriptor of each ledger's memory waits; None if it has no ledger
+    slots: list[int]  # the address of each ledger
+    inherited: list[int]  # counts that their sum has twice
 
 
 class ServerSamplers:
     """Takes the place of the worker's own samplers. Each figure is the sum over the server's processes."""
 
-    def __init__(self, pids: list[int], pages: list[str], has_ledger: bool, portable: bool) -> None:
-        self._pids, self._has_ledger, self._portable = pids, has_ledger, portable
-        self._pages = []
-        for path in pages:
-            with contextlib.suppress(OSError):  # its process has just ended
-                self._pages.append(Page.open(path))
+    def __init__(self, followed: Followed, portable: bool) -> None:
+        self._followed, self._portable = followed, portable
+        self._has_ledger = followed.link is not None
+        self._ledgers = []
+        if followed.link is not None:  # the kit has to open them, since only an ancestor may have the right to
+            with socket.socket(fileno=os.dup(followed.link)) as link:
+                self._ledgers = [(io.FileIO(socket.recv_fds(link, 1, 1)[1][0]), slots) for slots in followed.slots]
         self.columns = ["rss"]
-        if has_ledger:
+        if self._has_ledger:
             self.columns[:0] = LEDGER_COLUMNS
 
     def step(self) -> tuple[int, ...]:
-        rss = sum(map(self._rss, self._pids))
+        rss = max(0, sum(map(self._rss, self._followed.pids)) - self._followed.overlap)
         if not self._has_ledger:
             return (rss,)
-        each = [page.totals() for page in self._pages]
-        return (*(sum(totals[k] for totals in each) for k in range(COUNTERS)), rss)
+        each = [[-count for count in self._followed.inherited]]
+        for memory, slots in self._ledgers:
+            with contextlib.suppress(OSError):  # its process has just ended
+                each.append(ledger.totals(memory.fileno(), slots))
+        return (*map(sum, zip(*each)), rss)
 
     def _rss(self, pid: int) -> int:
         try:

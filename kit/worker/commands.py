@@ -15,7 +15,7 @@ from typing import Any
 
 from . import containers, replies
 from .calling import Callers, collect_garbage
-from .client import RequestsWorkload, ServerSamplers
+from .client import Followed, RequestsWorkload, ServerSamplers
 from .functions import FunctionWorkload, NativeWorkload
 from .samplers import Samplers
 from .steps import Limits, Loop
@@ -80,16 +80,18 @@ class Commands:
             self._callers = Callers(callers)
         return replies.Loaded(list(self._workload.figures(self._states[0])))
 
-    def follow(self, pids: list[int], pages: list[str], has_ledger: bool, portable: bool) -> replies.Loaded:
+    def follow(self, followed: list[Any], portable: bool) -> replies.Loaded:
         """From now on, each step reports the figures of a server."""
         assert self._workload
-        samplers = ServerSamplers(pids, pages, has_ledger, portable)
+        samplers = ServerSamplers(Followed(*followed), portable)
         self._workload.ignore_gpu()
         self._loop = Loop(self._workload, samplers, self._channel, trim_each_step=False)
         return replies.Loaded(samplers.columns)
 
     def run(self, items: list[Any], laps: int, limits: list[float]) -> replies.Ran:
-        return replies.Ran(self._loop.run(self._states, self._callers, items, laps, Limits(*limits)))
+        assert self._workload
+        cut = self._loop.run(self._states, self._callers, items, laps, Limits(*limits))
+        return replies.Ran(cut, self._workload.sent_again)
 
     def teardown(self) -> replies.Done:
         assert self._workload

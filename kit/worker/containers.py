@@ -17,10 +17,9 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from .code_names import KIT, is_installed, written_in_code
 from .replies import Container
 
-KIT = os.path.dirname(os.path.dirname(__file__))
-STANDARD_LIBRARY = os.path.dirname(os.__file__)
 LruCache: Any = type(functools.lru_cache(1)(id))
 SIZED = (dict, list, set, collections.deque, bytearray, array.array)
 LEAVES = (str, bytes, int, float, type(None), types.CodeType, types.BuiltinFunctionType, types.ModuleType)
@@ -33,7 +32,7 @@ SHOWN = 20  # containers
 SAMPLE = 64  # entries are measured, after as many whose shared parts are then known
 MOST_PARTS = 20_000  # objects in those entries
 LINK_OF_LRU = 56  # bytes that the cache adds to each entry
-LONGEST_KEY = 40  # a longer key is data, and stays out of the recording
+UNNAMED = "[...]"  # in place of a key, which is the user's data
 
 
 class Found(NamedTuple):
@@ -50,7 +49,7 @@ def count(roots: list[tuple[str, Any]]) -> dict[int, int]:
 
 def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Container]:
     """Those that are longer than `count` found them, the largest gain in bytes first."""
-    containers = []
+    gains = []
     for found in _search(roots):
         if id(found.thing) not in before:
             continue  # it is empty, or is itself a new entry
@@ -58,8 +57,17 @@ def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Containe
         added = length - before[id(found.thing)]
         if added > 0:
             with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
-                containers.append(Container(_name(found), length, added, _entry_bytes(found.thing), _bound(found)))
-    return sorted(containers, key=lambda container: -container.added * container.entry_bytes)[:SHOWN]
+                gain = Container("", length, added, _entry_bytes(found.thing), _bound(found))
+                gains.append((gain, found, _path(found)))
+    gains = sorted(gains, key=lambda each: -each[0].added * each[0].entry_bytes)[:SHOWN]
+
+    attributes = {part for _, _, path in gains for part in path if isinstance(part, Attribute)}
+    modules = [module.thing for some in _modules() for module in some]
+    around = [thing for _, found, _ in gains for thing in _code_around(found)]
+    known = written_in_code({each.name for each in attributes}, modules, around)
+    for gain, _, path in gains:
+        gain.name = "".join(_shown(part, known) for part in path)
+    return [gain for gain, _, _ in gains]
 
 
 def _length(thing: Any) -> int:
@@ -117,7 +125,7 @@ def _modules() -> tuple[list[Found], list[Found]]:
         path = namespace.get("__file__")
         if not isinstance(path, str) or path.startswith(KIT + os.sep):
             continue
-        if path.startswith(STANDARD_LIBRARY) or "-packages" in path:
+        if is_installed(path):
             libraries.append(Found(namespace, None, name))
         else:
             own.append(Found(namespace, None, name))
@@ -163,25 +171,50 @@ def _items_to_search(table: dict[Any, Any]) -> int:
 # --- Names
 
 
-def _name(found: Found) -> str:
+class Attribute(NamedTuple):
+    """Or a global. It is shown only if some code has that name."""
+
+    name: str
+
+
+def _path(found: Found) -> list[str | Attribute]:
     parent, thing = found.parent, found.thing
     if parent is None:
-        return found.name
+        return [found.name]
     holder = parent.thing
     if type(holder) is types.FunctionType:
-        return f"{holder.__module__}.{holder.__qualname__}{_part_of_function(holder, thing)}"
+        return [f"{holder.__module__}.{holder.__qualname__}{_part_of_function(holder, thing)}"]
     if _is_thread_locals(parent):
-        return _name(parent)
+        return _path(parent)
     if _is_namespace(parent):
-        return f"{_name(parent)}.{_key_of(holder, thing)}"
+        return [*_path(parent), _attribute(_key_of(holder, thing))]
     if issubclass(type(holder), dict):
-        return f"{_name(parent)}[{_shown(_key_of(holder, thing))}]"
+        return [*_path(parent), UNNAMED]
     if issubclass(type(holder), (list, tuple)):
-        return f"{_name(parent)}[{_key_of(dict(enumerate(_inside(holder))), thing)}]"
+        return [*_path(parent), f"[{_key_of(dict(enumerate(_inside(holder))), thing)}]"]
     attribute = _key_of(_attributes(holder), thing)
     if attribute is None:
-        return _name(parent)  # its own dict, a cell, or some other link that has no name
-    return f"{_name(parent)}.{attribute}"
+        return _path(parent)  # its own dict, a cell, or some other link that has no name
+    return [*_path(parent), _attribute(attribute)]
+
+
+def _attribute(name: object) -> str | Attribute:
+    return Attribute(name) if type(name) is str else UNNAMED
+
+
+def _code_around(found: Found | None) -> Iterator[Any]:
+    """The classes and functions on the way to it, and those of the namespace where that starts."""
+    while found:
+        yield from (found.thing, type(found.thing))
+        if found.parent is None and type(found.thing) is dict:
+            yield from list(found.thing.values())[:LONGEST_NAMESPACE]
+        found = found.parent
+
+
+def _shown(part: str | Attribute, known: set[str]) -> str:
+    if isinstance(part, str):
+        return part
+    return f".{part.name}" if part.name in known else UNNAMED
 
 
 def _is_namespace(found: Found) -> bool:
@@ -216,12 +249,6 @@ def _attributes(thing: Any) -> dict[Any, Any]:
 
 def _key_of(table: dict[Any, Any], thing: Any) -> Any:
     return next((key for key, value in dict.items(table) if value is thing), None)
-
-
-def _shown(key: Any) -> str:
-    if type(key) is int or (type(key) is str and key.isidentifier() and len(key) <= LONGEST_KEY):
-        return repr(key)
-    return "..."
 
 
 def _part_of_function(function: types.FunctionType, thing: Any) -> str:

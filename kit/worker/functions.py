@@ -11,7 +11,10 @@ import sys
 from typing import Any
 
 from ..errors import InputError
+from . import module_state
 from .workloads import UsersCode
+
+MOST_NAMED = 8
 
 
 class FunctionWorkload(UsersCode):
@@ -24,7 +27,13 @@ class FunctionWorkload(UsersCode):
         super().__init__()
         sys.path[:] = dict.fromkeys(path + sys.path)
         self._name, self._takes_argument = name, takes_argument
+        handles = module_state.handles()
         self._function = _unpickled(os.path.join(folder, "function"))
+        parts = [module_state.Part(*part) for part in _unpickled(os.path.join(folder, "parts"))]
+        with open(os.path.join(folder, "pickles"), "rb") as pickles:
+            if changed := module_state.adopt(parts, pickles, handles):
+                names = ", ".join(changed[:MOST_NAMED])
+                self.warnings = [f"These were not as importing leaves them, so the function got your values: {names}."]
         self._namespaces = _namespaces_without_a_module()
         self._inputs = None
         if os.path.exists(os.path.join(folder, "inputs")):

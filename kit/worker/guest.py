@@ -1,57 +1,44 @@
-"""What the kit runs inside a Python program that it started, on the ledger's own thread."""
+"""What the kit runs inside a Python server that it started, on the helper's thread."""
 
 from __future__ import annotations
 
-import faulthandler
+import atexit
 import gc
 import json
-import os
-import signal
+import re
 
 from . import containers
 from .calling import clear_type_cache, collect_garbage
 
 _has_settled = False
-_traceback_file: int | None = None
 
 
-def serve(command: str, folder: str) -> None:
-    """The answer, if it has one, goes into a file."""
-    path = os.path.join(folder, str(os.getpid()))
-    answer = COMMANDS[command](path)
+def serve(command: str, mailbox: memoryview) -> None:
+    """The answer, if it has one, goes into the mailbox. That is not on the heap, where it would be growth itself."""
+    answer = COMMANDS[command](mailbox)
     if answer is not None:
-        with open(f"{path}.answer", "w") as file:
-            json.dump(answer, file, default=vars)
+        text = json.dumps({command: answer}, default=vars).encode() + b"\0"
+        mailbox[: len(text)] = text
 
 
-def settle(path: str) -> None:
+def settle(mailbox: memoryview) -> None:
     global _has_settled
     collect_garbage()
     if not _has_settled:
         gc.freeze()  # with the imported objects out of the collector's sight, later collections are quick
+        atexit.register(gc.unfreeze)  # so that their finalizers still run
         _has_settled = True
     clear_type_cache()
 
 
-def count(path: str) -> None:
-    # In a file, or the count would be growth itself.
-    with open(f"{path}.lengths", "w") as file:
-        json.dump(list(containers.count([]).items()), file)
+def count(mailbox: memoryview) -> object:
+    return list(containers.count([]).items())
 
 
-def grown(path: str) -> object:
-    with open(f"{path}.lengths") as file:
-        return containers.grown([], dict(json.load(file)))
+def grown(mailbox: memoryview) -> object:
+    """Since `count`, whose answer is still there."""
+    (earlier,) = re.findall(rb"\A[^\0]*", mailbox)
+    return containers.grown([], dict(json.loads(earlier)["count"]))
 
 
-def trace(path: str) -> object:
-    """A signal that makes a thread write its traceback, and the file that it goes to."""
-    global _traceback_file
-    number = signal.SIGRTMAX - 5  # programs that use such signals take them from either end
-    if _traceback_file is None:
-        _traceback_file = os.open(f"{path}.traceback", os.O_RDWR | os.O_CREAT)
-        faulthandler.register(number, _traceback_file, all_threads=False)
-    return [number, _traceback_file]
-
-
-COMMANDS = {"settle": settle, "count": count, "grown": grown, "trace": trace}
+COMMANDS = {"settle": settle, "count": count, "grown": grown}

@@ -17,7 +17,8 @@ class Done:
 class Failed:
     """In place of any other reply."""
 
-    error: str
+    error: str  # which may be recorded, as an exception's type and line may
+    text: str = ""  # the exception's own, which may hold the user's data
     is_wrong_input: bool = False  # then `error` is already worded for the user
     missing_module: str | None = None
 
@@ -51,6 +52,7 @@ class Loaded:
 @dataclass
 class Ran:
     cut: str | None  # the limit that ended it early
+    sent_again: int = 0  # requests, so far
 
 
 @dataclass

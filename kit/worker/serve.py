@@ -9,6 +9,8 @@ import sys
 import traceback
 
 from ..errors import InputError
+from .client import RequestFailed
+from .code_names import KIT, is_installed
 from .commands import Commands
 from .replies import HELLO, Failed
 
@@ -17,13 +19,18 @@ def _failure(error: BaseException) -> Failed:
     """What went wrong, and the last line of the user's own code on the way there."""
     if isinstance(error, InputError):
         return Failed(error.args[0], is_wrong_input=True)  # the parent words it for the user
-    text = f"{type(error).__name__}: {str(error).strip()}"
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == sys.argv[0]]
+    if isinstance(error, RequestFailed):
+        return Failed(str(error), text=error.answer)
+    name = type(error).__name__
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_the_users(frame.filename)]
     if own:
-        text += f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})"
-    if isinstance(error, ModuleNotFoundError):
-        return Failed(text, missing_module=error.name)
-    return Failed(text)
+        name += f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})"
+    missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    return Failed(name, text=f"{type(error).__name__}: {str(error).strip()}", missing_module=missing)
+
+
+def _is_the_users(path: str) -> bool:
+    return path == sys.argv[0] or not (path.startswith((KIT + os.sep, "<frozen")) or is_installed(path))
 
 
 def serve() -> None:

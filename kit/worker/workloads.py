@@ -24,6 +24,7 @@ class Workload:
     """What the worker runs. The figures of the GPU are here, where there is one."""
 
     warnings: list[str] = []
+    sent_again = 0  # requests
     _nvml: Nvml | None = None
 
     def setup(self) -> Any:

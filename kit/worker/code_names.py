@@ -1,0 +1,69 @@
+"""Tells the names that code has from names that data gave. `setattr` can make an attribute of a telephone number."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import re
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+KIT = os.path.dirname(os.path.dirname(__file__))
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+DEEPEST = 4  # from a module to a class, a descriptor, a wrapper and the function inside that
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(STANDARD_LIBRARY) or "-packages" in path
+
+
+def names_in(code: types.CodeType) -> set[str]:
+    """The globals and attributes that it uses, and that the functions within it do."""
+    inner = [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return set(code.co_names).union(*map(names_in, inner))
+
+
+def written_in_code(names: set[str], namespaces: Iterable[dict[str, Any]], things: Iterable[Any]) -> set[str]:
+    """Those of the names that code uses: in or around these things, or else in these modules, in their order."""
+    left = set(names)
+    for function in _functions_in(list(things)):
+        left -= names_in(function.__code__)
+    for namespace in namespaces:
+        if not left:
+            break
+        for function in _functions_in(list(namespace.values())):
+            left -= names_in(function.__code__)
+        left -= _assigned_at_the_top(namespace, left)
+    return names - left
+
+
+def _functions_in(level: list[Any]) -> Iterator[types.FunctionType]:
+    """By their types and the collector alone, so that none of the user's code runs."""
+    seen = set()
+    for _ in range(DEEPEST):
+        below: list[Any] = []
+        for thing in level:
+            if id(thing) in seen:
+                continue
+            seen.add(id(thing))
+            kind = type(thing)
+            if kind is types.FunctionType:
+                yield thing
+                below += gc.get_referents(*(thing.__closure__ or ()))
+            elif issubclass(kind, type):
+                for base in type.__getattribute__(thing, "__mro__"):
+                    below += type.__getattribute__(base, "__dict__").values()
+            elif kind in (property, staticmethod, classmethod, types.MethodType):
+                below += gc.get_referents(thing)
+        level = below
+
+
+def _assigned_at_the_top(namespace: dict[str, Any], names: set[str]) -> set[str]:
+    """The code of a module's own body is gone once it has run, so its source is asked."""
+    path = namespace.get("__file__")
+    if isinstance(path, str) and (names & namespace.keys() or not is_installed(path)):
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            return names & set(re.findall(r"(?<![\w'\"])([^\W\d]\w*) *(?::[^=\n]*)?=(?!=)", file.read()))
+    return set()
