@@ -2,6 +2,9 @@
 
 import functools
 import gzip
+import importlib
+import os
+import sys
 import threading
 
 import nbformat
@@ -95,3 +98,70 @@ def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert notebook.cells[-1].outputs[0].text == "leak handle (In[2]:3) __main__.TRACES 0\n"
+
+
+SERVICE = """\
+import ctypes, logging, os, threading, time, types
+import settings
+
+DEBUG, CONFIG, HOOKS, KEPT, MODEL = False, {"trace": {"keep": 0}}, [], [], None
+LOCK, BEGAN, PID, LOG, FILE = threading.Lock(), time.time(), os.getpid(), logging.getLogger("svc"), os.open(__file__, 0)
+ADDRESS = ctypes.addressof(BUFFER := ctypes.create_string_buffer(b"own", 1 << 20))
+
+class Engine:
+    verbose = False
+    def __init__(self): self.lock, self.record = threading.Lock(), False
+    def wants_it(self): return self.record or self.verbose
+
+ENGINE = Engine()
+
+def helper(): return False
+
+def handle(i):
+    with LOCK:
+        assert PID == os.getpid() and BEGAN and ctypes.string_at(ADDRESS) == b"own"
+        assert os.pread(FILE, 6, 0) == b"import"
+    if DEBUG or CONFIG["trace"]["keep"] or HOOKS or MODEL or ENGINE.wants_it():
+        raise LookupError("it saw the change")
+    if helper() or settings.KEEP or LOG.level:
+        raise LookupError("it saw the change")
+"""
+
+
+@pytest.fixture
+def service(tmp_path, monkeypatch):
+    (tmp_path / "svc.py").write_text(SERVICE)
+    (tmp_path / "settings.py").write_text("KEEP = False")
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("svc")
+    yield module
+    module.LOG.setLevel(0)
+    os.close(module.FILE)
+    del sys.modules["svc"], sys.modules["settings"]
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("pass", None),
+        ("svc.DEBUG = True", "svc.DEBUG"),
+        ("svc.CONFIG['trace']['keep'] = 5", "svc.CONFIG[...][...]"),
+        ("svc.HOOKS.append(print)", "svc.HOOKS"),
+        ("svc.ENGINE.record = True", "svc.ENGINE.record"),
+        ("svc.Engine.verbose = True", "svc.Engine.verbose"),
+        ("svc.helper = lambda: True", "svc.helper"),
+        ("svc.settings.KEEP = True", "settings.KEEP"),
+        ("svc.LOG.setLevel(10)", "svc.LOG.level"),
+    ],
+)
+def test_the_callers_changes_to_a_module_go_along(service, change, name):
+    exec(change, {"svc": service})
+    run = kit.investigate(lambda i: service.handle(i), steps=1, schedule_only=True)
+    assert ("it saw the change" in run.verdict.said, run.info["end"]["how"] == "finished") == (bool(name), not name)
+    assert name is None or name in run.verdict.notes[0]
+
+
+def test_a_change_that_cannot_go_along_is_named(service):
+    service.MODEL = threading.Lock()
+    with pytest.raises(kit.InputError, match="svc.MODEL is not as importing svc leaves it"):
+        kit.investigate(service.handle)

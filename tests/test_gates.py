@@ -1,10 +1,9 @@
-"""What fails a test or a CI job, and what only warns."""
+"""What fails a test or a CI job."""
 
 import re
 import shutil
 import subprocess
 import sys
-import warnings
 
 import pytest
 from helpers import ROOT, cli, cli_json
@@ -15,12 +14,13 @@ SAMPLES = ROOT / "tests" / "samples" / "released"
 STEADY = SAMPLES / "steady.recording"
 
 
-def test_a_cache_with_no_limit_passes_with_a_warning_at_the_callers_line():
-    with pytest.warns(UserWarning, match="no limit in sight") as caught:
-        kit.assert_no_leak(kit.load(SAMPLES / "growing-cache-with-owner.recording"))
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        kit.assert_no_leak(kit.load(STEADY))
+def test_a_cache_with_no_limit_fails_unless_less_is_asked():
+    growing = SAMPLES / "growing-cache-with-owner.recording"
+    with pytest.raises(AssertionError, match="Verdict: growing-cache"):
+        kit.assert_no_leak(kit.load(growing))
+    kit.assert_no_leak(kit.load(growing), fail_on="inconclusive")
+    kit.assert_no_leak(kit.load(STEADY))
+    assert [cli("show", growing, *less).returncode for less in ([], ["--fail-on", "leak"])] == [1, 0]
 
 
 def test_a_budget_for_the_peak():

@@ -98,3 +98,18 @@ def test_shapes_that_try_to_fool_it(shape, rises):
     t = np.linspace(0, HOUR, 1000)
     y = GiB + 300 * MiB * shape(t / HOUR) + np.random.default_rng(0).normal(0, 3 * MiB, len(t))
     assert bool(course(t, y, ANONYMOUS.floors["second"], wanders=True).rate) == rises
+
+
+@pytest.mark.parametrize("hours", [0.5, 4, 10])
+@pytest.mark.parametrize("an_hour", [0, 40 * MiB])
+def test_a_rise_between_small_restarts(tmp_path, hours, an_hour):
+    t = np.arange(0, 30 * HOUR, 60.0)
+    values = GiB + an_hour * (t % (hours * HOUR)) / HOUR + np.random.default_rng(0).normal(0, MiB / 4, len(t))
+    findings = kit.read_log(log(tmp_path, t, values)).verdict.findings
+    assert [f.amount * HOUR for f in findings] == [approx(an_hour, rel=0.1)] * bool(an_hour)
+
+
+def test_a_straight_line_has_a_narrow_range(tmp_path):
+    t = np.arange(0, HOUR, 10.0)
+    (rise,) = kit.read_log(log(tmp_path, t, GiB + 50_000 * t)).verdict.findings
+    assert (rise.low, rise.high) == approx((50_000, 50_000), rel=0.01)

@@ -275,3 +275,32 @@ def test_any_file_gives_a_log_or_an_input_error(read, contents, data, column, un
         assert len(log.seconds) == len(log.bytes) >= 1
         assert log.seconds[0] == 0 and (np.diff(log.seconds) > 0).all()
         assert np.isfinite(log.bytes).all() and (log.bytes >= 0).all()
+
+
+def prometheus_of(name):
+    result = f'{{"metric": {{"__name__": "{name}"}}, "values": [[1700000000, "8"], [1700000005, "7"]]}}'
+    return f'{{"data": {{"resultType": "matrix", "result": [{result}]}}}}'
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ("12:00:00 RAM 9/64MB APE 174\n12:00:01 RAM 10/64MB APE 174\n", {"unit": "MB"}, "known to be memory"),
+        (with_sizes(1, 2, heading="temperature"), {"unit": "MB"}, "known to be memory"),
+        (prometheus_of("node_cpu_scaling_frequency_hertz"), {"unit": "B"}, "known to be memory"),
+        (prometheus_of("node_memory_MemAvailable_bytes"), {}, "known to be memory"),
+        (prometheus_of("node_memory_MemAvailable_bytes"), {"column": "available"}, "no leak would make it rise"),
+        (with_sizes(9, 8, heading="memory.free [MiB]"), {"column": "free"}, "no leak would make it rise"),
+        ("PID TIME RSS\n42 00:00:01 500\n42 00:00:02 600\n", {"unit": "KiB"}, "processor's time"),
+        ("PID TIME+ RES\n42 0:01.50 500\n42 0:02.50 600\n", {"unit": "KiB"}, "processor's time"),
+        (with_times("00:00:01", "00:00:02", heading="cpu_time"), {}, "processor's time"),
+    ],
+)
+def test_nothing_is_taken_for_memory_or_a_clock_by_a_guess(read, content, options, words):
+    with pytest.raises(InputError, match=words):
+        read(content, **options)
+
+
+def test_ps_is_read_by_its_elapsed_time(read):
+    log = read("PID TIME ELAPSED RSS\n42 00:00:01 01:00:00 500\n42 00:00:02 01:01:00 600\n", unit="KiB")
+    assert (log.seconds.tolist(), log.bytes.tolist()) == ([0, 60], [500 * KiB, 600 * KiB])

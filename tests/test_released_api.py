@@ -21,7 +21,7 @@ NAMES = "Finding InputError Run Verdict assert_no_leak bisect compare investigat
 SIGNATURES = {
     "investigate": (["target"], {"out": None, "overwrite": False, "progress": None, "stop": None}),
     "load": (["path"], {}),
-    "assert_no_leak": (["target"], {"fail_on": "inconclusive"}),
+    "assert_no_leak": (["target"], {"fail_on": "growing-cache"}),
     "workbench": (["target"], {"target": "demo:convnet"}),
     "compare": (
         ["target", "variants"],

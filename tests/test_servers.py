@@ -3,11 +3,14 @@
 import contextlib
 import gzip
 import json
+import os
+import shlex
+import signal
 import subprocess
 import sys
 
 import pytest
-from helpers import MINILM, ROOT, MiB, cli, finding, investigate, with_a_verdict
+from helpers import MINILM, ROOT, MiB, cli, cli_json, command, finding, investigate, wait_for, with_a_verdict
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -163,3 +166,65 @@ def test_a_cache_that_is_still_reaching_other_workers_is_no_leak(processes, kind
         reading.figures[LIVE] = 1e8 + 2000 * reading.step + 38_000 * reading.inputs
         reading.figures[PROCESSES] = processes
     assert kit.Run(recording, None).verdict == kind
+
+
+def test_a_worker_that_dies_or_is_replaced_is_a_finding(requests):
+    for ending, words in (
+        ("os._exit(137)", "server died: it exited with status 137"),
+        ("os.kill(os.getpid(), 15)", "was replaced"),
+    ):
+        code = f"import os; kept.append(body); len(kept) == 150 and {ending}"
+        status, answer = cli_json("run", requests, "--program", shlex.join([*echo(code), "supervised"]))
+        assert status == 3 and words in answer["findings"][0]["evidence"] and answer["horizon"]["steps"] >= 149
+
+
+def test_a_request_that_was_dropped_is_not_sent_again(requests, tmp_path):
+    code = f"if b'w00005' in body: print(file=open('{tmp_path}/seen', 'a'), flush=True); 1 / 0"
+    run = kit.investigate(requests, program=echo(code))
+    assert "gave no answer" in run.info["end"]["detail"] and (tmp_path / "seen").read_text() == "\n"
+    assert "ZeroDivisionError" in run.verdict.said
+
+
+def test_a_server_that_closes_its_connections_unannounced_gets_each_request_once(requests, tmp_path):
+    code = f"handler.close_connection = True; open('{tmp_path}/seen', 'a').write('.')"
+    run = kit.investigate(requests, program=echo(code), steps=200, schedule_only=True)
+    assert len(run.steps) == len((tmp_path / "seen").read_text()) == 200
+
+
+@pytest.mark.parametrize(
+    ("answer", "fails"),
+    [
+        (b'data: {"error": {"message": "no engine"}}\n\ndata: [DONE]\n\n', True),
+        (b'data: {"text": "a"}\n\nevent: error\ndata: overloaded\n\n', True),
+        (b'data: {"text": "an error", "error": null}\n\ndata: [DONE]\n\n', False),
+    ],
+)
+def test_an_error_in_a_stream_is_a_failed_request(requests, answer, fails):
+    program = echo(f"kind, answer = 'text/event-stream', {answer!r} * (b'w00003' in body)")
+    run = kit.investigate(requests, program=program, schedule_only=True)
+    assert ("stream held an error" in run.info["end"]["detail"], len(run.steps)) == (fails, 3 if fails else 32)
+
+
+def test_a_server_gets_its_helper_only_once_it_is_ready_and_its_forks_get_none(requests, tmp_path):
+    count = "len(os.listdir('/proc/self/task'))"
+    code = (
+        f"import os\nif not os.fork(): [bytes(999) for _ in range(99)]; os._exit({count})\nassert os.wait()[1] == 256"
+    )
+    program = [sys.executable, "-c", f"import os, sys; assert {count} == 1; os.execv(sys.executable, {echo(code)})"]
+    if os.getuid() == 0:
+        program = ["setpriv", "--regid", "65534", "--clear-groups", *program]
+    run = kit.investigate(requests, program=program, schedule_only=True)
+    assert run.info["end"]["how"] == "finished" and "malloc" in run.readings, run.verdict
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGKILL])
+def test_nothing_stays_in_the_temporary_folder(requests, tmp_path, sent):
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    program = echo(f"import subprocess; subprocess.run(['touch', '{tmp_path}/served'])")
+    words = command("run", requests, "--program", shlex.join(program))
+    with subprocess.Popen(words, env=os.environ | {"TMPDIR": str(temporary)}) as started:
+        wait_for((tmp_path / "served").exists)
+        assert list(temporary.rglob("requests"))
+        started.send_signal(sent)
+    wait_for(lambda: not list(temporary.iterdir()))

@@ -227,5 +227,8 @@ class Evidence:
         return max(0, unexplained)
 
     def cleared_by_control(self, gauge: Judged) -> bool:
-        trend = self.repeats[Source.CONTROL].get(gauge)
-        return trend is not None and trend.flat
+        """Only a control that would have shown the replay's rise can say that the caches made it."""
+        control, replay = self.repeats[Source.CONTROL].get(gauge), self.replay.get(gauge)
+        if control is None or not control.flat:
+            return False
+        return replay is None or not replay.rising or control.limit <= replay.rate
