@@ -248,7 +248,7 @@ def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, proje
     ran, shown = run_and_read_the_code("schedule_only=True", "first.recording")
     bench.photograph("everything")
     assert len(shown.options()) == 15 and shown.env == {"A": "b c"}
-    assert ran.but(python=sys.executable) == shown  # a recording shortens the path
+    assert ran.but(python=sys.executable, env=shown.env) == shown  # a recording has neither as it was given
 
     # The three controls that are left take the place of some of those.
     (project / "samples").mkdir()
@@ -265,7 +265,7 @@ def test_the_code_shown_is_what_runs_after_every_control_is_changed(bench, proje
     bench.enter("Other releases", "onnxruntime")
     ran, shown = run_and_read_the_code("requirements=", "second.recording")
     assert (shown.shapes, shown.samples, shown.requirements) == ("m=2,5", "../samples", ["onnxruntime"])
-    assert ran.but(target=str(model)) == shown
+    assert ran.but(target=str(model), env=shown.env) == shown
 
 
 def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench):

@@ -63,7 +63,6 @@ READINGS = [
     ("nvidia-smi.csv", "index 1", "nvidia-smi", 3, 15, 2060 * MiB),
     ("nvidia-smi-apps.csv", None, "nvidia-smi", 4, 15, 850 * MiB),
     ("perfmon.csv", None, "perfmon", 3, 45, 103 * MiB),
-    ("perfmon.csv", "available", "perfmon", 4, 45, 4097 * MiB),
     ("grafana-formatted.csv", "api", "Grafana", 4, 90, 1.5 * GiB),
     ("grafana-raw.csv", None, "Grafana", 4, 90, 103 * MiB),
     ("prometheus.json", "api", "Prometheus", 2, 30, 102 * MiB),

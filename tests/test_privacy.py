@@ -47,7 +47,7 @@ def test_no_key_is_recorded_wherever_it_stands(workload, tmp_path):
 @pytest.mark.parametrize(
     ("fault", "recorded"),
     [
-        ("raise KeyError(name)", "KeyError (workload.py, line 14)"),
+        ("raise KeyError(name)", "KeyError (workload.py, line 15)"),
         ("print(name, flush=True); os._exit(3)", "exited with status 3"),
         ("print(name, flush=True); os.abort()", "crashed (Aborted)"),
     ],

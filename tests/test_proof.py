@@ -224,6 +224,7 @@ def test_without_a_census_the_run_goes_on_and_says_why(workload, monkeypatch):
 APP = """\
 import collections, functools, queue, threading
 TRACES, BY_KIND, local = [], {"slow": []}, threading.local()
+local.trace = []
 class Registry:
     items = []
 class Service:
@@ -241,11 +242,11 @@ remember = make()
     ("call", "name"),
     [
         ("app.TRACES.append", "app.TRACES"),
-        ("app.BY_KIND['slow'].append", "app.BY_KIND['slow']"),
+        ("app.BY_KIND['slow'].append", "app.BY_KIND[...]"),
         ("app.Registry.items.append", "app.Registry.items"),
         ("app.service.log.append", "app.service.log"),
         ("app.remember", "app.make.<locals>.remember.seen"),
-        ("app.local.__dict__.setdefault('trace', []).append", "app.local.trace"),
+        ("app.local.trace.append", "app.local.trace"),
         ("state.append", "state"),
     ],
 )
@@ -404,7 +405,7 @@ def test_small_inputs_of_many_sizes_are_not_taken_for_a_cache(tmp_path):
     options = {"backend": "onnxruntime", "settings": {"enable_mem_pattern": False}}
     assert investigate("demo:transformer", 6, {"shapes": 228}, **options).verdict == "steady"
     assert (
-        investigate(dense(tmp_path / "m.onnx", 2, 50), 4, {"shapes": 4}, backend="onnxruntime").verdict
+        investigate(dense(tmp_path / "m.onnx", 2, 50), 4, {"shapes": 16}, backend="onnxruntime").verdict
         == "growing-cache"
     )
 

@@ -170,8 +170,8 @@ def test_a_control_run_that_judged_nothing_clears_nothing(workload, tmp_path):
 
 def test_repeating_puts_this_machines_folders_back(workload):
     place = str(Path.home() / "lib")
-    path = workload(f"assert os.environ['PLACES'] == {place + ':' + place!r}")
-    run = kit.investigate(path, env={"PLACES": f"{place}:{place}"}, schedule_only=True)
+    path = workload(f"assert os.environ['LD_LIBRARY_PATH'] == {place + ':' + place!r}")
+    run = kit.investigate(path, env={"LD_LIBRARY_PATH": f"{place}:{place}"}, schedule_only=True)
     assert kit.load(run.path).repeat(yes=True).info["end"]["how"] == "finished"
 
 

@@ -130,7 +130,7 @@ def test_every_option_of_investigate(tmp_path):
         "values": "same",
         "feeds": {"x": "ones"},
         "settings": {"enable_mem_pattern": False},
-        "env": {"A": "b"},
+        "env": {"MALLOC_ARENA_MAX": "2"},
         "seconds": 120,
         "max_memory": 1 << 30,
         "callers": 2,

@@ -102,7 +102,7 @@ def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_
     options = ["--backend", "onnxruntime", "--shapes", "n=1..20000", "--repeats", 1]
     status, answer = cli_run(model, 8, *options, verb="remedies", needs={"repeats": 32, "inputs": 48, "loads": 3})
     best = answer["remedies"][0]
-    assert (status, answer["verdict"]) == (0, "growing-cache")
+    assert (status, answer["verdict"]) == (1, "growing-cache")
     assert (best["name"], best["stops_growth"], best["outputs"]) == ("memory pattern off", True, "unchanged")
     assert "enable_mem_pattern = False" in best["code"]
     by_name = {remedy["name"]: remedy for remedy in answer["remedies"]}

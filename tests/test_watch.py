@@ -120,7 +120,7 @@ def test_without_census_a_running_process_is_never_paused(loop, monkeypatch):
 
 def test_a_process_that_ends_meanwhile_or_has_ended(loop):
     with running(loop, "idles", "100") as process:
-        assert "The program ended after" in str(kit.watch(process.pid, census=True).verdict.notes)
+        assert "exited with status 0 after" in str(kit.watch(process.pid, census=True).verdict.notes)
         done = cli("watch", "--pid", process.pid)
     assert done.returncode == 2 and "No process has the id" in done.stderr
 

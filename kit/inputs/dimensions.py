@@ -34,6 +34,7 @@ IMAGE_RANK = 4  # batch, channels, height and width, with the channels second or
 
 # The sizes of a dimension that was given none.
 BATCH_SIZES = "1..4"
+BATCH_SIZES_ALONE = "1..16"  # where nothing else is free; four shapes are too few to show a cache
 CHANNEL_SIZES = "3"
 IMAGE_SIZES = "64..256/32"  # many detectors take only multiples of 32
 AUDIO_SIZES = "8000..32000/800"  # from half a second to two, at 16 kHz
@@ -168,6 +169,8 @@ class Space:
                 self.guesses.append(f"{dim} is taken to equal {leader}. Give it a term of its own if it does not.")
             else:
                 sizes = _default_sizes(dim, self.inputs)
+                if sizes == BATCH_SIZES and len(free) == 1:
+                    sizes = BATCH_SIZES_ALONE
                 (parsed,) = parse_spec(f"x={sizes}")  # not under its own name, which may hold any sign
                 self.axes.append(Axis((dim,), parsed.rows))
                 self.guesses.append(f"{dim}={sizes}{CHOSEN}")

@@ -34,9 +34,11 @@ __import__("_leak_or_cache.guest", fromlist=["serve"]).serve({command!r}, mailbo
 class Helpers:
     def __init__(self, ledgers: Ledgers, folder: Path) -> None:
         """Once the server is ready. `folder` gets the guest's code, and any user must be able to read it."""
-        self._ledgers, self._folder = ledgers, folder
+        self._ledgers, self._folder = ledgers, folder / WORKER.name
+        self._folder.mkdir()
+        self._folder.chmod(0o755)
         for name in GUEST_FILES:
-            Path(shutil.copyfile(WORKER / name, folder / name)).chmod(0o644)
+            Path(shutil.copyfile(WORKER / name, self._folder / name)).chmod(0o644)
         self._first_seen = dict.fromkeys(ledgers.by_pid, time.monotonic() - YOUNGEST)
         self._running: dict[int, Part] = {}
         self._find_or_ask_for()

@@ -192,8 +192,9 @@ def descriptor_limit(process: psutil.Process) -> float:
         return NO_LIMIT
     import resource
 
-    read_limit = getattr(process, "rlimit", resource.getrlimit)
-    limit = read_limit(resource.RLIMIT_NOFILE)[0]
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    with contextlib.suppress(psutil.Error, AttributeError):  # otherwise it has most likely inherited the kit's
+        limit = process.rlimit(resource.RLIMIT_NOFILE)[0]
     if limit <= 0:
         return NO_LIMIT
     return float(min(limit, NO_LIMIT))

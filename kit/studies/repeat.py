@@ -63,7 +63,7 @@ def _value_from_here(name: str) -> str:
     if name in os.environ:
         return os.environ[name]
     if _somebody_can_answer():
-        with contextlib.suppress(EOFError, NotImplementedError):
+        with contextlib.suppress(EOFError, NotImplementedError, OSError):
             return getpass.getpass(f"The recording leaves out the value of {printable(name)}. Give it: ")
     raise InputError(f"The recording leaves out the value of {name}, which may be private. Set it, and try again.")
 

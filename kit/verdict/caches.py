@@ -368,7 +368,7 @@ def _has_flat_tail(e: Evidence, gauge: Judged, amount: float) -> bool:
     if e.ending(Phase.NEW_INPUTS) in (None, Ending.EXHAUSTED) or e.out_of_shapes:
         return True  # no work was left that could have raised it
     tail = _last(e.main.select(Phase.NEW_INPUTS), LATE)
-    if len(tail) <= 1:
+    if len(tail) <= 1 or not e.has_enough_new_work:
         return False
     rise = (change(gauge, tail[0], tail[-1]) or 0) - (e.leaked(gauge, tail[-1]) - e.leaked(gauge, tail[0]))
     return rise <= STILL_CLIMBING * amount + _error_of_leak(e, gauge)

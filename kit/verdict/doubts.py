@@ -167,7 +167,7 @@ def _losses_or_a_ring(e: Evidence) -> Finding | None:
 
 def _too_few_new_inputs(e: Evidence) -> Finding | None:
     was_cut = e.ending(Phase.NEW_INPUTS) not in (None, Ending.EXHAUSTED)
-    if not was_cut or e.out_of_shapes:
+    if not was_cut or e.out_of_shapes or e.leaks:
         return None
     if e.has_enough_new_work and (e.new_inputs_tried or any(trend.rising for trend in e.new_inputs.values())):
         return None

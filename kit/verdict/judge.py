@@ -39,6 +39,8 @@ def _judge_experiment(recording: Recording) -> Verdict:
     # Until the loaded phases are over, nothing can be said to have levelled off.
     caches = cache_findings(e) if e.loaded else []
     unsupported = [finding for finding in caches if why_unsupported(e, finding)]
+    if findings:  # beside a leak, what a cache has taken so far clears nothing
+        unsupported = [finding for finding in unsupported if finding.kind == "growing-cache"]
     if not findings and (unsure := doubt(e, unsupported)):
         findings.append(unsure)
     elif failed := failure(recording):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
-import re
+import tokenize
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -35,7 +35,7 @@ def written_in_code(names: set[str], namespaces: Iterable[dict[str, Any]], thing
             break
         for function in _functions_in(list(namespace.values())):
             left -= names_in(function.__code__)
-        left -= _assigned_at_the_top(namespace, left)
+        left -= _in_the_source(namespace, left)
     return names - left
 
 
@@ -60,10 +60,10 @@ def _functions_in(level: list[Any]) -> Iterator[types.FunctionType]:
         level = below
 
 
-def _assigned_at_the_top(namespace: dict[str, Any], names: set[str]) -> set[str]:
-    """The code of a module's own body is gone once it has run, so its source is asked."""
+def _in_the_source(namespace: dict[str, Any], names: set[str]) -> set[str]:
+    """The code of a module's own body is gone once it has run."""
     path = namespace.get("__file__")
-    if isinstance(path, str) and (names & namespace.keys() or not is_installed(path)):
-        with contextlib.suppress(OSError), open(path, errors="replace") as file:
-            return names & set(re.findall(r"(?<![\w'\"])([^\W\d]\w*) *(?::[^=\n]*)?=(?!=)", file.read()))
+    if isinstance(path, str) and names and (names & namespace.keys() or not is_installed(path)):
+        with contextlib.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError), open(path, "rb") as file:
+            return names & {token.string for token in tokenize.tokenize(file.readline) if token.type == tokenize.NAME}
     return set()

@@ -10,6 +10,7 @@ import re
 from . import containers
 from .calling import clear_type_cache, collect_garbage
 
+ANSWER = re.compile(rb"\A[^\0]*")
 _has_settled = False
 
 
@@ -37,7 +38,7 @@ def count(mailbox: memoryview) -> object:
 
 def grown(mailbox: memoryview) -> object:
     """Since `count`, whose answer is still there."""
-    (earlier,) = re.findall(rb"\A[^\0]*", mailbox)
+    (earlier,) = ANSWER.findall(mailbox)
     return containers.grown([], dict(json.loads(earlier)["count"]))
 
 
