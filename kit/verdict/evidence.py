@@ -72,7 +72,8 @@ class Evidence:
     @cached_property
     def schedule_stands_in(self) -> bool:
         """There was no room for more new work than the schedule's own."""
-        is_short = len(series.new_input_readings(self.main)) < FEWEST_TO_GROW or self.new_inputs_tried < FEWEST_NEW
+        is_short = len(series.new_input_readings(self.main)) < FEWEST_TO_GROW
+        is_short |= self.main.has_shapes and self.new_inputs_tried < FEWEST_NEW
         return is_short and not self.out_of_shapes
 
     @cached_property
