@@ -8,9 +8,9 @@ import sys
 
 from real_models import MINILM, PIPER
 
-from kit.measure.budget import Budget, usual_cap
-from kit.measure.census import CensusTaker
-from kit.measure.pause import NoCensus
+from kit.heap.census import CensusTaker
+from kit.heap.pause import NoCensus
+from kit.process.budget import Budget, usual_cap
 from kit.record.words import Phase
 from kit.request import Request
 from kit.targets.model import ModelFile

@@ -21,8 +21,8 @@ import psutil
 from turns import in_turns
 
 import kit
+from kit.heap.walk import walk
 from kit.inputs.files import locate
-from kit.measure.walk import walk
 from kit.native import build
 from kit.request import Request
 from kit.targets.model import ModelFile

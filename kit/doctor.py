@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .errors import InputError
-from .measure import machine
-from .measure.budget import Budget
-from .measure.census import walk_checked
-from .measure.environments import can_import, environment
-from .measure.pause import NoCensus
-from .measure.worker import Worker
-from .measure.worker_subject import inspect
+from .experiment.worker_subject import inspect
+from .heap.census import walk_checked
+from .heap.pause import NoCensus
+from .probes import machine
+from .process.budget import Budget
+from .process.environments import can_import, environment
+from .process.worker import Worker
 from .record.gauges import MALLOC
 from .record.words import HeapSampler
 from .request import Request

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from .errors import InputError
-from .measure.progress import Progress
+from .experiment.progress import Progress
 from .request import Request
 from .run import Run, make_run
 from .saving import PathLike

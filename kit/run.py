@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .conduct import conduct
-from .measure.progress import Progress
+from .execute import conduct
+from .experiment.progress import Progress
 from .record import file, format
 from .record.recording import Recording
 from .record.words import Outcome

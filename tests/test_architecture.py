@@ -14,9 +14,9 @@ from pytest import approx
 
 import kit
 from kit import targets
-from kit.measure import probes
-from kit.measure.subject import Subject
-from kit.measure.tree import Tree
+from kit.experiment.subject import Subject
+from kit.probes import outside
+from kit.probes.tree import Tree
 from kit.record import gauges
 from kit.record.entries import ProcessStart, Reading, Steps
 from kit.record.recording import Process
@@ -134,7 +134,7 @@ def test_a_new_gauge_is_one_row_and_one_probe(monkeypatch, workload):
     def probe(tree, known):
         return {written: psutil.Process(tree.root.pid).io_counters().write_chars}
 
-    monkeypatch.setattr(probes, "OUTSIDE", (*probes.OUTSIDE, probe))
+    monkeypatch.setattr(outside, "OUTSIDE", (*outside.OUTSIDE, probe))
     path = workload("os.write(sink, bytes(100_000))", top="sink = os.open(os.devnull, os.O_WRONLY)")
     run = kit.load(investigate(path, 4).path)
     leak = finding(run, "leak", per="step")

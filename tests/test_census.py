@@ -18,11 +18,11 @@ import pytest
 from helpers import ROOT, MiB, is_gone, needs, wait_for
 from pytest import approx
 
-from kit.measure import cgroups
-from kit.measure.history import History
-from kit.measure.pause import NoCensus, while_paused
-from kit.measure.walk import BLOCK, walk
+from kit.heap.history import History
+from kit.heap.pause import NoCensus, while_paused
+from kit.heap.walk import BLOCK, walk
 from kit.native import build
+from kit.probes import cgroups
 
 HEAP = ROOT / "tests" / "heap.c"
 NATIVE = ROOT / "kit" / "native"
@@ -143,7 +143,7 @@ def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, tmp_path,
         wait_for(lambda: is_gone(pid))
         while_paused(pid, work)
 
-    monkeypatch.setattr("kit.measure.walk.while_paused", end_first)
+    monkeypatch.setattr("kit.heap.walk.while_paused", end_first)
     ledger = shutil.copy(build.ledger(), tmp_path)
     with running(heap, LD_PRELOAD=ledger) as (process, words), pytest.raises(NoCensus, match="it has ended"):
         walk(build.census(), process.pid, ledger=int(words[1]))
@@ -152,7 +152,7 @@ def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, tmp_path,
 @pytest.mark.parametrize("room", [MiB, 0, -MiB])
 def test_no_pause_is_made_for_a_copy_that_would_not_fit(heap, monkeypatch, room):
     """The room of the process's own container is a stand-in's."""
-    monkeypatch.setattr("kit.measure.walk.while_paused", lambda *_: pytest.fail("it was paused"))
+    monkeypatch.setattr("kit.heap.walk.while_paused", lambda *_: pytest.fail("it was paused"))
     with running(heap) as (process, _), pytest.raises(NoCensus, match="too little free memory"):
         theirs = Path(f"/proc/{process.pid}")
         monkeypatch.setattr(cgroups, "room", lambda of=None, viewer=None: room if of == theirs else math.inf)
@@ -161,8 +161,8 @@ def test_no_pause_is_made_for_a_copy_that_would_not_fit(heap, monkeypatch, room)
 
 HOLDS_IT_PAUSED = """
 import sys, time
-from kit.measure.history import History
-from kit.measure.pause import while_paused
+from kit.heap.history import History
+from kit.heap.pause import while_paused
 while_paused(int(sys.argv[1]), lambda registers: (print(len(registers), flush=True), time.sleep(600)))
 """
 

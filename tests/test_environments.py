@@ -12,8 +12,9 @@ import pytest
 from helpers import ROOT, GiB, MiB, cli, dense, finding, investigate, needs, other_python, uv
 
 import kit
-from kit.measure import cgroups, packages
-from kit.measure.environments import environment
+from kit.probes import cgroups
+from kit.process import packages
+from kit.process.environments import environment
 from kit.request import Request
 from kit.runners import BACKENDS
 from kit.runners.base import release
@@ -183,7 +184,7 @@ run = kit.investigate("demo:convnet", steps=8, schedule_only=True)
 run.report("report.html")
 assert kit.read_log(sys.argv[1]).plot().axes and kit.investigate(lambda i: i, steps=2, schedule_only=True).account.size
 from kit.inputs import hub
-from kit.measure import packages
+from kit.process import packages
 assert packages.releases("six", "1.15", "1.16", sys.executable) == ["1.15.0", "1.16.0"]
 kit.workbench().wait()
 """

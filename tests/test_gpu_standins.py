@@ -15,7 +15,7 @@ from helpers import ROOT, MiB, cli, cli_run, compile_c, dense, finding, investig
 from pytest import approx
 
 import kit
-from kit.measure.environments import environment
+from kit.process.environments import environment
 from kit.request import Request
 from kit.worker.nvml import has_nvml
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kit
-from kit.measure.privacy import Scrubber
 from kit.observe import watch_request
 from kit.record.header import Header, Machine, PlanFacts
+from kit.record.privacy import Scrubber
 
 
 def published(run, folder):

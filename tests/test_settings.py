@@ -9,7 +9,7 @@ from helpers import dense, save_model
 from onnx import helper
 
 import kit
-from kit.measure.environments import environment
+from kit.process.environments import environment
 from kit.request import Request
 from kit.runners import BACKENDS
 

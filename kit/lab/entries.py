@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import InputError
-from ..measure.privacy import Scrubber
+from ..record.privacy import Scrubber
 from ..run import Run
 from ..saving import write
 from ..studies.compare import Comparison

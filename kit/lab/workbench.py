@@ -16,7 +16,7 @@ from .. import targets, waiting
 from ..doctor import check_backend
 from ..errors import InputError, unknown
 from ..inputs import files
-from ..measure.privacy import Scrubber
+from ..record.privacy import Scrubber
 from ..request import Request
 from ..run import Run, load, make_run
 from ..runners import BACKENDS
@@ -28,11 +28,11 @@ from ..views import html
 from . import blame
 from .answers import TARGETS, Answers, Source, answers_of, source_of
 from .background import Background
-from .desk import STATUS, Desk
 from .entries import Entry, Origin, RunEntry, Step, StudyEntry, code_html
 from .fields import button, row, set_shown
 from .fixes import RELEASES, Fixes
 from .form import BACKEND, Form
+from .results import STATUS, Desk
 
 ACTIONS = {Source.COMMAND: "Watch", Source.PROCESS: "Watch", Source.LOG: "Read", Source.RECORDING: "Open"}
 STUDIED = (Source.MODEL, Source.WORKLOAD, Source.SERVER)

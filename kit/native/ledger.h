@@ -1,7 +1,7 @@
 /* The ledger's counts, and the two parts that a build for somebody's own program may add to them.
  *
  * All of it lies in the program's private memory, where the kit reads and writes it from outside. So the program gets
- * no file, descriptor or signal handler. kit/measure/ledgers.py has the same layouts.
+ * no file, descriptor or signal handler. kit/heap/ledgers.py has the same layouts.
  */
 #ifndef LEDGER_H
 #define LEDGER_H

@@ -24,7 +24,7 @@ class Word(StrEnum):
 
 
 class Phase(Word):
-    """A part of the experiment. kit/measure/phases.py gives the question that each one asks."""
+    """A part of the experiment. kit/experiment/phases.py gives the question that each one asks."""
 
     IMPORT = "import"
     LOAD = "load"

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..errors import InputError
-from ..measure.environments import find_python
-from ..measure.packages import package_name, releases
-from ..measure.progress import Progress
+from ..experiment.progress import Progress
+from ..process.environments import find_python
+from ..process.packages import package_name, releases
 from ..request import Request, TargetLike
 from ..run import Run
 from ..saving import PathLike

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from ..measure.progress import Progress
+from ..experiment.progress import Progress
 from ..request import Request, TargetLike
 from ..saving import PathLike
 from ..views.drawing import Picture

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from .. import cache
 from ..errors import InputError
-from ..measure.progress import Progress
+from ..experiment.progress import Progress
 from ..record.words import Mark, Outcome
 from ..request import Request
 from ..run import Run, investigate, load
 from ..saving import PathLike, write
-from . import travel
+from . import remote
 
 LONGEST_STEM = 80  # of a recording's name, to stay well inside what file systems allow
 MOST_REPEATS = 100  # more is a slip, and would take hours
@@ -131,8 +131,8 @@ class Jobs:
         try:
             for job in jobs:
                 try:
-                    parcel = travel.pack(job.request, self._files, contents)
-                    sent[executor.submit(travel.run_parcel, parcel, next(_task_numbers))] = job
+                    parcel = remote.pack(job.request, self._files, contents)
+                    sent[executor.submit(remote.run_parcel, parcel, next(_task_numbers))] = job
                 except InputError as error:
                     results.errors[job.label] = str(error)
             self._collect(sent, results)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
-from ..measure.progress import Progress
+from ..experiment.progress import Progress
 from ..record.entries import Reading
 from ..record.gauges import PEAK
 from ..record.recording import Process, first_load, peak, service_peak

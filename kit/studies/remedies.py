@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..errors import InputError
-from ..measure.progress import Progress
+from ..experiment.progress import Progress
 from ..record.words import Ending, Phase
 from ..request import Request, TargetLike
 from ..run import Run

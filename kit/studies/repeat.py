@@ -13,8 +13,8 @@ import pandas as pd
 
 from ..errors import InputError
 from ..functions import is_function
-from ..measure.privacy import HIDDEN, restored
 from ..record.header import Header
+from ..record.privacy import HIDDEN, restored
 from ..record.recording import Recording
 from ..record.words import Kind, Per, Resource
 from ..request import Request

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from ..errors import InputError, unknown
+from ..experiment.progress import Progress
+from ..experiment.subject import Subject
 from ..inputs import files
 from ..inputs.base import Inputs
-from ..measure.budget import Budget, usual_cap
-from ..measure.progress import Progress
-from ..measure.subject import Subject
+from ..process.budget import Budget, usual_cap
 from ..record.file import Writer
 from ..record.header import PlanFacts
 from ..request import Request

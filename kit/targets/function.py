@@ -7,9 +7,9 @@ import sysconfig
 from pathlib import Path
 
 from ..errors import InputError
+from ..experiment.worker_subject import Job
 from ..functions import PREFIX, Function, is_function
 from ..inputs.base import Inputs, Listed
-from ..measure.worker_subject import Job
 from ..record.words import Ability
 from ..request import Request
 from .base import TRIM, parse_settings, refuse_model_options

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..experiment.progress import Progress
 from ..inputs import files
-from ..measure.budget import Budget
-from ..measure.progress import Progress
+from ..process.budget import Budget
 from ..record.entries import PhaseEnd, ProcessStart, Reading
 from ..record.file import Writer
 from ..record.gauges import GPU, PEAK, RSS, Gauge

@@ -9,10 +9,10 @@ from typing import Any
 
 from .. import cache
 from ..errors import InputError, unknown
+from ..experiment.worker_subject import Job, inspect
 from ..inputs import files, graph, hub
 from ..inputs.model import ModelInputs
-from ..measure.packages import package_name
-from ..measure.worker_subject import Job, inspect
+from ..process.packages import package_name
 from ..record.header import PlanFacts
 from ..request import Request
 from ..runners import BACKENDS

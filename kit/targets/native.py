@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ..experiment.worker_subject import Job
 from ..inputs import files
-from ..measure.worker_subject import Job
 from ..native import workloads
 from ..request import Request
 from .base import TRIM, parse_settings, refuse_model_options

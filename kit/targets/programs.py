@@ -7,10 +7,10 @@ import os
 from pathlib import Path
 
 from ..errors import InputError
-from ..measure import probes
-from ..measure.budget import usual_cap
-from ..measure.program import Program
 from ..native import build
+from ..probes import outside
+from ..process.budget import usual_cap
+from ..process.program import Program
 from ..record.gauges import RSS
 from ..request import Request
 
@@ -35,7 +35,7 @@ def cap_beside(pid: int | None) -> int:
     """For a process that is running already, the cap is on top of what it has."""
     if pid is None:
         return usual_cap()
-    return usual_cap() + int(probes.resident(Program(pid).tree, {})[RSS])
+    return usual_cap() + int(outside.resident(Program(pid).tree, {})[RSS])
 
 
 def prepare_native_parts(with_tracing: bool, with_helper: bool) -> None:

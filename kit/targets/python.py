@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cached_property
 
 from ..errors import InputError
-from ..measure.budget import Budget
-from ..measure.environments import Environment, can_import, environment
-from ..measure.subject import Subject
-from ..measure.worker_subject import Job, WorkerSubject
+from ..experiment.subject import Subject
+from ..experiment.worker_subject import Job, WorkerSubject
+from ..process.budget import Budget
+from ..process.environments import Environment, can_import, environment
 from .base import Target
 
 

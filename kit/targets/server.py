@@ -13,14 +13,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..errors import InputError
+from ..experiment.server_subject import ServerSubject, answers, await_start
+from ..experiment.worker_subject import Job, WorkerSubject
 from ..inputs import files
 from ..inputs.base import Listed
 from ..inputs.requests import read_requests
-from ..measure.budget import Budget
-from ..measure.output import Output
-from ..measure.program import Program, StartedProgram
-from ..measure.server import ServerSubject, answers, await_start
-from ..measure.worker_subject import Job, WorkerSubject
+from ..process.budget import Budget
+from ..process.output import Output
+from ..process.program import Program, StartedProgram
 from ..request import Request, split_command
 from .base import refuse_model_options
 from .programs import cap_beside, prepare_native_parts, variables_of

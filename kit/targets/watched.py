@@ -8,11 +8,11 @@ from contextlib import closing
 from pathlib import Path
 
 from ..errors import InputError
-from ..measure.budget import Budget
-from ..measure.program import Program, StartedProgram
-from ..measure.progress import Progress
-from ..measure.relay import Relay
-from ..measure.watch import Watch
+from ..experiment.progress import Progress
+from ..experiment.watch import Watch
+from ..process.budget import Budget
+from ..process.program import Program, StartedProgram
+from ..process.relay import Relay
 from ..record.file import Writer
 from ..request import Request, split_command
 from .base import ObservedTarget

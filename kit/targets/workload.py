@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..experiment.worker_subject import Job
 from ..inputs import files
-from ..measure.worker_subject import Job
 from ..request import Request
 from .base import TRIM, parse_settings, refuse_model_options
 from .python import PythonTarget

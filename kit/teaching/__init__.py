@@ -2,7 +2,7 @@
 
 from .programs import under_traffic, with_openvino
 from .quiz import Quiz
-from .shelf import Shelf
+from .stored_runs import Shelf
 from .summaries import after_teardown, available, load_costs, side_by_side, timings, verdicts
 
 __all__ = [

@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import PurePath
 
-from ..measure.privacy import recordable, without_arguments
 from ..record.entries import Reading
 from ..record.gauges import ALLOCATED, FREED, LIVE, Gauge
+from ..record.privacy import recordable, without_arguments
 from ..record.recording import Process, Recording, Unwritten
 from ..run import Run
 from ..units import size

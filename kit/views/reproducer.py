@@ -12,9 +12,9 @@ from typing import Any
 from ..errors import InputError
 from ..functions import is_function
 from ..inputs.files import suffix_of
-from ..measure.privacy import HIDDEN
 from ..native.workloads import SUFFIXES as NATIVE_SUFFIXES
 from ..record.header import ModelFacts
+from ..record.privacy import HIDDEN
 from ..record.recording import Process, Recording
 from ..record.words import Per, Phase
 from ..run import Run

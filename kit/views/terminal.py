@@ -9,7 +9,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ..measure.progress import Progress
+from ..experiment.progress import Progress
 from ..record.gauges import ALLOCATED, FREED, LEDGER, LIVE, PEAK, RSS
 from ..record.header import PlanFacts, Sizes
 from ..record.recording import Recording, peak

@@ -12,7 +12,7 @@ from helpers import ROOT, MiB, cli, command, dense, finding, investigate, is_gon
 from pytest import approx
 
 import kit
-from kit.measure.gpu import has_loaded
+from kit.probes.gpu import has_loaded
 from kit.runners.libraries import if_loaded
 
 STARTS_A_CHILD = """\

@@ -12,8 +12,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from .. import cache
-from ..record.header import Header
 from ..request import Request, split_command
+from .header import Header
 from .variables import may_be_recorded
 
 HIDDEN = "(hidden)"

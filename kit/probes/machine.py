@@ -6,6 +6,7 @@ import contextlib
 import os
 import platform
 import re
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
@@ -13,13 +14,18 @@ from pathlib import Path
 import psutil
 
 from ..record.header import Machine
+from ..record.variables import FAMILY
 from . import cgroups
-from .variables import FAMILY
 
 # These decide which kernels a runtime generates, and some leaks come with just one of them.
 CPU_FEATURES = re.compile(r"\b(?:avx2|avx512f|avx512_bf16|amx_tile|sve)\b")
 
 _of_the_sender: ContextVar[dict[str, str] | None] = ContextVar("variables of the sender", default=None)
+
+
+def portable() -> bool:
+    """Whether psutil is the only sampler, as on Windows and macOS. The variable lets Linux try that path."""
+    return sys.platform != "linux" or os.environ.get("LEAK_OR_CACHE_SAMPLERS") == "psutil"
 
 
 def describe() -> Machine:

@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from ..probes.tree import Tree
 from ..record.gauges import MALLOC, THREADS, Figures
 from .ledgers import Helper, Ledger, Ledgers, Part
-from .tree import Tree
 
 WORKER = Path(__file__).parent.parent / "worker"
 GUEST_FILES = ("guest.py", "calling.py", "containers.py", "code_names.py", "replies.py")

@@ -13,11 +13,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from ..probes.tree import Tree
 from ..record.gauges import ANONYMOUS, Figures
 from ..worker.stacks import native_owner
 from .ledgers import SIZE_CLASSES, SIZE_STEP, Ledgers, Part, Sample, Tracing
-from .subject import Site
-from .tree import Tree
 from .walk import mappings
 
 UNSCATTER = pow(0x9E3779B97F4A7C15, -1, 2**64)  # undoes what trace.c does to an address
@@ -28,6 +27,14 @@ SYMBOL = re.compile(r"^([0-9a-f]+) ([0-9a-f]+) [TtWwi] ([^@\n]*)", re.MULTILINE)
 MOST_KEPT = 4096  # samples, which give the shares to within a few percent
 FIXED_ADDRESSES = 2  # the type, in its ELF header, of an executable that is not moved as it is loaded
 INTERPRETER = re.compile(r"libpython|libffi|_ctypes\.|^python[\d.]*$")
+
+
+class Site(NamedTuple):
+    """Where blocks are allocated."""
+
+    function: str | None
+    library: str | None
+    line: str | None  # of Python
 
 
 class Mapped(NamedTuple):

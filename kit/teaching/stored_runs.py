@@ -18,7 +18,7 @@ from ..inputs.files import is_local, is_trace_path
 from ..request import Request
 from ..run import Run, investigate, load
 from ..saving import PathLike
-from ..studies.travel import Parcel
+from ..studies.remote import Parcel
 
 INDEX = "index.json"
 DIGEST_LENGTH = 12  # hex digits

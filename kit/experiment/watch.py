@@ -8,6 +8,14 @@ from collections.abc import Callable
 
 import psutil
 
+from ..heap.census import CensusTaker
+from ..heap.pause import NoCensus, NotNow
+from ..heap.tracing import Tracer
+from ..probes import machine, outside
+from ..probes.gpu import GpuProbes
+from ..process.budget import Budget, Ended
+from ..process.program import Program
+from ..process.relay import Relay
 from ..record.entries import Exit, Note, Owner, PhaseEnd, ProcessStart, Reading
 from ..record.file import Writer
 from ..record.gauges import LEAST_RESIDENT, LINES, LIVE, RSS, Gauge
@@ -16,17 +24,9 @@ from ..record.words import Ending, HeapSampler, Mark, Outcome, Phase
 from ..units import MiB, size
 from ..verdict import lost
 from ..verdict.series import SECONDS
-from . import machine, probes
-from .budget import Budget, Ended
-from .census import CensusTaker
-from .gpu import GpuProbes
 from .inspection import MOST_FAILURES, no_census_note
 from .owners import ranked
-from .pause import NoCensus, NotNow
-from .program import Program
 from .progress import Progress
-from .relay import Relay
-from .tracing import Tracer
 
 # Seconds between readings: this, or this share of the time so far, so that a day's recording stays small.
 SHORTEST_REST, REST_SHARE = 0.05, 1 / 300
@@ -60,7 +60,7 @@ class Watch:
         self._live = 0.0
         self._tracer: Tracer | None = None
         self._gpu = GpuProbes()
-        self._probes = [*probes.OUTSIDE, self._gpu.of_program]
+        self._probes = [*outside.OUTSIDE, self._gpu.of_program]
         if program.ledgers:
             self._probes.append(program.ledgers.counts)
 
@@ -108,7 +108,7 @@ class Watch:
         if not program.is_ours:
             return None
         program.tree.find_children()
-        if self._live > budget.cap or probes.held_above(program.tree, budget.cap):
+        if self._live > budget.cap or outside.held_above(program.tree, budget.cap):
             return Ending.MEMORY, f"The program was ended at the memory cap of {size(budget.cap)}."
         if self.is_running_out():
             return Ending.MEMORY, "The program was ended, since the machine was about to run out of memory."
@@ -119,7 +119,7 @@ class Watch:
         free = machine.free_memory()
         if free > part * RESERVE or psutil.swap_memory().free > RESERVE:
             return False
-        return probes.held_above(self._program.tree, free / (part * RESERVE_SHARE)) is not None
+        return outside.held_above(self._program.tree, free / (part * RESERVE_SHARE)) is not None
 
     def _note_exits(self) -> None:
         """Its own end, and that of each worker which crashed. Where the kernel does not say, of each that had grown."""
@@ -137,7 +137,7 @@ class Watch:
         tree, began = self._program.tree, time.thread_time()
         figures: dict[Gauge, float] = {}
         for probe in self._probes:
-            with contextlib.suppress(*probes.UNREADABLE):
+            with contextlib.suppress(*outside.UNREADABLE):
                 figures |= probe(tree, figures)
         if RSS not in figures or self._program.has_ended():
             return False

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from ..process.budget import Budget
 from ..record import gauges
 from ..record.recording import Process
 from ..record.words import Ending, Phase
 from ..units import size
-from .budget import Budget
 
 SCARCE = {Ending.DESCRIPTORS: "descriptors", Ending.THREADS: "threads", Ending.MAPPINGS: "mappings"}
 

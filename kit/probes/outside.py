@@ -16,7 +16,7 @@ from ..record import gauges
 from ..record.gauges import Figures, Gauge
 from ..units import KiB
 from . import tmpfs
-from .environments import portable
+from .machine import portable
 from .tree import Tree
 
 # A probe is given the figures that were read before it.

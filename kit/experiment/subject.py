@@ -5,24 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, Self
+from typing import Self
 
+from ..heap.tracing import Site
+from ..probes import outside
+from ..probes.tree import Tree
+from ..process.budget import Ended
 from ..record.entries import Entry, Fingerprint, ProcessStart
 from ..record.gauges import Figures
 from ..record.words import Ability, Ending, Phase, Resource, Role
 from ..worker.replies import Container
 from ..worker.steps import Limits
-from . import probes
-from .budget import Ended
-from .tree import Tree
-
-
-class Site(NamedTuple):
-    """Where blocks are allocated."""
-
-    function: str | None
-    library: str | None
-    line: str | None  # of Python
 
 
 class Subject(ABC):
@@ -31,7 +24,7 @@ class Subject(ABC):
     abilities: tuple[Ability, ...]
     tree: Tree
     why_no_census: str | None = None  # a clause, if it must not be paused
-    probes: Sequence[probes.Probe] = probes.OUTSIDE  # in the order in which they read
+    probes: Sequence[outside.Probe] = outside.OUTSIDE  # in the order in which they read
 
     def ledger_in(self, pid: int) -> int | None:
         """The address of the ledger's slots in one of its processes, if that has them."""

@@ -12,13 +12,14 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import psutil
 
 from ..errors import InputError
+from ..heap.ledgers import Ledgers
 from ..native import build
+from ..probes.exits import Exits, Life
+from ..probes.machine import portable
+from ..probes.tree import WholeTree, living
 from ..scratch import Scratch
-from .environments import FREE_THREADED, OTHER_ALLOCATORS, is_free_threaded, portable
-from .exits import Exits, Life
+from .environments import FREE_THREADED, OTHER_ALLOCATORS, is_free_threaded
 from .launch import Launched, Streams, inherited_descriptors
-from .ledgers import Ledgers
-from .tree import WholeTree, living
 
 NO_LEDGER = "Bytes allocated and freed were not measured: {why}. Only what can be read from outside was judged."
 GRACE = 30  # seconds that a program gets to end by itself, once it has been asked to; as Kubernetes gives

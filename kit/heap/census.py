@@ -11,13 +11,13 @@ import psutil
 
 from ..errors import InputError
 from ..native import build
+from ..probes.machine import portable
+from ..probes.tree import Tree, living
 from ..record.entries import Census
 from ..record.words import Phase
 from ..units import KiB, size
-from .environments import portable
 from .history import History, losses
 from .pause import NoCensus
-from .tree import Tree, living
 from .walk import ANY_NUMBER, Walk, walk
 
 ATTEMPTS = 3  # a pause may catch a thread inside malloc

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..conduct import conduct
 from ..errors import InputError
+from ..execute import conduct
 from ..inputs.files import is_trace_path
 from ..inputs.samples import sample_files
-from ..measure import machine
+from ..probes import machine
 from ..request import Request
 from ..targets import kind_of
 

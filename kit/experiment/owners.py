@@ -8,13 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from ..heap.tracing import Site
 from ..inputs.base import Inputs
 from ..record.entries import Stack, Steps
 from ..record.recording import Process
 from ..record.words import Phase
 from ..verdict.findings import Finding
 from ..worker.steps import Limits
-from .subject import Site, Subject
+from .subject import Subject
 
 SHOWN = 5  # stacks
 LEAST_SHOWN = 1 / 50  # of the largest stack's bytes

@@ -12,7 +12,7 @@ from pathlib import Path
 import ipywidgets as w
 
 from ..errors import InputError
-from ..measure.progress import Progress
+from ..experiment.progress import Progress
 from ..views import html, observed
 from ..views.drawing import figure_html
 from ..views.overlay import live_curves, overlay

@@ -33,7 +33,7 @@ from ..verdict.caches import LEAST_PER_SHAPE
 from ..verdict.evidence import FEWEST_LOADS
 from ..verdict.growth import Growth
 from ..verdict.series import INPUTS, SECONDS, STEPS, Drift, Series, Trends
-from . import ladder, laps
+from . import laps, largest_shape
 from .driver import MOST_OF_THE_ROOM, Driver
 from .idle import idle
 from .inspection import Inspector
@@ -257,7 +257,7 @@ class Experiment:
         self._scheduled = 1  # positions of the schedule that have been run
         if from_the_smallest:
             self._scheduled = 0
-            ladder.climb(driver, self.budget)
+            largest_shape.climb(driver, self.budget)
 
     def schedule(self, allowance: Allowance, takes_census: bool) -> None:
         driver, length = self.driver, self.inputs.length

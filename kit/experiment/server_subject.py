@@ -14,6 +14,15 @@ from urllib.parse import urlsplit
 import msgspec
 
 from ..errors import InputError
+from ..heap.census import walk_checked
+from ..heap.helpers import YOUNGEST, Helpers
+from ..heap.pause import NoCensus
+from ..heap.tracing import Site, Tracer
+from ..probes import outside
+from ..probes.gpu import GpuProbes
+from ..process.budget import Budget, Ended
+from ..process.output import Output
+from ..process.program import Program, StartedProgram
 from ..record.entries import Entry, Note, ProcessStart
 from ..record.gauges import OVERLAP, RSS, Figures
 from ..record.statuses import how_it_ended
@@ -22,16 +31,7 @@ from ..units import MiB, counted
 from ..worker.client import Followed
 from ..worker.replies import Container
 from ..worker.steps import Limits
-from . import probes
-from .budget import Budget, Ended
-from .census import walk_checked
-from .gpu import GpuProbes
-from .helpers import YOUNGEST, Helpers
-from .output import Output
-from .pause import NoCensus
-from .program import Program, StartedProgram
-from .subject import Site, Subject
-from .tracing import Tracer
+from .subject import Subject
 from .worker_subject import WorkerSubject
 
 LONGEST_START = 120  # seconds, or the budget if that is more; a large model takes its time
@@ -54,8 +54,8 @@ def await_start(program: Program, output: Output, url: str | None, budget: Budge
         deadline, level, since = time.monotonic() + LONGEST_SETTLING, -math.inf, time.monotonic()
         while time.monotonic() < min(deadline, since + STILL_SECONDS):
             _wait(program, output, budget)
-            with contextlib.suppress(*probes.UNREADABLE):
-                rss = probes.resident(program.tree, {})[RSS]
+            with contextlib.suppress(*outside.UNREADABLE):
+                rss = outside.resident(program.tree, {})[RSS]
                 if abs(rss - level) > STILL_BYTES:
                     level, since = rss, time.monotonic()
 
@@ -104,8 +104,8 @@ class ServerSubject(Subject):
         self._first_workers = set(program.exits.lives)
         self._departure: str | None = None  # of a worker that ended well, and has not been replaced so far
 
-        outside = (*probes.OUTSIDE, self._note_overlap, self._gpu.of_program)
-        self.probes = (self._check_running, *outside)
+        plain = (*outside.OUTSIDE, self._note_overlap, self._gpu.of_program)
+        self.probes = (self._check_running, *plain)
         if self._ledgers:
             self._ledgers.refresh()
             if not self._ledgers.by_pid:
@@ -115,7 +115,7 @@ class ServerSubject(Subject):
             self._helpers = helpers = Helpers(self._ledgers, program.scratch.path)
             self._links = socket.socketpair()
             self.abilities += (Ability.TRIM,)
-            self.probes = (self._check_running, helpers.settle, self._ledgers.counts, *outside, helpers.leave_out)
+            self.probes = (self._check_running, helpers.settle, self._ledgers.counts, *plain, helpers.leave_out)
         self._client = open_client([link.fileno() for link in self._links[1:]])
 
     def ledger_in(self, pid: int) -> int | None:

@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from ..probes import machine, outside
+from ..probes.tree import Tree
 from ..record.words import Outcome
 from ..units import GiB, size
-from . import machine, probes
-from .tree import Tree
 
 USUAL_CAP = 4 * GiB  # or half of the free memory, so that a leak cannot starve the machine
 KILL_ABOVE = 1.25  # times the cap: the subject stops itself between steps, so only a runaway step gets here
@@ -73,6 +73,6 @@ class Budget:
         self._check_memory(tree)
 
     def _check_memory(self, tree: Tree) -> None:
-        if rss := probes.held_above(tree, KILL_ABOVE * self.cap):
+        if rss := outside.held_above(tree, KILL_ABOVE * self.cap):
             why = f"One call took resident memory to {size(rss)}, past the cap of {size(self.cap)}."
             raise Ended(Outcome.MEMORY, why)

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from ..inputs.base import Inputs
+from ..probes import outside
+from ..process.budget import CHECK_EVERY, Budget, Ended
 from ..record import gauges
 from ..record.entries import Entry, Item, Items, Note, PhaseEnd, Reading, Steps
 from ..record.file import Writer
@@ -16,8 +18,6 @@ from ..record.recording import Process
 from ..record.words import Ability, Ending, Mark, Outcome, Phase, Role
 from ..verdict.series import change
 from ..worker.steps import Limits
-from . import probes
-from .budget import CHECK_EVERY, Budget, Ended
 from .progress import Progress
 from .subject import Subject
 
@@ -75,7 +75,7 @@ class Driver:
         if role == Role.MAIN:
             for warning in warnings:
                 self._writer.add(Note(warning))
-        self.usable_descriptors = USABLE_DESCRIPTORS * probes.descriptor_limit(self.subject.tree.own[0])
+        self.usable_descriptors = USABLE_DESCRIPTORS * outside.descriptor_limit(self.subject.tree.own[0])
         self.read(Mark.IMPORT, trim=True)
 
     def load(self) -> None:
@@ -128,8 +128,8 @@ class Driver:
         self._scratch += max(0, self._resident() - before)
 
     def _resident(self) -> float:
-        with contextlib.suppress(*probes.UNREADABLE):  # the next reading says what became of it
-            return probes.resident(self.subject.tree, {})[gauges.RSS]
+        with contextlib.suppress(*outside.UNREADABLE):  # the next reading says what became of it
+            return outside.resident(self.subject.tree, {})[gauges.RSS]
         return 0
 
     def record(self, entry: Entry) -> None:
@@ -187,8 +187,8 @@ class Driver:
                 figures |= probe(tree, figures)
             if trim and self.can(Ability.TRIM):
                 trimmed = self._trimmed()
-        except probes.UNREADABLE as error:
-            with contextlib.suppress(*probes.UNREADABLE):
+        except outside.UNREADABLE as error:
+            with contextlib.suppress(*outside.UNREADABLE):
                 self.subject.probes[0](tree, {})  # if the subject has died, a probe on its inside says how
             raise Ended(Outcome.UNREADABLE, f"The process's figures could not be read ({error}).") from None
         if self._scratch:
@@ -201,7 +201,7 @@ class Driver:
         inside = self.subject.trim()
         if inside is None:
             return {}
-        figures = {**inside, **probes.resident(self.subject.tree, inside)}
+        figures = {**inside, **outside.resident(self.subject.tree, inside)}
         figures.pop(gauges.PEAK, None)  # no trim lowers that
         return figures
 

@@ -14,8 +14,9 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..native import build
+from ..probes import machine
+from ..probes.machine import portable
 from ..request import Request
-from . import machine
 from .packages import make_environment, package_name
 
 PATIENCE = 20  # seconds, for an interpreter to start
@@ -33,11 +34,6 @@ class Environment:
     variables: dict[str, str]
     ledger: Path | None
     notes: list[str]
-
-
-def portable() -> bool:
-    """Whether psutil is the only sampler, as on Windows and macOS. The variable lets Linux try that path."""
-    return sys.platform != "linux" or os.environ.get("LEAK_OR_CACHE_SAMPLERS") == "psutil"
 
 
 def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:

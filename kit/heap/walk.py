@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+from ..probes import machine
 from ..worker.ledger import totals
-from . import machine
 from .kernel_roots import kernel_roots
 from .pause import NO_RIGHT, NoCensus, while_paused
 

@@ -13,17 +13,17 @@ from pathlib import Path
 
 from . import __version__, cache, targets, waiting
 from .errors import InputError
-from .measure import machine
-from .measure.budget import Budget, Ended
-from .measure.driver import Driver
-from .measure.limits import limits_met
-from .measure.owners import OwnerSearch
-from .measure.phases import Experiment
-from .measure.privacy import HIDDEN, Scrubber
-from .measure.progress import Progress
+from .experiment.driver import Driver
+from .experiment.limits import limits_met
+from .experiment.owners import OwnerSearch
+from .experiment.phases import Experiment
+from .experiment.progress import Progress
+from .probes import machine
+from .process.budget import Budget, Ended
 from .record.entries import End, Note, Owner
 from .record.file import DiskError, Writer
 from .record.header import Header, PlanFacts
+from .record.privacy import HIDDEN, Scrubber
 from .record.recording import Recording
 from .record.words import Outcome, Role
 from .request import Request

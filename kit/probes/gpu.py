@@ -14,7 +14,7 @@ from ..record.entries import Entry, GpuStatus
 from ..record.gauges import GPU, GPU_CHILDREN, GPU_DEVICE, Figures
 from ..runners.base import CUDA_DRIVER
 from ..worker.nvml import NO_GPU, NO_NVML, Nvml, has_nvml
-from .probes import UNREADABLE
+from .outside import UNREADABLE
 from .tree import Tree
 
 

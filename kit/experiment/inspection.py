@@ -5,6 +5,8 @@ Both take time from the steps, so a healthy phase gets a few, ever further apart
 
 from __future__ import annotations
 
+from ..heap.census import CensusTaker
+from ..heap.pause import NoCensus
 from ..record.entries import Containers, Note, Reading
 from ..record.gauges import LIVE
 from ..record.recording import Process
@@ -14,9 +16,7 @@ from ..verdict import lost
 from ..verdict.growth import Growth
 from ..verdict.series import change
 from ..verdict.trend import Trend
-from .census import CensusTaker
 from .driver import Driver
-from .pause import NoCensus
 
 FIRST_LOOK = 16  # steps into a phase: a loss on every step is plain by then, even if stale pointers hide some
 CHEAP = 1 / 50  # of the budget; a census that costs more must wait for the steps to have had their share

@@ -13,17 +13,17 @@ import msgspec
 
 from .. import waiting
 from ..errors import InputError, last_lines
+from ..heap.tracing import Site
 from ..inputs.base import Inputs
+from ..probes import machine, outside
+from ..probes.gpu import GpuProbes
+from ..probes.machine import portable
+from ..probes.tree import Tree
+from ..process.budget import Budget, Ended
+from ..process.environments import Environment
+from ..process.worker import Raised, Reply, Worker
 from ..record import gauges
-from ..record.entries import (
-    USUAL_ABILITIES,
-    Entry,
-    Fingerprint,
-    GpuStatus,
-    OutputSample,
-    ProcessStart,
-    Steps,
-)
+from ..record.entries import USUAL_ABILITIES, Entry, Fingerprint, GpuStatus, OutputSample, ProcessStart, Steps
 from ..record.format import by_gauge
 from ..record.gauges import Figures, Gauge
 from ..record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
@@ -32,13 +32,7 @@ from ..scratch import Scratch
 from ..worker import replies
 from ..worker.client import Followed
 from ..worker.steps import Limits
-from . import machine, probes
-from .budget import Budget, Ended
-from .environments import Environment, portable
-from .gpu import GpuProbes
-from .subject import Site, Subject
-from .tree import Tree
-from .worker import Raised, Reply, Worker
+from .subject import Subject
 
 LONGEST_CONVERSION = 4 * 3600  # seconds; building an engine can take hours
 QUOTED_LINES = 5  # of a runtime's error
@@ -81,7 +75,7 @@ class WorkerSubject(Subject):
         self._worker = Worker(environment, budget, passed)
         self.tree = self._worker.tree
         self._childrens_gpu = GpuProbes()
-        self.probes = (self._read_inside, *probes.OUTSIDE, self._childrens_gpu.of_children)
+        self.probes = (self._read_inside, *outside.OUTSIDE, self._childrens_gpu.of_children)
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
         self._columns = self._worker.started.columns

@@ -9,9 +9,9 @@ from collections.abc import Collection
 from ctypes import c_char, c_uint8, c_uint64
 from typing import Any
 
+from ..probes.tree import Tree
 from ..record.gauges import ALLOCATED, FREED, LEDGER, LIVE, Figures, Gauge
 from ..worker.ledger import COUNTERS, totals
-from .tree import Tree
 from .walk import mappings
 
 # --- As in ledger.h

@@ -20,15 +20,16 @@ import msgspec
 import psutil
 
 from ..errors import InputError, last_lines
+from ..probes.machine import portable
+from ..probes.tree import Tree
 from ..record import statuses
 from ..record.words import Outcome
 from ..units import KiB
 from ..worker import replies
 from .budget import Budget, Ended
-from .environments import Environment, portable
+from .environments import Environment
 from .launch import Launched
 from .output import Output
-from .tree import Tree
 
 START = Path(__file__).parent.parent / "worker" / "start.py"
 ROW = re.compile(rb"^\d+ (\d+) ", re.MULTILINE)  # an input, and the nanoseconds that it took

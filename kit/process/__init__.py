@@ -1,0 +1,1 @@
+"""Starts and ends the kit's worker and the user's programs, and makes their environments."""
