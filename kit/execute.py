@@ -105,6 +105,8 @@ class Conductor:
         self.writer, self.recording, self.scrubber = writer, writer.recording, scrubber
         self.report, self.stop = report, stop
         self.budget = Budget(self.request.seconds, cap, stop)
+        if isinstance(target, Target):
+            self.budget = Budget(self.request.seconds_to_look, cap, stop, self.request.spare_seconds)
 
     def conduct(self, notes: list[str]) -> End:
         how, detail, complete = Outcome.FINISHED, "", False
@@ -148,7 +150,7 @@ class Conductor:
             )
             with self._experiment(target, Role.RETRY) as experiment:
                 experiment.run(control_may_follow=False)
-        has_time = self.budget.now() < LATEST_CONTROL * self.budget.seconds
+        has_time = self.budget.spent() < LATEST_CONTROL * self.budget.seconds
         if control and has_time and wants_control(self.recording):
             self._run_control(control, experiment.lap)
 

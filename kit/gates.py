@@ -45,7 +45,8 @@ def check_kind(kind: str) -> None:
 
 
 def is_as_bad(verdict: Verdict, kind: str) -> bool:
-    return rank(verdict.kind) <= rank(kind)
+    """Retention that keeps rising has no limit in sight either."""
+    return rank(verdict.kind) <= rank(kind) or (verdict.retention_rises and rank(UNBOUNDED) <= rank(kind))
 
 
 def over_budget(run: Run, budget: int | None) -> str:

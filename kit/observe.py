@@ -67,10 +67,11 @@ def watch_request(command_or_pid: object, **options: Any) -> Request:
 def read_log(path: PathLike, *, out: PathLike | None = None, overwrite: bool = False, **options: Any) -> Run:
     """Read a log of memory that another tool wrote. The verdict is never `leak`, which a log cannot show.
 
-    column  the series to read, if it has several
-    unit    that of its numbers, such as "MiB", if it does not say
-    dates   "day-first" or "month-first", if its dates could be either
-    given   a memory limit, such as "2GiB": if memory is rising, say when it would be reached
+    column     the series to read, if it has several
+    unit       that of its numbers, such as "MiB", if it does not say
+    time_unit  that of its bare elapsed numbers: "ms", "s", "min", "h", "d", or "step" for a count
+    dates      "day-first" or "month-first", if its dates could be either
+    given      a memory limit, such as "2GiB": if memory is rising, say when it would be reached
     """
     return make_run(Request.of(path, mode="read", **options), out, overwrite, None, None)
 

@@ -22,15 +22,16 @@ TargetLike = str | os.PathLike[str] | Callable[..., object]
 FLAGS = {"settings": "--set", "env": "--env", "feeds": "--feed", "requirements": "--with"}
 FUNCTIONS = {"run": "investigate", "watch": "watch", "read": "read_log"}
 TEXT_OPTIONS: tuple[str, ...] = ("target", "backend", "shapes", "schedule", "values", "samples", "python")
-TEXT_OPTIONS += ("program", "url", "step_on", "column", "unit", "dates")
+TEXT_OPTIONS += ("program", "url", "step_on", "column", "unit", "dates", "time_unit")
 DICT_OPTIONS = ("settings", "env", "feeds")
 SIZE_OPTIONS = ("max_memory", "given")
 VALUE_CHOICES = ("fresh", "same")
 # The options of each command that makes a recording. `run` has all that are not only another's.
 WATCH_OPTIONS = ("pid", "census", "seconds", "step_on", "owner", "given", "env", "max_memory")
-READ_OPTIONS = ("column", "unit", "dates", "given")
+READ_OPTIONS = ("column", "unit", "dates", "time_unit", "given")
 NOT_OF_RUN = ("target", "mode", "step_on", *READ_OPTIONS)
-USUAL_SECONDS = 60
+# A run that is given no seconds has these for looking, and up to LONGEST_RUN in all to get its least evidence.
+USUAL_SECONDS, LONGEST_RUN = 60, 600
 CENSUS_SECONDS = 15  # for a running process: enough for a proof, and soon enough for somebody who is waiting
 
 # Far beyond any real use, so that a slip of the keyboard is refused before it fills the memory.
@@ -57,7 +58,7 @@ class Request:
     env: dict[str, str] = field(default_factory=dict)
     python: str | None = None
     requirements: list[str] = field(default_factory=list)
-    seconds: float = USUAL_SECONDS
+    seconds: float = math.inf
     max_memory: int | None = None
     steps: int | None = None
     callers: int = 1
@@ -75,6 +76,7 @@ class Request:
     column: str | None = None
     unit: str | None = None
     dates: str | None = None
+    time_unit: str | None = None
 
     @classmethod
     def option_names(cls, mode: str = "run") -> list[str]:
@@ -103,21 +105,19 @@ class Request:
         if not given.get("target"):
             raise InputError("Name a model or a workload file to investigate, such as demo:convnet.")
         request = cls(**given)
-        request._check_numbers()
+        request._check_numbers(has_seconds="seconds" in given)
         request._check_texts()
         if "seconds" in given:
             return request
         return dataclasses.replace(request, seconds=request._usual_seconds())
 
     def _usual_seconds(self) -> float:
-        if self.mode != "watch":
-            return USUAL_SECONDS
-        if not self.pid:
-            return math.inf  # a command runs to its own end
+        if self.mode != "watch" or not self.pid:
+            return math.inf  # an experiment ends when it has its evidence, and a command runs to its own end
         return CENSUS_SECONDS if self.census else USUAL_SECONDS
 
-    def _check_numbers(self) -> None:
-        if not isinstance(self.seconds, int | float) or not 0 < self.seconds < math.inf:
+    def _check_numbers(self, has_seconds: bool) -> None:
+        if has_seconds and not (isinstance(self.seconds, int | float) and 0 < self.seconds < math.inf):
             raise InputError(f"seconds must be a number above 0, not {self.seconds!r}.")
         if self.steps is not None:
             _check_whole_number("steps", self.steps, 1, MOST_STEPS)
@@ -143,6 +143,16 @@ class Request:
         for pin in self.requirements:
             if not pin.strip() or pin.lstrip().startswith("-"):
                 raise InputError(f"{pin!r} is not a requirement. Write it like openvino==2024.3.0.")
+
+    @property
+    def seconds_to_look(self) -> float:
+        """What an experiment shares out among its phases."""
+        return self.seconds if math.isfinite(self.seconds) else USUAL_SECONDS
+
+    @property
+    def spare_seconds(self) -> float:
+        """What it may take besides, for imports, the first load, censuses and its least evidence."""
+        return 0 if math.isfinite(self.seconds) else LONGEST_RUN - USUAL_SECONDS
 
     @property
     def is_of_a_server(self) -> bool:

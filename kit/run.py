@@ -161,7 +161,7 @@ def investigate(
     env            environment variables for the worker
     python         an interpreter to run the worker in
     requirements   packages for an environment that the kit makes, such as ["openvino==2024.3.0"]
-    seconds        the time budget; 60
+    seconds        a cap on the whole run. Without one, it takes what its evidence needs, up to 10 minutes
     max_memory     the memory cap, such as "2GiB"; the smaller of 4 GiB and half the free memory
     callers        threads that call at once; 1
     seed           for the schedule and the values; 0

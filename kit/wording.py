@@ -47,6 +47,7 @@ OPTIONS = {
     "--shapes": Option("shapes", "Shapes as text"),
     "--step-on": Option("step_on", "A step is a line with"),
     "--steps": Option("steps", "Steps in the schedule"),
+    "--time-unit": Option("time_unit", "Unit of time"),
     "--unit": Option("unit", "Unit"),
     "--url": Option("url", "Server's address"),
     "--with": Option("requirements", "Other releases"),

@@ -90,9 +90,20 @@ def test_the_true_peak_catches_what_samples_miss(workload):
     assert run.readings["peak"].max() > 200 * MiB > 2 * run.steps["rss"].max()
 
 
-def test_children_do_not_inherit_the_ledger(workload):
-    step = "assert b'ledger' not in subprocess.check_output(['cat', '/proc/self/maps'])"
-    assert schedule(workload(step), 2).info["end"]["how"] == "finished"
+POOL = """\
+import multiprocessing
+KEPT = collections.deque(maxlen={})
+def work(i): KEPT.append(bytes(200))
+"""
+
+
+@pytest.mark.parametrize(("start", "most"), [("fork", None), ("spawn", None), ("fork", 5)])
+def test_a_small_leak_in_a_pools_child_is_counted_by_its_ledger(workload, start, most):
+    setup = f"return multiprocessing.get_context({start!r}).Pool(1)"
+    path = workload("state.apply(work, [i])", setup, POOL.format(most), "state.terminate(); state.join()")
+    run = investigate(path, 5, {"repeats": 2500, "loads": 0})
+    leaks = [(each.resource, each.amount) for each in run.verdict.findings if each.kind in ("leak", "inconclusive")]
+    assert leaks == [("heap", approx(256, rel=0.1))] * (most is None), run.verdict
 
 
 def test_without_a_compiler_it_runs_and_says_what_it_lacks(workload, tmp_path):

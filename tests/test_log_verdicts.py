@@ -113,3 +113,13 @@ def test_a_straight_line_has_a_narrow_range(tmp_path):
     t = np.arange(0, HOUR, 10.0)
     (rise,) = kit.read_log(log(tmp_path, t, GiB + 50_000 * t)).verdict.findings
     assert (rise.low, rise.high) == approx((50_000, 50_000), rel=0.01)
+
+
+@pytest.mark.parametrize("a_step", [0, 3000])
+def test_a_log_that_counts_is_judged_by_the_step(tmp_path, a_step):
+    rows = "".join(f"{k},{GiB + a_step * k}\n" for k in range(0, 400_000, 1000))
+    (tmp_path / "loop.csv").write_text(f"iteration,rss_bytes\n{rows}")
+    run = kit.load(kit.read_log(tmp_path / "loop.csv", given="4GiB").path)
+    assert [(f.per, f.amount) for f in run.verdict.findings] == [("step", approx(a_step))] * bool(a_step)
+    assert "cover 399,000 steps" in run.verdict.reach and run.plot().axes[0].get_xlabel() == "steps"
+    assert not any(word in str(run.verdict) for word in ("second", "hour", "day"))

@@ -303,3 +303,40 @@ def test_nothing_is_taken_for_memory_or_a_clock_by_a_guess(read, content, option
 def test_ps_is_read_by_its_elapsed_time(read):
     log = read("PID TIME ELAPSED RSS\n42 00:00:01 01:00:00 500\n42 00:00:02 01:01:00 600\n", unit="KiB")
     assert (log.seconds.tolist(), log.bytes.tolist()) == ([0, 60], [500 * KiB, 600 * KiB])
+
+
+DOCKER = "\x1b[2J\x1b[HCONTAINER ID   NAME   CPU %   MEM USAGE / LIMIT   MEM %\n0123456789ab   api   4.00%   {} / 2GiB   9%\n"
+KUBECTL = "NAMESPACE   NAME   CPU(cores)   MEMORY(bytes)\nprod   api-1   12m   {}\nprod   db-1   3m   9Mi\n"
+TOP = (
+    "top - 23:59:5{} up 1 day,  1 user\nMiB Mem :   7951.1 total,   6000.0 free\n\n"
+    "    PID USER      PR  NI    VIRT    RES    SHR S  %CPU  %MEM     TIME+ COMMAND\n"
+    "     42 me        20   0 2345678 {}  12345 S   0.0   6.3   0:01.00 python app\n"
+    "      1 root      20   0    1000    900    800 S   0.0   0.0   0:00.10 init\n"
+)
+DATE = "Sun Mar 15 10:00:0{} UTC 2026\n"
+TEGRA = "RAM {}/62841MB (lfb 9x4MB) SWAP 0/31420MB (cached 0MB) APE 174\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "apart", "sizes"),
+    [
+        (DOCKER.format("900MiB") + DOCKER.format("1.5GiB"), {}, "1 step", [900, 1536]),
+        (DOCKER.format("900MiB") + DOCKER.format("1.5GiB"), {"time_unit": "s"}, "1 s", [900, 1536]),
+        (DATE.format(0) + DOCKER.format("9MiB") + DATE.format(5) + DOCKER.format("10MiB"), {}, "5 s", [9, 10]),
+        (
+            DATE.format(0) + KUBECTL.format("500Mi") + DATE.format(5) + KUBECTL.format("2Gi"),
+            {"column": "api"},
+            "5 s",
+            [500, 2048],
+        ),
+        (TOP.format(0, 512000) + TOP.format(3, "1.5g"), {"column": "python"}, "3 s", [500, 1536]),
+        (f"03-04-2025 10:00:00 {TEGRA.format(900)}03-04-2025 10:00:02 {TEGRA.format(902)}", {}, "2 s", [900, 902]),
+        (TEGRA.format(900) + TEGRA.format(902), {}, "1 step", [900, 902]),
+        ("loading\niter 100: loss 0.3, rss=512.5 MiB\niter 200: loss 0.2, rss=600 MiB\n", {}, "100 step", [512.5, 600]),
+        ("iteration,rss_MiB\n0,1300\n10,1404\n", {}, "10 step", [1300, 1404]),
+        ("time,rss_MiB\n0,1300\n10,1404\n", {"time_unit": "min"}, "600 s", [1300, 1404]),
+    ],
+)
+def test_what_tools_and_loops_print(read, content, options, apart, sizes):
+    log = read(content, **options)
+    assert f"{log.seconds[1]:g} {'step' if log.counts_steps else 's'}" == apart and (log.bytes / MiB).tolist() == sizes

@@ -42,6 +42,7 @@ def parser() -> Parser:
     sub.add_argument("file", metavar="LOG")
     sub.add_argument("--column", metavar="NAME", help="the series to read, if the log has several")
     sub.add_argument("--unit", metavar="UNIT", help="that of its numbers, such as MiB, if the log does not say")
+    sub.add_argument("--time-unit", metavar="UNIT", help="that of bare elapsed numbers: ms, s, min, h, d or step")
     sub.add_argument("--dates", metavar="ORDER", help="day-first or month-first, if its dates could be either")
     _observing_options(sub)
 
@@ -121,7 +122,7 @@ def _request_options(sub: Parser) -> None:
     repeatable("env", "KEY=VALUE", "an environment variable for the worker")
     repeatable("feeds", "INPUT=VALUES", "such as ones, 0..255, 0.667,1,0.8, length:DIMENSION or a .npy file")
     repeatable("requirements", "REQUIREMENT", "run in an environment that has this, such as openvino==2024.3.0")
-    group.add_argument("--seconds", type=float, metavar="N", help="the time budget (default: 60)")
+    group.add_argument("--seconds", type=float, metavar="N", help="a cap on the run (default: as it needs, up to 600)")
     group.add_argument("--steps", type=int, metavar="N", help="the length of the schedule")
     group.add_argument("--callers", type=int, metavar="N", help="threads that call at once (default: 1)")
     group.add_argument("--seed", type=int, metavar="N", help="for the schedule and the values (default: 0)")

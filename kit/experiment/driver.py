@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 from ..inputs.base import Inputs
@@ -45,6 +44,8 @@ class Driver:
         self.reading_seconds = 0.0  # of the latest reading
         self.quick_step_seconds = 0.0  # by the wall clock, over the latest batch that was large
         self.usable_descriptors = math.inf
+        self.seconds_left: Callable[[], float | None] = lambda: None
+        self.so_far = ""
         self._writer, self._report = writer, report
         self._written = -math.inf
         self._scratch = 0.0
@@ -66,7 +67,8 @@ class Driver:
         before = None
         try:
             before = self._take_reading(Mark.START, trim=True)
-            warnings = self.subject.start()
+            with self.budget.aside():
+                warnings = self.subject.start()
         finally:
             self._writer.add(self.subject.describe(role))
             if before:
@@ -75,7 +77,7 @@ class Driver:
         if role == Role.MAIN:
             for warning in warnings:
                 self._writer.add(Note(warning))
-        self.usable_descriptors = USABLE_DESCRIPTORS * outside.descriptor_limit(self.subject.tree.own[0])
+        self.usable_descriptors = USABLE_DESCRIPTORS * self.subject.descriptor_limit()
         self.read(Mark.IMPORT, trim=True)
 
     def load(self) -> None:
@@ -89,10 +91,10 @@ class Driver:
         self.read(Mark.TEARDOWN, trim=True)
 
     def run(self, inputs: Sequence[int], laps: int, until: float, room: float) -> Ending | None:
-        """Run until a time on the clock, in a share of the memory and descriptors that are left. Says what cut it."""
+        """Run until so much is spent, in a share of the memory and descriptors that are left. Says what cut it."""
         used, descriptors = self.in_use(), self.last[gauges.DESCRIPTORS]
         limits = Limits(
-            seconds=until - self.budget.now(),
+            seconds=until - self.budget.spent(),
             memory=used + room * (self.budget.cap - used - self._held_elsewhere()),
             descriptors=descriptors + SPARE_DESCRIPTORS + room * (self.usable_descriptors - descriptors),
         )
@@ -117,7 +119,7 @@ class Driver:
     def wait(self, seconds: float) -> None:
         until = self.budget.now() + seconds
         while self.budget.now() < until:
-            time.sleep(min(CHECK_EVERY, seconds))
+            self.budget.clock.sleep(min(CHECK_EVERY, seconds))
             self.budget.check(self.subject.tree, silent_for=0)
 
     @contextlib.contextmanager
@@ -129,7 +131,7 @@ class Driver:
 
     def _resident(self) -> float:
         with contextlib.suppress(*outside.UNREADABLE):  # the next reading says what became of it
-            return outside.resident(self.subject.tree, {})[gauges.RSS]
+            return self.subject.resident()[gauges.RSS]
         return 0
 
     def record(self, entry: Entry) -> None:
@@ -201,7 +203,7 @@ class Driver:
         inside = self.subject.trim()
         if inside is None:
             return {}
-        figures = {**inside, **outside.resident(self.subject.tree, inside)}
+        figures = {**inside, **self.subject.resident()}
         figures.pop(gauges.PEAK, None)  # no trim lowers that
         return figures
 
@@ -210,7 +212,10 @@ class Driver:
         if self.budget.now() - self._written > WRITE_EVERY:
             self._written = self.budget.now()
             self._write_pending()
-            self._report(Progress(self.phase.value, self._written, self.steps, self._writer.recording))
+            recording = self._writer.recording
+            self._report(
+                Progress(self.phase.value, self._written, self.steps, recording, self.seconds_left(), self.so_far)
+            )
 
     def _write_pending(self) -> None:
         for entry in self.subject.take_entries(self.phase):

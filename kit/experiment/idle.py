@@ -16,9 +16,10 @@ FIRST_LOOK_SHARE = 1 / 2  # of the phase's time at most; if it finds something, 
 READINGS_IN_FIRST_LOOK = 6
 
 
-def idle(driver: Driver, suspects: list[Judged], until: float, trim: bool) -> None:
+def idle(driver: Driver, suspects: list[Judged], seconds: float, trim: bool) -> None:
     """`suspects` are the gauges that rose in the replay."""
     now = driver.budget.now
+    until = now() + seconds
     laps = driver.process.select(Phase.REPLAY, Mark.LAP)
     wanted = max(SHORTEST_WAIT, *(_time_for_a_tick(laps, gauge) for gauge in suspects))
     first_look = min(wanted, FIRST_LOOK_SHARE * (until - now()))

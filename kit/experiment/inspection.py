@@ -5,12 +5,10 @@ Both take time from the steps, so a healthy phase gets a few, ever further apart
 
 from __future__ import annotations
 
-from ..heap.census import CensusTaker
 from ..heap.pause import NoCensus
 from ..record.entries import Containers, Note, Reading
 from ..record.gauges import LIVE
 from ..record.recording import Process
-from ..record.words import Ability
 from ..units import KiB
 from ..verdict import lost
 from ..verdict.growth import Growth
@@ -33,7 +31,7 @@ MOST_FAILURES = 2  # in a row, each after several attempts; then it will not wor
 class Inspector:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._now = driver, driver.budget.now
-        self._taker = CensusTaker(driver.subject, driver.can(Ability.RELOAD))
+        self._taker = driver.subject.census_taker()
         self._failures = 0
         self._cost = 0.0
         self._counted: tuple[Reading, dict[int, int]] | None = None  # when the containers were, and their lengths
@@ -124,7 +122,8 @@ class Inspector:
         try:
             if self._driver.subject.why_no_census:
                 raise NoCensus(self._driver.subject.why_no_census)
-            self._driver.record(self._taker.take(self._driver.phase))
+            with self._driver.budget.aside():
+                self._driver.record(self._taker.take(self._driver.phase))
         except NoCensus as why:
             self._failures += 1
             if self._failures == MOST_FAILURES:

@@ -19,7 +19,8 @@ def limits_met(process: Process, budget: Budget) -> str:
 
     sentences = []
     if phases := by(Ending.TIME):
-        sentences.append(f"The time budget of {budget.seconds:g} s ended these phases: {', '.join(phases)}.")
+        given = "" if budget.spare else f" of {budget.seconds:g} s"
+        sentences.append(f"The time budget{given} ended these phases: {', '.join(phases)}.")
     if phases := by(Ending.MEMORY):
         levels = ", ".join(f"{phase} at {_level(process, phase)}" for phase in phases)
         sentences.append(

@@ -57,7 +57,7 @@ class Pace:
         """
         if len(lap) <= LAP:
             return lap
-        extra = self._jitter.randint(0, int(LONGEST_LEAD_IN * len(lap)))
+        extra = self._jitter.randint(0, max(LAP // 2, int(LONGEST_LEAD_IN * len(lap))))
         return lap[len(lap) - extra :] + lap
 
     def _fit_the_descriptors(self) -> float:

@@ -2,6 +2,7 @@
 
     schedule     What does the user's traffic do?
     warm         None. Runtimes allocate on a shape's second sighting too, so that must be over first.
+    left alone   With no trim and no collection: what does RSS do, as the user saw it?
     replay       Does the same work, done again, keep adding?
     idle         If so: even with no work at all?
     one input    If not: even when the shape never changes?
@@ -25,22 +26,24 @@ from dataclasses import dataclass
 from ..inputs.base import LAP
 from ..record.entries import Note, Reading
 from ..record.gauges import ANONYMOUS, DESCRIPTORS, LIVE
-from ..record.words import Ability, Ending, Mark, Phase
+from ..record.words import Ability, Ending, Mark, Phase, Role
 from ..request import Request
 from ..units import MiB
 from ..verdict import series
 from ..verdict.caches import LEAST_PER_SHAPE
 from ..verdict.evidence import FEWEST_LOADS
+from ..verdict.findings import rate
 from ..verdict.growth import Growth
 from ..verdict.series import INPUTS, SECONDS, STEPS, Drift, Series, Trends
 from . import laps, largest_shape
 from .driver import MOST_OF_THE_ROOM, Driver
 from .idle import idle
 from .inspection import Inspector
+from .left_alone import leave_alone
 from .pace import LARGEST_BATCH, Pace
 from .peers import unmeasured_peers
 from .reloads import Reloads
-from .stopping import Answer, fine_steps
+from .stopping import LEAST, Answer, fine_steps
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ FOR_SHAPES = Allowance(1 / 5, 1 / 4)  # the traffic is what fills a model's cach
 FOR_NUMBERS = Allowance(1 / 10, 1 / 8)  # here it is just the first lap, and the same again must fit several times
 FOR_SCHEDULE_ONLY = Allowance(1, 0.95)  # nothing follows
 FOR_GIVEN_STEPS = 1 / 2  # of the budget: the user asked for these steps, and the experiment needs the other half
+SPARE_FOR_THE_SCHEDULE = 20  # seconds; a slower lap than this would not fit in the replay's share
 BATCH_FOR_EACH_CALLER, BATCH_OF_DONE = 8, 1 / 8  # a batch keeps every caller busy, and grows with the steps so far
 
 # --- The lap
@@ -121,7 +125,7 @@ class Experiment:
     def __init__(self, driver: Driver, request: Request, trusts_census: bool = True) -> None:
         """Unless it `trusts_census`, no phase ends early on the strength of lost blocks."""
         self.driver, self.request, self.trusts_census = driver, request, trusts_census
-        self.inputs, self.now, self.budget = driver.inputs, driver.budget.now, request.seconds
+        self.inputs, self.now, self.budget = driver.inputs, driver.budget.spent, driver.budget.seconds
         self.pace, self.inspector = Pace(driver), Inspector(driver)
         self.lap: list[int] = []
         self.was_misled = False  # a phase ended early on losses that did not last, so the run must be made again
@@ -133,7 +137,8 @@ class Experiment:
 
     def run(self, control_may_follow: bool) -> None:
         self.load(from_the_smallest=self.inputs.are_guessed and not (self.request.schedule or self.request.steps))
-        self.schedule(self._schedule_allowance(), takes_census=self.inputs.has_shapes)
+        with self.driver.budget.aside(SPARE_FOR_THE_SCHEDULE):
+            self.schedule(self._schedule_allowance(), takes_census=self.inputs.has_shapes)
         loaded_until = self.budget - self._reserved_for_reloads()
         if self.driver.can(Ability.REPLAY):
             self.lap = self._choose_lap()
@@ -167,12 +172,15 @@ class Experiment:
 
     def _ask_of_repeats(self, until: float, share: float) -> None:
         self.warm()
+        if self.driver.process.start.role != Role.CONTROL:
+            leave_alone(self.driver, self.lap, self.pace)
+        self.inspector.census_unless_current()
         after_fewest_laps = min(self.now() + FEWEST_LAPS * len(self.lap) * self.pace.step_seconds(), until)
         usual, rising = (max(self._after(part, until), after_fewest_laps) for part in (share, RISING_REPLAY_SHARE))
         self.replay(Phase.REPLAY, self.lap, usual, rising)
         self._ask_of_the_clock()
         growth = Growth(self.driver.process, provisional=True)
-        self._drifts = growth.drifts
+        self._drifts, self.driver.so_far = growth.drifts, ""
         self._leaks = bool(growth.leaks or growth.by_clock or self._ended_by_census)
 
     def _ask_of_the_clock(self) -> None:
@@ -183,7 +191,7 @@ class Experiment:
         if self._ended_by_census:
             suspects.add(LIVE)
         if suspects and len(readings) > 1 and not self.driver.crowded():
-            idle(self.driver, list(suspects), self.now() + IDLE_TIME * self.budget, self._trim)
+            idle(self.driver, list(suspects), IDLE_TIME * self.budget, self._trim)
 
     def _ask_of_one_input(self, until: float) -> None:
         if len(self.lap) <= 1 or self.driver.crowded() or not Growth(self.driver.process, provisional=True).leaks:
@@ -245,14 +253,15 @@ class Experiment:
 
     def load(self, first: int = 0, from_the_smallest: bool = False) -> None:
         """With the first step, since runtimes put off much of their loading until then."""
-        driver, started = self.driver, self.now()
+        driver, started = self.driver, self.driver.budget.now()
         self._first_input = self.inputs.smallest() if from_the_smallest else first
-        driver.phase = Phase.LOAD
-        driver.load()
-        driver.phase = Phase.SCHEDULE
-        driver.run([self._first_input], laps=1, until=self.budget, room=1)
-        driver.read(Mark.FIRST_STEP)
-        self._load_seconds = self.now() - started
+        with driver.budget.aside():
+            driver.phase = Phase.LOAD
+            driver.load()
+            driver.phase = Phase.SCHEDULE
+            driver.run([self._first_input], laps=1, until=self.budget, room=1)
+            driver.read(Mark.FIRST_STEP)
+        self._load_seconds = driver.budget.now() - started
         self._loaded_level = driver.in_use()
         self._scheduled = 1  # positions of the schedule that have been run
         if from_the_smallest:
@@ -309,7 +318,6 @@ class Experiment:
         if self._outputs_vary and not is_settled:
             # The outputs are new on most calls. Those of a few inputs repeat soonest, and small ones' most of all.
             self.lap = self.inputs.smallest_pair()
-        self.inspector.census_unless_current()
         driver.finish(cut or Ending.DONE)
 
     def _warming_is_costly(self) -> Callable[[], bool]:
@@ -346,10 +354,12 @@ class Experiment:
             nonlocal is_open
             trends = self._noticed(Series(driver.process, driver.process.select(phase, Mark.LAP), STEPS, drifts))
             is_open = any(trend.rising or trend.falling or trend.creeping for trend in trends.values())
+            if phase == Phase.REPLAY and not answer.still_needed():
+                driver.so_far = _leak_so_far(trends)
             is_open |= self._outputs_vary and not any(trend.span for trend in trends.values())
             return answer.of_repeats(trends, self.inspector.is_suspicious, self.pace.step_seconds())
 
-        ended = self._until_answered(batch, is_answered)
+        ended = self._until_answered(answer, batch, is_answered)
         self._end_phase(answer, ended, lap)
 
     def _replay_batch(self, lap: list[int], first: Reading, until: float) -> Ending | None:
@@ -372,15 +382,30 @@ class Experiment:
         self.driver.read(Mark.CUT if cut else Mark.LAP, self._trim)
         return cut
 
-    def _until_answered(self, batch: Callable[[], Ending | None], is_answered: Callable[[], bool]) -> Ending:
-        judged_at, judged_level = self.now(), self.driver.in_use()
-        while not (ended := self.driver.crowded() or batch()):
-            is_due = self.inspector.after_batch() or self.now() - judged_at > JUDGE_EVERY * self.budget
-            if is_due or self.driver.in_use() - judged_level > JUDGE_AFTER:
+    def _until_answered(
+        self, answer: Answer, batch: Callable[[], Ending | None], is_answered: Callable[[], bool]
+    ) -> Ending:
+        driver, budget = self.driver, self.driver.budget
+        driver.seconds_left = lambda: self._seconds_left(answer)
+        judged_at, judged_level = budget.now(), driver.in_use()
+        while True:
+            with budget.aside(0 if self._leaks else answer.seconds_to_spare()):
+                if ended := driver.crowded() or batch():
+                    return ended
+            is_due = self.inspector.after_batch() or budget.now() - judged_at > JUDGE_EVERY * self.budget
+            if is_due or driver.in_use() - judged_level > JUDGE_AFTER:
                 if is_answered():
                     return Ending.ANSWERED
-                judged_at, judged_level = self.now(), self.driver.in_use()
-        return ended
+                judged_at, judged_level = budget.now(), driver.in_use()
+
+    def _seconds_left(self, answer: Answer) -> float | None:
+        """For the least evidence, and for the long look if one is under way."""
+        steps = 0 if self._leaks else answer.still_needed()
+        if self.driver.phase == Phase.REPLAY and self.driver.can(Ability.NEW_INPUTS):
+            steps += LEAST[Phase.NEW_INPUTS].number
+        if self.driver.so_far:
+            return max(0, self.budget - self.now())
+        return min(steps * self.pace.step_seconds(), self.driver.budget.spare) or None
 
     def _noticed(self, so_far: Series) -> Trends:
         """Its trends, having started the closer look that a rise in them calls for."""
@@ -429,7 +454,7 @@ class Experiment:
         if first.inputs == self.inputs.count:
             ended = Ending.EXHAUSTED
         elif self.now() < until:
-            ended = self._until_answered(batch, is_answered)
+            ended = self._until_answered(answer, batch, is_answered)
         self._end_phase(answer, ended, [])
         self._new_inputs_add = any(trend.rising for trend in so_far().trends().values())
 
@@ -496,6 +521,12 @@ class Experiment:
             growth = Growth(driver.process)
             families = (growth.lost, growth.lost_in_children)
             self.was_misled = not any(family.piling(STEPS, self._ended_by_census) for family in families)
+
+
+def _leak_so_far(trends: Trends) -> str:
+    for gauge, trend in series.growing(trends).items():
+        return f"so far a leak of {rate(trend.rate, gauge.resource, 'step')}, unless a buffer is filling"
+    return ""
 
 
 def _each(inputs: list[int], times: int) -> list[int]:

@@ -15,3 +15,5 @@ class Progress:
     seconds: float
     steps: int
     recording: Recording | None
+    seconds_left: float | None = None  # about how long it expects to go on
+    so_far: str = ""  # the answer, if there is one already and it is only looking longer

@@ -13,7 +13,8 @@ from ..verdict.series import Drift, Trends
 from .driver import MOST_OF_THE_ROOM, Driver
 from .inspection import Inspector
 
-NEEDED_OVERRUN = 1 / 8  # without two reloads there is no verdict, which is worth going over the budget for
+# It takes two reloads to say anything of loading, which is worth going over the budget for. More, if none was given.
+NEEDED_OVERRUN, SPARE_SECONDS = 1 / 8, 30
 # One jump, such as a thread's stack at the first reload, leaves a doubt that another load or two will settle.
 LOADS_TO_SETTLE, SETTLING_OVERRUN = 2, 1 / 4
 OTHER_OVERRUN = 1 / 50  # a further one may end just a little late
@@ -29,7 +30,7 @@ MOST_LOADS = 400  # more would show nothing new, and each adds readings to the r
 class Reloads:
     def __init__(self, driver: Driver, inspector: Inspector, drifts: list[Drift]) -> None:
         self._driver, self._inspector, self._drifts = driver, inspector, drifts
-        self._now, self._budget = driver.budget.now, driver.budget.seconds
+        self._now, self._budget = driver.budget.spent, driver.budget.seconds
 
     def run(self, first: int, lap: list[int], load_seconds: float, until: float) -> None:
         """Each load makes the steps of `lap`. `first` is the input that the very first step had."""
@@ -49,7 +50,7 @@ class Reloads:
             if driver.last.loads == 1:  # the first reload, whose level is compared with the first load's
                 driver.run([first], 1, self._budget, MOST_OF_THE_ROOM)
                 driver.read(Mark.FIRST_STEP)
-            if lap and driver.run(lap, 1, (1 + SETTLING_OVERRUN) * self._budget, MOST_OF_THE_ROOM):
+            if lap and driver.run(lap, 1, self._now() + SETTLING_OVERRUN * self._budget, MOST_OF_THE_ROOM):
                 return Ending.CUT
             driver.teardown()
             seconds = self._now() - began
@@ -60,7 +61,7 @@ class Reloads:
     def _why_not_load(self, loads: int, seconds: float, until: float) -> Ending | None:
         deadline = until + OTHER_OVERRUN * self._budget
         if loads <= FEWEST_LOADS:
-            deadline = (1 + NEEDED_OVERRUN) * self._budget
+            deadline = (1 + NEEDED_OVERRUN) * self._budget + min(SPARE_SECONDS, self._driver.budget.spare)
         elif loads <= FEWEST_LOADS + LOADS_TO_SETTLE and self._is_in_doubt():
             deadline = (1 + SETTLING_OVERRUN) * self._budget
         if self._now() + seconds > deadline:

@@ -22,7 +22,7 @@ from ..probes import outside
 from ..probes.gpu import GpuProbes
 from ..process.budget import Budget, Ended
 from ..process.output import Output
-from ..process.program import Program, StartedProgram
+from ..process.program import Program
 from ..record.entries import Entry, Note, ProcessStart
 from ..record.gauges import OVERLAP, RSS, Figures
 from ..record.statuses import how_it_ended
@@ -111,8 +111,8 @@ class ServerSubject(Subject):
             if not self._ledgers.by_pid:
                 self._ledgers = None
                 self._notes.append(program.why_no_ledger())
-        if self._ledgers and isinstance(program, StartedProgram):
-            self._helpers = helpers = Helpers(self._ledgers, program.scratch.path)
+        if self._ledgers:
+            self._helpers = helpers = Helpers(self._ledgers)
             self._links = socket.socketpair()
             self.abilities += (Ability.TRIM,)
             self.probes = (self._check_running, helpers.settle, self._ledgers.counts, *plain, helpers.leave_out)
@@ -199,6 +199,7 @@ class ServerSubject(Subject):
         for one in msgspec.convert(grown, list[Container]):
             if other := by_name.get(one.name):  # in another worker
                 bound = one.bound and one.bound + (other.bound or 0)
+                one = replace(one, is_opaque=one.is_opaque or other.is_opaque)
                 one = replace(one, entries=one.entries + other.entries, added=one.added + other.added, bound=bound)
             by_name[one.name] = one
         return sorted(by_name.values(), key=lambda container: -container.added * container.entry_bytes)

@@ -1,6 +1,11 @@
-"""When a phase has its answer. Times are shares of the budget, so a larger budget looks further."""
+"""When a phase has its answer. Evidence is counted in steps and inputs.
+
+The waits come on top of that, for what goes by the clock. They are shares of the budget, so a larger one looks further.
+"""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 from ..inputs.base import Inputs
 from ..record.gauges import ANONYMOUS, LIVE, PYTHON_THREADS
@@ -8,9 +13,19 @@ from ..record.words import Mark, Per, Phase
 from ..units import GiB
 from ..verdict import series
 from ..verdict.growth import Growth
-from ..verdict.leaks import PLENTY_OF_STEPS
+from ..verdict.leaks import ENOUGH_REPEATS, PLENTY_OF_STEPS
 from ..verdict.series import STEPS, Trends
 from .driver import Driver
+
+# --- The least evidence. Without --seconds, a phase goes on until it has this, for up to so many seconds.
+
+
+class Least(NamedTuple):
+    number: int  # of steps, or of new inputs
+    seconds: float
+
+
+LEAST = {Phase.REPLAY: Least(ENOUGH_REPEATS, 300), Phase.NEW_INPUTS: Least(256, 150)}
 
 # --- Growth
 
@@ -55,6 +70,20 @@ class Answer:
         self._first, self._started = driver.last, driver.budget.now()
         self._many_steps = MANY_STEPS_A_MINUTE * max(1, driver.budget.seconds / 60) * patience
         self.rests_on_census = False  # whether lost blocks were what ended the phase
+
+    def still_needed(self) -> int:
+        """Steps or new inputs, for the least evidence."""
+        phase, last = self._driver.phase, self._driver.last
+        if phase not in LEAST:
+            return 0
+        done = last.inputs - self._first.inputs if phase == Phase.NEW_INPUTS else last.step - self._first.step
+        return max(0, LEAST[phase].number - done)
+
+    def seconds_to_spare(self) -> float:
+        """For which the phase may still go on without using the budget up."""
+        if not self.still_needed():
+            return 0
+        return LEAST[self._driver.phase].seconds - (self._driver.budget.now() - self._started)
 
     def _waited(self, share: float) -> bool:
         return self._driver.budget.now() - self._started >= share * self._patience * self._driver.budget.seconds
@@ -128,10 +157,13 @@ class Answer:
     def _is_quiet(self, trends: Trends, length: float, per: Per) -> bool:
         """Flat for most of the way, and finely enough that looking longer would show little more."""
         steps = fine_steps(self._driver.inputs)
+        if self.still_needed():
+            return False
+        has_enough = bool(self._driver.budget.spare)  # a finer limit than that gives is for those who give the seconds
         for gauge, trend in trends.items():
             floor = series.floor_of(self._driver.process, gauge, per)
             is_fine = trend.limit <= max(floor.rate, floor.total / steps) or length >= self._many_steps
             is_long = trend.span >= MOSTLY * length or gauge is ANONYMOUS  # RSS creeps, so it is seldom flat for long
-            if not (trend.flat and is_fine and is_long):
+            if not (trend.flat and (is_fine or has_enough) and is_long):
                 return False
         return True

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Self
 
+from ..heap.census import CensusTaker
 from ..heap.tracing import Site
 from ..probes import outside
 from ..probes.tree import Tree
@@ -33,6 +34,15 @@ class Subject(ABC):
     def inherited_bytes(self, pids: Collection[int]) -> int:
         """Of live blocks that these processes have from a fork, and that a sum over them would count again."""
         return 0
+
+    def census_taker(self) -> CensusTaker:
+        return CensusTaker(self, can_tear_down=Ability.RELOAD in self.abilities)
+
+    def resident(self) -> Figures:
+        return outside.resident(self.tree, {})
+
+    def descriptor_limit(self) -> float:
+        return outside.descriptor_limit(self.tree.own[0])
 
     def describe(self, role: Role) -> ProcessStart:
         return ProcessStart(role, abilities=self.abilities)

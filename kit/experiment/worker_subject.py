@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from .. import waiting
 from ..errors import InputError, last_lines
+from ..heap.ledgers import live_in_children
 from ..heap.tracing import Site
 from ..inputs.base import Inputs
 from ..probes import machine, outside
@@ -75,7 +77,9 @@ class WorkerSubject(Subject):
         self._worker = Worker(environment, budget, passed)
         self.tree = self._worker.tree
         self._childrens_gpu = GpuProbes()
-        self.probes = (self._read_inside, *outside.OUTSIDE, self._childrens_gpu.of_children)
+        self.probes: tuple[outside.Probe, ...] = (self._read_inside, *outside.OUTSIDE, self._childrens_gpu.of_children)
+        if self._worker.ledger:
+            self.probes += (partial(live_in_children, self._worker.ledger),)
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
         self._columns = self._worker.started.columns

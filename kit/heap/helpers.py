@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..probes.tree import Tree
-from ..record.gauges import MALLOC, THREADS, Figures
+from ..record.gauges import GARBAGE, LIVE, MALLOC, THREADS, Figures
 from .ledgers import Helper, Ledger, Ledgers, Part
 
 WORKER = Path(__file__).parent.parent / "worker"
@@ -32,9 +32,9 @@ __import__("_leak_or_cache.guest", fromlist=["serve"]).serve({command!r}, mailbo
 
 
 class Helpers:
-    def __init__(self, ledgers: Ledgers, folder: Path) -> None:
-        """Once the server is ready. `folder` gets the guest's code, and any user must be able to read it."""
-        self._ledgers, self._folder = ledgers, folder / WORKER.name
+    def __init__(self, ledgers: Ledgers) -> None:
+        """Once the server is ready. The guest's code goes beside the ledger, where any user can read it."""
+        self._ledgers, self._folder = ledgers, ledgers.library.scratch.path / WORKER.name
         self._folder.mkdir()
         self._folder.chmod(0o755)
         for name in GUEST_FILES:
@@ -61,8 +61,11 @@ class Helpers:
 
     def settle(self, tree: Tree, known: Figures) -> Figures:
         """A probe, which first has Python collect its garbage, as the kit's own worker does."""
-        self._run_python("settle")
-        return self._footprint()
+        before = self._ledgers.counts(tree, known).get(LIVE, 0)
+        new = self._run_python("settle")
+        if new:  # what its start left is not the work's
+            return self._footprint()
+        return {**self._footprint(), GARBAGE: max(0, before - self._ledgers.counts(tree, known).get(LIVE, before))}
 
     def leave_out(self, tree: Tree, known: Figures) -> Figures:
         """A probe, after the one that counts threads."""
@@ -83,11 +86,13 @@ class Helpers:
                 found.append(json.loads(helper.read(Helper.mailbox).partition(b"\0")[0])[command])
         return found
 
-    def _run_python(self, command: str) -> None:
+    def _run_python(self, command: str) -> set[int]:
+        """Returns the processes whose helper is new."""
         new = self._find_or_ask_for()
         code = GUEST.format(folder=str(self._folder), command=command).encode() + b"\0"
         _ask(list(self._running.values()), RUN_PYTHON, code)
         _ask([self._running[pid] for pid in new], TRIM)  # what its start freed must not count later
+        return new
 
     def _footprint(self) -> Figures:
         total = 0

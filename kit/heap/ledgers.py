@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import io
-from collections.abc import Collection
+import shutil
+from collections.abc import Collection, Mapping
 from ctypes import c_char, c_uint8, c_uint64
+from pathlib import Path
 from typing import Any
 
 from ..probes.tree import Tree
-from ..record.gauges import ALLOCATED, FREED, LEDGER, LIVE, Figures, Gauge
+from ..record.gauges import ALLOCATED, CHILD_LIVE, FREED, LEDGER, LIVE, Figures, Gauge
+from ..scratch import Scratch
 from ..worker.ledger import COUNTERS, totals
 from .walk import mappings
 
@@ -48,6 +51,19 @@ class Helper(ctypes.Structure):
         ("code", c_char * 4096),
         ("mailbox", c_char * (2 << 20)),
     ]
+
+
+class SharedLedger:
+    """A copy of the library that any process can load. One that could not would print a complaint as it starts."""
+
+    def __init__(self, built: Path) -> None:
+        self.scratch = Scratch(for_any_user=True)
+        self.path = self.scratch.path.resolve() / built.name
+        shutil.copyfile(built, self.path)
+        self.path.chmod(0o644)
+
+    def variables(self, others: Mapping[str, str]) -> dict[str, str]:
+        return {"LD_PRELOAD": f"{self.path} {others.get('LD_PRELOAD', '')}".strip()}
 
 
 class Ledger:
@@ -106,9 +122,8 @@ class Part:
 
 
 class Ledgers:
-    def __init__(self, library: str, tree: Tree) -> None:
-        """`library` is the path that was preloaded."""
-        self._library, self.tree = library, tree
+    def __init__(self, library: SharedLedger, tree: Tree) -> None:
+        self.library, self.tree = library, tree
         self.by_pid: dict[int, Ledger] = {}
 
     def refresh(self) -> None:
@@ -116,7 +131,7 @@ class Ledgers:
         self.close()
         for process in self.tree.own:
             with contextlib.suppress(OSError):
-                self.by_pid[process.pid] = Ledger(process.pid, self._library)
+                self.by_pid[process.pid] = Ledger(process.pid, str(self.library.path))
 
     def close(self) -> None:
         for ledger in self.by_pid.values():
@@ -144,3 +159,15 @@ class Ledgers:
         figures: dict[Gauge, float] = dict(zip(LEDGER, sums, strict=True))
         figures[LIVE] = figures[ALLOCATED] - figures[FREED]
         return figures
+
+
+def live_in_children(library: SharedLedger, tree: Tree, known: Figures) -> Figures:
+    """A probe. What a child has from a fork is its parent's."""
+    lives = []
+    for child in tree.children:
+        with contextlib.suppress(OSError):
+            ledger = Ledger(child.pid, str(library.path))
+            with ledger.memory:
+                allocated, freed, *_ = ledger.totals()
+            lives.append(allocated - freed - (ledger.directory.inherited[0] - ledger.directory.inherited[1]))
+    return {CHILD_LIVE: sum(lives)} if lives else {}

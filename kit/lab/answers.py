@@ -49,7 +49,7 @@ OPTIONS: dict[Source, tuple[str, ...]] = {
     Source.SERVER: ("program", "pid", "url", "census", *OF_A_WORKER),
     Source.COMMAND: ("step_on", "seconds", "owner", "given", "max_memory", "env"),
     Source.PROCESS: ("census", "seconds", "given"),
-    Source.LOG: ("column", "unit", "dates", "given"),
+    Source.LOG: ("column", "unit", "time_unit", "dates", "given"),
     Source.RECORDING: (),
 }
 NUMBERS = ("seconds", "callers", "steps", "seed", "pid")

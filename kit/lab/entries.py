@@ -16,7 +16,7 @@ from ..run import Run
 from ..saving import write
 from ..studies.compare import Comparison
 from ..studies.remedies import Remedies
-from ..verdict.doubts import LONGER
+from ..verdict.doubts import longer_than
 from ..verdict.failures import failure
 from ..verdict.judge import KINDS_WITH_OWNERS, can_be_traced
 from ..views import html
@@ -82,9 +82,10 @@ class RunEntry:
         if not (request.owner or request.pid) and self._has_an_owner():
             steps.append(Step("Find the owner", {Key("owner"): True}))
         is_proved = bool(verdict.findings and verdict.findings[0].lost)
-        if math.isfinite(request.seconds) and not (is_proved or failure(self.run.recording)):
+        ran_to_its_end = request.mode == "watch" and math.isinf(request.seconds)
+        if not (is_proved or ran_to_its_end or failure(self.run.recording)):
             asked = ASKED_SECONDS.search(" ".join(finding.meaning for finding in verdict.findings))
-            seconds = asked[1] if asked else f"{LONGER * request.seconds:g}"
+            seconds = asked[1] if asked else f"{longer_than(self.run.recording):g}"
             steps.append(Step(f"Look longer: {seconds} s", {Key("seconds"): seconds, Key("schedule_only"): False}))
         if request.mode == "run" and not request.pid and verdict.kind in WORTH_REMEDIES:
             steps.append(Step("Try remedies", {}, "Remedies"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -13,6 +14,7 @@ import ipywidgets as w
 
 from ..errors import InputError
 from ..experiment.progress import Progress
+from ..units import roughly
 from ..views import html, observed
 from ..views.drawing import figure_html
 from ..views.overlay import live_curves, overlay
@@ -121,9 +123,13 @@ class Desk:
         self._show_progress(progress)
 
     def _show_progress(self, progress: Progress) -> None:
-        self.say(f"{progress.phase}, {progress.steps:,} steps" if progress.steps else progress.phase)
+        status = f"{progress.phase}, {progress.steps:,} steps" if progress.steps else progress.phase
+        if progress.seconds_left:
+            status += f", about {roughly(progress.seconds_left)} s to go"
+        self.say(f"{status}: {progress.so_far}. Stop keeps that." if progress.so_far else status)
         if progress.recording:
-            self._bar.value = progress.seconds / progress.recording.request.seconds
+            whole = min(progress.recording.request.seconds, progress.seconds + (progress.seconds_left or math.inf))
+            self._bar.value = progress.seconds / whole
 
     # --- The list
 

@@ -10,10 +10,10 @@ import numpy as np
 from ..errors import InputError, unknown
 from ..inputs.text import read_text
 from ..units import MiB, counted, printable
-from . import columns, mprof, pidstat, prometheus, table
+from . import columns, mprof, pidstat, printouts, prometheus, table
 from .choice import choose
 from .dates import ORDERS
-from .headings import cannot_show_a_leak, names_gpu
+from .headings import SECONDS_IN, STEP, TIME_UNITS, cannot_show_a_leak, names_gpu
 from .sizes import read_sizes
 from .source import Series, Source
 
@@ -31,23 +31,32 @@ class Log:
     seconds: np.ndarray  # from 0, strictly increasing
     bytes: np.ndarray  # finite, and not negative
     is_gpu: bool
+    counts_steps: bool  # then `seconds` holds those, for it has no clock
     restarts: list[int]  # the indices at which the log itself shows a new process
     notes: list[str]  # whole sentences for the reader
 
 
-def read(path: Path, column: str | None = None, unit: str | None = None, dates: str | None = None) -> Log:
+def read(
+    path: Path,
+    column: str | None = None,
+    unit: str | None = None,
+    dates: str | None = None,
+    time_unit: str | None = None,
+) -> Log:
     """One series of a log. What the file leaves unclear raises an InputError that names the argument to give."""
     if dates is not None and dates not in ORDERS:
         raise unknown("order of dates", dates, ORDERS)
+    if time_unit is not None and time_unit not in (*SECONDS_IN, STEP):
+        raise unknown("unit of time", time_unit, TIME_UNITS)
     text = read_text(path, "log", LARGEST_FILE, MOST_ROWS)
     try:
-        source = _source(text, dates)
+        source = _source(text, dates, time_unit)
         return _log(source, choose(source.series, column), unit)
     except InputError as error:
         raise InputError(printable(f"{path.name}: {error}")) from None
 
 
-def _source(text: str, dates: str | None) -> Source:
+def _source(text: str, dates: str | None, time_unit: str | None) -> Source:
     if "\0" in text:
         raise InputError("It is not text, or it is damaged: it holds zero bytes. Save the log as text or CSV.")
     if prometheus.recognises(text):
@@ -55,8 +64,10 @@ def _source(text: str, dates: str | None) -> Source:
     if mprof.recognises(text):
         return mprof.read(text)
     if pidstat.recognises(text):
-        return columns.source_of(pidstat.read(text), dates)
-    return columns.source_of(table.read(text), dates)
+        return columns.source_of(pidstat.read(text), dates, time_unit)
+    if printout := printouts.kind_of(text):
+        return columns.source_of(printouts.read(text, printout), dates, time_unit)
+    return columns.source_of(table.read(text), dates, time_unit)
 
 
 def _log(source: Source, series: Series, unit: str | None) -> Log:
@@ -86,6 +97,7 @@ def _log(source: Source, series: Series, unit: str | None) -> Log:
         seconds=seconds[kept],
         bytes=sizes[kept],
         is_gpu=source.dialect.is_gpu or names_gpu(series.heading),
+        counts_steps=source.counts_steps,
         restarts=_restarts(series, kept),
         notes=[printable(note) for note in notes + order_notes],
     )

@@ -21,8 +21,8 @@ MOST_OTHER_COLUMNS = 2  # beside the only figure: a date and a clock, or a time 
 FIRST_ROWS = 3  # a time that falls back past this many rows, to the very start, is not a pair of swapped rows
 
 
-def source_of(table: Table, dates: str | None) -> Source:
-    times = read_times(table, dates)
+def source_of(table: Table, dates: str | None, time_unit: str | None) -> Source:
+    times = read_times(table, dates, time_unit)
     if not np.isfinite(times.seconds).any():
         raise InputError("No row has a time. Check what was logged.")
     rest = [column for column in range(len(table.columns)) if column not in times.columns]
@@ -48,7 +48,7 @@ def source_of(table: Table, dates: str | None) -> Source:
                 name = f"{name} #{seen[name]}"
             cells = table.columns[column]
             series.append(Series(name, heading, times.seconds, cells, group.rows, column in usual, grouping.processes))
-    return Source(table.dialect, series, table.notes)
+    return Source(table.dialect, series, table.notes, times.counts_steps)
 
 
 def _is_numeric(table: Table, column: int) -> bool:

@@ -19,6 +19,11 @@ SECONDS_IN = {
     **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], 3600.0),
     **dict.fromkeys(["d", "day", "days"], 86400.0),
 }
+STEP = "step"  # as a unit of time, for a log that counts
+TIME_UNITS = ("ms", "s", "min", "h", "d", STEP)
+COUNT = re.compile(
+    r"(iter\w*|steps?|loops?|rounds?|requests?|frames?|batch|calls?|samples?|runs?|i|n)( (id|no|num\w*))?"
+)
 TIME_WORDS = {"time", "timestamp", "date", "datetime", "elapsed", "uptime", "runtime", "epoch", "unix", "unixtime"}
 SHORT_TIME_WORDS = {"t", "ts", "clock", "seconds", "secs", "minutes", "hours", "days"}
 WORDS_BESIDE_TIME = {"in", "since", "start", "utc", "local", "wall", "stamp", "relative", "sample", "run", "monotonic"}
@@ -49,6 +54,10 @@ def names_time(heading: str) -> bool:
     named = set(words(BRACKETED.sub(" ", heading)))
     others = named - TIME_WORDS - SHORT_TIME_WORDS
     return others != named and others <= WORDS_BESIDE_TIME | set(SECONDS_IN)
+
+
+def names_a_count(heading: str) -> bool:
+    return COUNT.fullmatch(_phrase(heading)) is not None
 
 
 def time_unit(heading: str) -> str:

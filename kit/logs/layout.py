@@ -42,7 +42,8 @@ def find_layout(lines: list[str]) -> Layout:
     if not layouts:
         raise InputError(
             "It is not a known kind of log, or it has no rows. A log comes from mprof, psrecord, pidstat -r, "
-            "nvidia-smi, perfmon, Grafana or Prometheus, or is a table with a column of times and one of sizes."
+            "top -b, docker stats, kubectl top, tegrastats, nvidia-smi, perfmon, Grafana or Prometheus, or is a table "
+            "with a column of times and one of sizes."
         )
     # A title can split well at the wrong delimiter, but the rows under it do not.
     most_rows = max(len(layout.rows) for layout in layouts)

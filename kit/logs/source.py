@@ -50,6 +50,7 @@ class Source:
     dialect: Dialect
     series: list[Series]
     notes: list[str]
+    counts_steps: bool = False  # in place of the seconds
 
 
 def whole_lines(text: str) -> tuple[list[str], list[str]]:

@@ -10,7 +10,7 @@ import pandas as pd
 from ..errors import InputError
 from .choice import listed
 from .dates import form_of, is_stamp, read_dates
-from .headings import SECONDS_IN, names_processor_time, names_time, time_unit
+from .headings import SECONDS_IN, STEP, TIME_UNITS, names_a_count, names_processor_time, names_time, time_unit
 from .numbers import is_number, read_numbers
 from .source import Table
 from .spellings import texts_of
@@ -29,6 +29,7 @@ class Times:
     columns: list[int]
     seconds: np.ndarray
     is_elapsed: bool = False
+    counts_steps: bool = False  # in place of the seconds
 
 
 def sample(cells: pd.Series) -> list[str]:
@@ -39,7 +40,8 @@ def sample(cells: pd.Series) -> list[str]:
     return texts_of(first)
 
 
-def read_times(table: Table, order: str | None) -> Times:
+def read_times(table: Table, order: str | None, unit: str | None) -> Times:
+    """`unit` is the user's, for bare numbers."""
     dated, clocks = _stamped_columns(table)
     if dated:
         column = _the_one(dated, table)
@@ -50,13 +52,13 @@ def read_times(table: Table, order: str | None) -> Times:
                 used.append(_the_one(clocks, table))
                 texts = _joined(texts, texts_of(table.columns[used[1]]))
             elif _numeric_columns(table):
-                return _numeric_times(table)
+                return _numeric_times(table, unit)
         return Times(used, read_dates(texts, table.headings[column], order, table.dialect.dates))
     is_named = any(names_time(table.headings[column]) for column in clocks)
     if clocks and (is_named or not _numeric_columns(table)):
         column = _the_one(clocks, table)
         return Times([column], read_dates(texts_of(table.columns[column]), table.headings[column], None, None))
-    return _numeric_times(table)
+    return _numeric_times(table, unit)
 
 
 def _is_too_coarse(texts: list[str]) -> bool:
@@ -119,9 +121,12 @@ def _is_of_the_processor(table: Table, column: int) -> bool:
     return names_processor_time(table.headings[column], table.headings) and not (first >= EARLIEST_EPOCH).any()
 
 
-def _numeric_times(table: Table) -> Times:
+def _numeric_times(table: Table, unit: str | None) -> Times:
     """The first column of times whose unit is clear. Beside it may be an `epoch` that counts rounds of training."""
     columns = _numeric_columns(table)
+    counts = [column for column, heading in enumerate(table.headings) if names_a_count(heading)]
+    if counts and not columns:
+        columns, unit = counts[:1], unit or STEP
     of_the_processor = [heading for heading in table.headings if names_processor_time(heading, table.headings)]
     if not columns and any("time" in heading.lower() for heading in of_the_processor):
         raise InputError(
@@ -134,19 +139,19 @@ def _numeric_times(table: Table) -> Times:
             'A log needs dates such as 2025-03-31 14:00:00, or numbers under a heading such as "time (s)".'
         )
     for column in columns:
-        seconds = _seconds(table, column)
+        seconds = _seconds(table, column, unit)
         if seconds is None:
             continue
         if (abs(seconds) > LARGEST_SECONDS).any():
             raise InputError(f"{table.headings[column]} holds a number too large for a time. Check its unit.")
-        return Times([column], seconds, is_elapsed=not (seconds > EARLIEST_EPOCH).any())
+        return Times([column], seconds, not (seconds > EARLIEST_EPOCH).any(), counts_steps=unit == STEP)
     raise InputError(
         f"{table.headings[columns[0]]} does not state its unit of time. "
-        'Name it "time (s)", "time (ms)", "time (min)" or "time (h)" in a header.'
+        f"Give it with --time-unit UNIT, one of {', '.join(TIME_UNITS)}."
     )
 
 
-def _seconds(table: Table, column: int) -> np.ndarray | None:
+def _seconds(table: Table, column: int, given: str | None) -> np.ndarray | None:
     heading = table.headings[column]
     cells = table.columns[column]
     if cells.dtype.kind not in "iuf":
@@ -155,7 +160,9 @@ def _seconds(table: Table, column: int) -> np.ndarray | None:
     seconds = np.full(len(cells), np.nan)
     for part in parts:
         seconds[part.rows] = part.values
-    default = time_unit(heading) or _epoch_unit(seconds) or table.dialect.time_unit
+    if given == STEP:
+        return seconds
+    default = given or time_unit(heading) or _epoch_unit(seconds) or table.dialect.time_unit
     for part in parts:
         unit = part.unit.lower() or default
         if unit not in SECONDS_IN:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from ..probes import machine, outside
 from ..probes.tree import Tree
@@ -34,23 +36,55 @@ def usual_cap() -> int:
     return min(USUAL_CAP, machine.free_memory() // 2)
 
 
+class Clock(Protocol):
+    """The `time` module, or a simulation's."""
+
+    def monotonic(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
+
+
 class Budget:
-    def __init__(self, seconds: float, cap: int, stop: threading.Event | None = None) -> None:
-        self.seconds, self.cap, self._stop = seconds, cap, stop
+    def __init__(
+        self, seconds: float, cap: int, stop: threading.Event | None = None, spare: float = 0, clock: Clock = time
+    ) -> None:
+        """Up to `spare` seconds more may be set aside for what a verdict cannot do without."""
+        self.seconds, self.cap, self.spare, self.clock, self._stop = seconds, cap, spare, clock, stop
         self.meanwhile: Callable[[], None] = lambda: None  # called often while a subject is working
-        self._start = self._checked = time.monotonic()
-        self._slowest = 0.0
+        self._start = self._checked = clock.monotonic()
+        self._slowest = self._set_aside = 0.0
+        self._aside: tuple[float, float] | None = None  # from when to when, while that goes on
 
     def now(self) -> float:
-        return time.monotonic() - self._start
+        return self.clock.monotonic() - self._start
+
+    def spent(self) -> float:
+        """Of its `seconds`."""
+        return self.now() - self._aside_so_far()
+
+    def _aside_so_far(self) -> float:
+        began, until = self._aside or (0, 0)
+        return min(self.spare, self._set_aside + min(self.now(), until) - began)
 
     @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        began = time.monotonic()
+    def aside(self, most: float = math.inf) -> Iterator[None]:
+        """The first `most` seconds of this come out of the spare ones, while those last."""
+        if self._aside or most <= 0:
+            yield
+            return
+        self._aside = self.now(), self.now() + most
         try:
             yield
         finally:
-            self._start += time.monotonic() - began
+            self._set_aside, self._aside = self._aside_so_far(), None
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        began = self.clock.monotonic()
+        try:
+            yield
+        finally:
+            self._start += self.clock.monotonic() - began
 
     def note_call(self, seconds: float) -> None:
         self._slowest = max(self._slowest, seconds)
@@ -62,12 +96,13 @@ class Budget:
     def check(self, tree: Tree, silent_for: float) -> None:
         """To be called many times a second while waiting for a subject. Raises Ended."""
         self.check_stop()
-        if time.monotonic() - self._checked < CHECK_EVERY:
+        if self.clock.monotonic() - self._checked < CHECK_EVERY:
             return
-        self._checked = time.monotonic()
+        self._checked = self.clock.monotonic()
         self.meanwhile()
         patience = max(HUNG_SECONDS, HUNG_SHARE_OF_BUDGET * self.seconds, HUNG_TIMES_SLOWEST * self._slowest)
-        if self.now() > self.seconds and silent_for > patience:
+        time_is_up = self.now() > self.seconds + (0 if self._slowest else self.spare)  # a first load may be slow
+        if time_is_up and silent_for > patience:
             why = f"A call had not returned after {silent_for:.0f} s. If it is only slow, allow more seconds."
             raise Ended(Outcome.HUNG, why)
         self._check_memory(tree)

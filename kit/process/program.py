@@ -12,12 +12,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import psutil
 
 from ..errors import InputError
-from ..heap.ledgers import Ledgers
+from ..heap.ledgers import Ledgers, SharedLedger
 from ..native import build
 from ..probes.exits import Exits, Life
 from ..probes.machine import portable
 from ..probes.tree import WholeTree, living
-from ..scratch import Scratch
 from .environments import FREE_THREADED, OTHER_ALLOCATORS, is_free_threaded
 from .launch import Launched, Streams, inherited_descriptors
 
@@ -95,7 +94,6 @@ class StartedProgram(Program):
         self, command: Sequence[str], variables: Mapping[str, str], streams: Streams, is_server: bool, is_traced: bool
     ) -> None:
         """A server can be given helpers, and gets a session of its own. `is_traced` is for finding owners."""
-        self.scratch = Scratch(for_any_user=True)
         variables = {"ORT_DISABLE_TELEMETRY": "1", **variables}
         python = _python_of(command[0], variables)
         if python and is_free_threaded(python):
@@ -105,7 +103,7 @@ class StartedProgram(Program):
         library = None
         try:
             library = self._ledger_for(command[0], variables, is_traced, with_helper=is_server)
-            variables["LD_PRELOAD"] = f"{library} {variables.get('LD_PRELOAD', '')}".strip()
+            variables |= library.variables(variables)
         except InputError as why:
             self.notes = [NO_LEDGER.format(why=why)]
         self.launched = Launched(command, variables, streams, inherited_descriptors(), is_server, GRACE)
@@ -115,7 +113,9 @@ class StartedProgram(Program):
         if library:
             self.ledgers = Ledgers(library, self.tree)
 
-    def _ledger_for(self, name: str, variables: Mapping[str, str], with_tracing: bool, with_helper: bool) -> str:
+    def _ledger_for(
+        self, name: str, variables: Mapping[str, str], with_tracing: bool, with_helper: bool
+    ) -> SharedLedger:
         """Raises InputError with a clause that says why it cannot have one."""
         if portable():
             raise InputError("the ledger needs Linux with glibc")
@@ -123,11 +123,7 @@ class StartedProgram(Program):
             raise InputError("another allocator is preloaded")
         if path := shutil.which(name, path=variables.get("PATH")):
             _check_linking(path, variables)
-        # A process that cannot read the library would print a complaint as it starts.
-        copy = self.scratch.path.resolve() / "ledger.so"
-        shutil.copyfile(build.ledger(with_tracing, with_helper), copy)
-        copy.chmod(0o644)
-        return str(copy)
+        return SharedLedger(build.ledger(with_tracing, with_helper))
 
     def has_ended(self) -> bool:
         return self.launched.poll_all() is not None
@@ -147,7 +143,7 @@ class StartedProgram(Program):
             super().close()
             if self.ledgers:
                 self.ledgers.close()
-            self.scratch.close()
+                self.ledgers.library.scratch.close()
 
 
 def _python_of(name: str, variables: Mapping[str, str]) -> str | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import queue
 import re
 import signal
@@ -20,6 +19,7 @@ import msgspec
 import psutil
 
 from ..errors import InputError, last_lines
+from ..heap.ledgers import SharedLedger
 from ..probes.machine import portable
 from ..probes.tree import Tree
 from ..record import statuses
@@ -60,12 +60,18 @@ class Worker:
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._last_heard = time.monotonic()
 
-        self._launched, ledger = _spawn(environment, passed)
+        variables = dict(environment.variables)
+        self.ledger: SharedLedger | None = None
+        if environment.ledger:
+            self.ledger = SharedLedger(environment.ledger)
+            variables |= self.ledger.variables(variables)
+        streams = (subprocess.PIPE, subprocess.PIPE, subprocess.PIPE)
+        self._launched = Launched([environment.python, str(START)], variables, streams, passed)
         self.output = Output(self._launched.stderr)
         try:
             self.tree = self.measured = Tree(self._launched.pid, self._launched.keeper)
             threading.Thread(target=self._read_channel, daemon=True).start()
-            self.started = self._start(environment, ledger)
+            self.started = self._start(environment)
             # On Windows the process that we started is only a launcher.
             self.tree = self.measured = Tree(self.started.pid, self._launched.keeper)
         except psutil.NoSuchProcess:
@@ -75,13 +81,12 @@ class Worker:
             self._launched.close()
             raise
 
-    def _start(self, environment: Environment, ledger: int | None) -> replies.Started:
-        preload = environment.variables.get("LD_PRELOAD")
+    def _start(self, environment: Environment) -> replies.Started:
         try:
             while replies.HELLO not in self._pending:
                 self._pending += self._receive()
             self._pending = self._pending.partition(replies.HELLO)[2]
-            return self.ask("start", replies.Started, portable=portable(), preload=preload, ledger_descriptor=ledger)
+            return self.ask("start", replies.Started, portable=portable())
         except Ended as ended:
             if ended.how not in (Outcome.RAISED, Outcome.EXITED):
                 raise
@@ -150,29 +155,14 @@ class Worker:
         if sys.platform == "darwin":  # where no keeper can adopt its children
             self.tree.kill()
         self._launched.close()
+        if self.ledger:
+            self.ledger.scratch.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _spawn(environment: Environment, passed: Sequence[int]) -> tuple[Launched, int | None]:
-    """The process, and the descriptor by which it has the ledger."""
-    variables = dict(environment.variables)
-    ledger, descriptors = None, []
-    if environment.ledger:
-        # By descriptor, because LD_PRELOAD cannot hold a path with a space in it.
-        ledger = os.open(environment.ledger, os.O_RDONLY)
-        descriptors.append(ledger)
-        variables["LD_PRELOAD"] = f"/proc/self/fd/{ledger} {variables.get('LD_PRELOAD', '')}".strip()
-    try:
-        streams = (subprocess.PIPE, subprocess.PIPE, subprocess.PIPE)
-        return Launched([environment.python, str(START)], variables, streams, [*descriptors, *passed]), ledger
-    finally:
-        for descriptor in descriptors:
-            os.close(descriptor)
 
 
 def _crash(name: str, output: str) -> Ended:

@@ -91,7 +91,7 @@ MALLOC = Gauge("malloc", "malloc's address space")
 REGIONS = Gauge("regions", "number of mappings")
 CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
 OVERLAP = Gauge("overlap", "shared between processes")  # what a plain sum of their RSS would count again
-LINES = Gauge("lines", "lines that were steps")  # so far, in a watch
+LINES = Gauge("lines", "steps")  # so far, in a watch or in a log that has no clock
 PROCESSES = Gauge("processes", "processes")  # that the figures are summed over
 GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed
 SCRATCH = Gauge("scratch", "the kit's scratch")  # what its counts of containers left resident, since the last trim
@@ -109,6 +109,14 @@ LIVE = Judged(
     floors=EXACT,
     least_cache=LEAST_COUNTED,
     least_one_time=LEAST_RESIDENT,
+)
+CHILD_LIVE = Judged(
+    "children_live",
+    "children's live",
+    resource="heap",
+    subject="the live heap memory of child processes",
+    floors=PAGES,  # coarser, because no collection reaches them
+    of_children=True,
 )
 DESCRIPTORS = Judged(
     "descriptors", "descriptors", resource="descriptors", subject="the number of open descriptors", floors=HANDLES

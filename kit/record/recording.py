@@ -135,6 +135,11 @@ class Process:
         return max(self.count, self.readings[-1].step if self.readings else 0)
 
     @property
+    def has_no_clock(self) -> bool:
+        """It is a log that counts its steps, and the time of each reading is that count."""
+        return bool(self.readings) and self.readings[0].phase == Phase.LOG and LINES in self.readings[0]
+
+    @property
     def step_gauges(self) -> list[Gauge]:
         """Those that were read after every step."""
         return list(self._figures)

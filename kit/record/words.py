@@ -30,6 +30,7 @@ class Phase(Word):
     LOAD = "load"
     SCHEDULE = "schedule"
     WARM = "warm"
+    LEFT_ALONE = "left alone"
     REPLAY = "replay"
     IDLE = "idle"
     ONE_INPUT = "one input"

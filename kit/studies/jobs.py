@@ -180,7 +180,7 @@ def schedule_alone(request: Request) -> Request:
 
 def trial_seconds(run: Run, request: Request) -> float:
     """For one more run of the schedule: half the budget, on top of what this run took to reach its first result."""
-    seconds = request.seconds / 2
+    seconds = request.seconds_to_look / 2
     first_step = run.recording.main.first(Mark.FIRST_STEP)
     if first_step:
         seconds += math.ceil(first_step.time)

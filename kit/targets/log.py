@@ -13,7 +13,7 @@ from ..inputs import files
 from ..process.budget import Budget
 from ..record.entries import PhaseEnd, ProcessStart, Reading
 from ..record.file import Writer
-from ..record.gauges import GPU, PEAK, RSS, Gauge
+from ..record.gauges import GPU, LINES, PEAK, RSS, Gauge
 from ..record.words import Ending, Mark, Phase
 from ..request import Request
 from ..units import counted
@@ -42,13 +42,14 @@ class LogFile(ObservedTarget):
         from .. import logs  # only now, so that other runs do not wait for pandas
 
         request = self.request
-        self._log = log = logs.read(self.path, request.column, request.unit, request.dates)
+        self._log = log = logs.read(self.path, request.column, request.unit, request.dates, request.time_unit)
         return [f"It was read as {log.format}: {counted(len(log.seconds), 'row')} of {log.column}.", *log.notes]
 
     def observe(self, writer: Writer, budget: Budget, report: Callable[[Progress], None]) -> str:
         log = self._log
         writer.add(ProcessStart(abilities=()))
-        falls = _falls(log.bytes, RESTART_FALL * log.bytes) + _small_restarts(log.seconds, log.bytes)
+        clock = np.zeros_like(log.seconds) if log.counts_steps else log.seconds
+        falls = _falls(log.bytes, RESTART_FALL * log.bytes) + _small_restarts(clock, log.bytes)
         starts = sorted({0, *log.restarts, *falls})
         rows_in_a_reading = -(-len(log.bytes) // MOST_READINGS)
         edges = sorted({*starts, *range(0, len(log.bytes), rows_in_a_reading), len(log.bytes)})
@@ -60,8 +61,11 @@ class LogFile(ObservedTarget):
             figures: dict[Gauge, float] = {GPU if log.is_gpu else RSS: round(np.median(values))}
             if rows_in_a_reading > 1 and not log.is_gpu:
                 figures[PEAK] = round(values.max())
+            time = float(np.median(log.seconds[start:end]))
+            if log.counts_steps:
+                figures[LINES] = time
             mark = Mark.START if start in is_start else Mark.WAIT
-            writer.add(Reading(Phase.LOG, mark, float(np.median(log.seconds[start:end])), figures))
+            writer.add(Reading(Phase.LOG, mark, time, figures))
         writer.add(PhaseEnd(Phase.LOG, Ending.DONE))
         return ""
 

@@ -78,7 +78,7 @@ def _declared_bound(e: Evidence) -> Finding | None:
     """A container that was still filling at the end, and says where it will stop."""
     for phase in (Phase.REPLAY, Phase.RECHECK, Phase.NEW_INPUTS):
         filling = e.growth.filling(phase)
-        if filling is None or filling.steps_to_full <= 0 or not (filling.explains_all or filling.beside_unbounded):
+        if filling is None or filling.steps_to_full <= 0 or not filling.is_sized:
             continue
         buffer = filling.largest
         evidence = (
@@ -97,6 +97,9 @@ def _garbage(e: Evidence) -> list[Finding]:
     most = max((reading.figures.get(GARBAGE, 0) for reading in e.while_loaded), default=0)
     if most < LEAST_COUNTED:
         return []
+    for reading in e.main.select(Phase.LEFT_ALONE):  # the collector may have run just before it
+        steps = np.nan_to_num(e.main.column(LIVE)[e.main.during(Phase.LEFT_ALONE)])
+        most = max(most, steps.max(initial=0) - reading.figures.get(LIVE, np.inf))
     evidence = f"Up to {size(most)} at a time was garbage in reference cycles, which the kit's own collection freed."
     meaning = (
         "A service holds it until Python's collector next runs, which may be much later. "

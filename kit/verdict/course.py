@@ -37,14 +37,14 @@ class Course:
     high: float = 0
 
 
-def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool) -> Course | None:
+def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool, has_days: bool = True) -> Course | None:
     """None if there are too few points. A figure that `wanders`, as RSS does, must rise by a share of its level."""
     if len(x) < FEWEST_POINTS:
         return None
     least = floor.total
     if wanders:
         least = max(least, OF_THE_LEVEL * float(np.median(y)))
-    by_days = bool(x[-1] - x[0] >= FEWEST_DAYS * DAY)
+    by_days = has_days and bool(x[-1] - x[0] >= FEWEST_DAYS * DAY)
     if by_days:
         x, y, swing = _daily_means(x, y)
         least = max(least, OF_THE_SWING * swing)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 from ..record.gauges import ANONYMOUS, GPU, GPU_DEVICE, LIVE, Judged
+from ..record.recording import Recording
 from ..record.words import Ability, Ending, Mark, Per, Phase
 from ..units import counted, size
 from . import lost, series
 from .caches import why_unsupported
-from .evidence import FEWEST_LOADS, FEWEST_NEW, Evidence, Source
+from .evidence import FEWEST_NEW, Evidence, Source
 from .failures import MEND_IT, failure
 from .findings import Estimate, Finding, quantity, rate
 from .leaks import OCCASIONS
@@ -31,7 +32,7 @@ CHECK_NVML = "Check that `nvidia-smi` works where the kit runs."
 def doubt(e: Evidence, unsupported: list[Finding]) -> Finding | None:
     """The first reason for doubt, in the order of the experiment. `unsupported` are caches with too little evidence."""
     of_new_inputs = doubt_of_steps(e) or _unproved_cache(e, unsupported) or _unclear_new_inputs(e)
-    return of_new_inputs or _unread_gpu(e) or _too_few_loads(e) or _unclear_loads(e)
+    return of_new_inputs or _unread_gpu(e) or _unclear_loads(e)
 
 
 def doubt_of_steps(e: Evidence) -> Finding | None:
@@ -103,7 +104,7 @@ def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> F
         return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", OWN_FIGURE)
     filling = e.growth.filling(source.phase) if gauge is LIVE else None
     steps = 0.0
-    if filling:
+    if filling and filling.may_hold_more:
         buffer = filling.largest
         why = f"{rose}. {buffer.name} is still filling, up to {buffer.bound:,} entries, and may hold all of that."
         steps = e.main.count + filling.steps_to_full
@@ -216,13 +217,6 @@ def _unread_gpu(e: Evidence) -> Finding | None:
     return _unjudged(e, why, "Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.", GPU)
 
 
-def _too_few_loads(e: Evidence) -> Finding | None:
-    if len(e.teardowns) >= FEWEST_LOADS or not e.main.can(Ability.RELOAD):
-        return None
-    why = "The steps do not leak, but there was no room to load the model twice more and see whether loads do."
-    return _unjudged(e, why, f"{_more_room(e, Phase.RELOAD, _seconds_for_loads(e))}.")
-
-
 def _unclear_loads(e: Evidence) -> Finding | None:
     for gauge, trend in e.loads.items():
         if not (trend.unclear and trend.rising):
@@ -260,10 +254,18 @@ def _seconds_for_loads(e: Evidence) -> float:
     return LOADS_FOR_A_VERDICT * _load_seconds(e)
 
 
+def longer_than(recording: Recording) -> float:
+    """The seconds for another look."""
+    seconds = recording.request.seconds
+    if math.isinf(seconds):
+        seconds = max(recording.request.seconds_to_look, math.ceil(recording.end.seconds if recording.end else 0))
+    return LONGER * seconds
+
+
 def _more_room(e: Evidence, phase: Phase, seconds: float) -> str:
     """`seconds` is an estimate of the budget that would settle it."""
     if e.ending(phase) != Ending.MEMORY:
-        enough = math.ceil(float(f"{max(seconds, LONGER * e.recording.request.seconds):.2g}"))
+        enough = math.ceil(float(f"{max(seconds, longer_than(e.recording)):.2g}"))
         return f"About {enough} seconds should settle it. Run it again with --seconds {enough}"
     if e.in_private_pool:
         return "Run it again with the library's own allocator switched off, or else with a larger --max-memory"

@@ -188,12 +188,18 @@ class Verdict:
         return self.findings[0].headline
 
     @property
+    def retention_rises(self) -> bool:
+        return any(finding.kind == "allocator-retention" and finding.per for finding in self.findings)
+
+    @property
     def gist(self) -> str:
         """What the verdict means, in a sentence."""
         if self.kind == "leak" and self.is_observed:
             return "Blocks that nothing points to keep piling up."
         if self.kind == "leak" and self.findings[0].per in OTHER_LEAKS:
             return OTHER_LEAKS[self.findings[0].per]
+        if self.retention_rises and rank(self.kind) > rank("growing-cache"):
+            return "Memory is freed, but the allocator keeps ever more of it resident."
         return KINDS[self.kind]
 
     @property
@@ -226,12 +232,14 @@ class Verdict:
 
     @property
     def _reach_in_time(self) -> str:
-        text = f"The readings cover {duration(self.horizon['seconds'])}"
-        if self.horizon["steps"]:
-            text += f" and {counted(self.horizon['steps'], 'step')}"
+        seconds, steps = self.horizon["seconds"], self.horizon["steps"]
+        has_clock = bool(seconds or not steps)
+        spans = [duration(seconds)] * has_clock + [counted(steps, "step")] * bool(steps)
+        text = f"The readings cover {' and '.join(spans)}"
         in_bytes = [limit for resource, limit in self.limits.items() if resource in WHERE]
         if in_bytes and rank(self.kind) > rank("inconclusive"):
-            text += f". The slowest rise that they could have shown is {size(max(in_bytes) * HOUR)} an hour"
+            slowest = f"{size(max(in_bytes) * HOUR)} an hour" if has_clock else f"{size(max(in_bytes))} a step"
+            text += f". The slowest rise that they could have shown is {slowest}"
         return f"{text}. They say nothing of other work, or of what starts later."
 
     def to_dict(self) -> dict[str, Any]:

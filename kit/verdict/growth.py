@@ -168,7 +168,7 @@ def _without(filling: Filling, curve: Trend, is_lost: bool) -> Trend:
     if filling.explains_all:
         return Trend(State.FLAT, curve.span, limit=max(LIVE.floors["step"].rate, filling.hidden_rate))
     rest = curve.rate - filling.rate
-    if rest <= 0 or not (is_lost or filling.beside_unbounded):
-        return curve.doubted()  # their entries may hold more than Python can tell
+    if rest <= 0 or (filling.may_hold_more and not (is_lost or filling.beside_unbounded)):
+        return curve.doubted()
     low, high = max(0, curve.low - filling.rate), max(rest, curve.high - filling.rate)
     return replace(curve, rise=rest * curve.span, rate=rest, low=low, high=high)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ..inputs.base import LAP
 from ..record.entries import Containers
-from ..record.gauges import LIVE
+from ..record.gauges import LEAST_COUNTED, LIVE
 from ..units import KiB
 from ..worker.replies import Container
 
@@ -43,7 +44,14 @@ class Filling:
     steps_to_full: float
     explains_all: bool
     beside_unbounded: bool  # another container, with no bound, gained much too
+    may_hold_more: bool  # than their estimate, and so perhaps all of the growth
     hidden_rate: float  # what else could have been growing, and gone unnoticed
+
+    @property
+    def is_sized(self) -> bool:
+        return (
+            self.explains_all or self.beside_unbounded or (not self.may_hold_more and self.full_size >= LEAST_COUNTED)
+        )
 
 
 def filling(counted: Containers | None) -> Filling | None:
@@ -69,5 +77,6 @@ def filling(counted: Containers | None) -> Filling | None:
         steps_to_full=steps_to_full,
         explains_all=explains_all,
         beside_unbounded=others_matter and others >= SIGNIFICANT * counted.live_added,
+        may_hold_more=any(c.is_opaque and c.added * LAP >= counted.steps for c in bounded),  # else no even rise
         hidden_rate=(max(0, counted.live_added - gain) + ESTIMATE_ERROR * gain) / counted.steps,
     )

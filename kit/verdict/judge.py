@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..record.recording import Recording
-from ..record.words import Resource
+from ..record.words import Phase, Resource
 from . import reach
 from .caches import cache_findings, why_unsupported
 from .doubts import doubt
@@ -48,11 +48,19 @@ def _judge_experiment(recording: Recording) -> Verdict:
     if e.loaded:
         findings += [finding for finding in caches if finding not in unsupported] + leftover_findings(e)
     findings.sort(key=lambda finding: rank(finding.kind))
+    if any(finding.phase == Phase.LEFT_ALONE for finding in findings):
+        findings = [_beside_what_it_pins(finding) for finding in findings]
     if recording.request.owner:
         findings = [_with_owner(finding, findings[0], recording) for finding in findings]
     else:
         findings = [replace(finding, holder=None) for finding in findings]
     return Verdict(findings, reach.horizon(e), reach.limits(e), notes(e, findings))
+
+
+def _beside_what_it_pins(finding: Finding) -> Finding:
+    if (finding.kind, finding.resource, finding.per) != ("leak", "heap", "step"):
+        return finding
+    return replace(finding, meaning=f"{finding.meaning} RSS gets there far sooner: see the retention below.")
 
 
 def wants_control(recording: Recording) -> bool:
@@ -66,7 +74,7 @@ def wants_control(recording: Recording) -> bool:
 
 
 def can_be_traced(finding: Finding) -> bool:
-    return finding.resource in OWNED and not finding.in_children
+    return finding.resource in OWNED and not (finding.in_children or (finding.gauge and finding.gauge.of_children))
 
 
 def _with_owner(finding: Finding, lead: Finding, recording: Recording) -> Finding:

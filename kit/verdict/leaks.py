@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..record.gauges import ANONYMOUS, COUNTED, LIVE, MAPPED, Judged
-from ..record.words import Per, Phase
+from ..record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
+from ..record.words import Outcome, Per, Phase
 from ..units import MiB, counted, size
 from . import holders, lost, series
 from .evidence import Evidence, Source
@@ -17,6 +17,7 @@ from .trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 
 # A phase that was broken off may have been a buffer on its way to full, unless it had shown more than buffers hold.
 PLENTY_OF_STEPS, PLENTY_OF_HANDLES, PLENTY_OF_BYTES = 50_000, 200, 512 * MiB
+ENOUGH_REPEATS = 1024  # for an answer; what follows only looks for a buffer's end, and the user may stop that
 # What later loads leave is taken for all of their steps' leak, or for none, if it is within this share of that.
 NEARLY = 1 / 4
 SECONDS_IN_A_DAY = 86_400
@@ -43,11 +44,11 @@ def leak_findings(e: Evidence) -> list[Finding]:
     per_step: dict[Judged, Finding] = {}
     for source, trends in e.repeats.items():
         for gauge, trend in series.growing(trends).items():
-            if gauge not in per_step and (e.finished(source) or _is_plenty(gauge, trend)):
+            if gauge not in per_step and (e.finished(source) or _is_plenty(gauge, trend) or _was_accepted(e, source)):
                 per_step[gauge] = _per_step(e, source, gauge, trend)
     found = [*per_step.values(), *(_by_clock(e, gauge, trend) for gauge, trend in e.growth.by_clock.items())]
     found += _lost_besides(e, found)
-    found += _lost_in_children(e)
+    found = _with_lost_in_children(e, found)
     return sorted(found + _per_load(e), key=_importance)
 
 
@@ -59,6 +60,13 @@ def _importance(finding: Finding) -> tuple[bool, bool, bool, float]:
 def _is_plenty(gauge: Judged, trend: Trend) -> bool:
     plenty = PLENTY_OF_HANDLES if gauge.is_count else PLENTY_OF_BYTES
     return trend.span >= PLENTY_OF_STEPS or trend.rise >= plenty
+
+
+def _was_accepted(e: Evidence, source: Source) -> bool:
+    """The user stopped the replay once it had shown its answer so far."""
+    end, laps = e.recording.end, e.main.select(Phase.REPLAY)
+    was_stopped = end is not None and end.how in (Outcome.STOPPED, Outcome.INTERRUPTED)
+    return was_stopped and source is Source.REPLAY and laps[-1].step - laps[0].step >= ENOUGH_REPEATS
 
 
 def _estimate(trend: Trend) -> Estimate:
@@ -174,6 +182,16 @@ def _lost_besides(e: Evidence, found: list[Finding]) -> list[Finding]:
     if piling := e.lost_on_new_inputs:
         return [_by_census(piling, "input", "As new inputs came", Phase.NEW_INPUTS.value)]
     return []
+
+
+def _with_lost_in_children(e: Evidence, found: list[Finding]) -> list[Finding]:
+    """Where their ledgers show the same leak, those give its size."""
+    lost_ones = _lost_in_children(e)
+    counted_ones = [finding for finding in found if finding.gauge is CHILD_LIVE]
+    others = [finding for finding in found if finding.gauge is not CHILD_LIVE]
+    if not counted_ones:
+        return others + lost_ones
+    return others + [replace(finding, in_children=True, lost=bool(lost_ones) or None) for finding in counted_ones]
 
 
 def _lost_in_children(e: Evidence) -> list[Finding]:

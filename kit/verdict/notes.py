@@ -10,7 +10,7 @@ from ..record.words import Ability, Ending, Mark, Phase
 from ..units import counted, size
 from . import reach
 from .caches import cost_of_the_last_shapes, has_smaller_shapes
-from .evidence import Evidence
+from .evidence import FEWEST_LOADS, Evidence
 from .findings import Finding
 from .series import change
 
@@ -92,6 +92,8 @@ def _what_was_not_tried(e: Evidence) -> list[str]:
         found.append(f"This target gave no way to ask {', or '.join(unasked)}.")
     if e.no_room_for_new_inputs:
         found.append("There was no room to try any input beyond those of the schedule.")
+    if Phase.RELOAD in e.main.phases and len(e.teardowns) < FEWEST_LOADS:
+        found.append("There was no room to load it twice more, so a leak on loading would not show.")
     reloads = e.main.select(Phase.RELOAD, Mark.TEARDOWN)
     if len(reloads) > 1 and reloads[0].step == reloads[-1].step:
         found.append("As the outputs vary, later loads made no calls. A leak in a load's first call would not show.")

@@ -16,13 +16,13 @@ from ..record import gauges
 from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, COUNTED, GPU, GPU_DEVICE, LEAST_COUNTED, LEAST_RESIDENT, LIVE, RSS, Judged
 from ..record.recording import Recording
-from ..record.words import Ending, Mark, Phase, Resource
-from ..units import counted, duration, size
+from ..record.words import Ending, Mark, Per, Phase, Resource
+from ..units import counted, duration, roughly, size
 from . import lost
 from .course import DAY, FEWEST_POINTS, Course, course, rising_through
 from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS
 from .failures import failure
-from .findings import Estimate, Finding, Horizon, Verdict, quantity, rank
+from .findings import Estimate, Finding, Horizon, Verdict, milestone, quantity, rank
 from .growth import trend_of
 from .leaks import UNTESTED
 from .notes import gpu_notes
@@ -78,12 +78,13 @@ class Observed:
             return None
         x = np.array([reading.time for reading in readings])
         y = np.array([reading.level(gauge) for reading in readings], float)
-        return course(x, y, gauge.floors["second"], wanders=gauge in (ANONYMOUS, GPU, GPU_DEVICE))
+        wanders = gauge in (ANONYMOUS, GPU, GPU_DEVICE)
+        return course(x, y, gauge.floors["second"], wanders, has_days=not self.main.has_no_clock)
 
     @property
     def seconds(self) -> float:
         readings = self.main.readings
-        if not readings:
+        if not readings or self.main.has_no_clock:
             return 0
         return readings[-1].time - readings[0].time if self.is_log else readings[-1].time
 
@@ -154,7 +155,9 @@ def _still_rising(o: Observed, gauge: Judged, seen: Course) -> Finding:
     subject = gauge.subject
     if o.is_log:
         subject = "the memory in the log"
-    evidence = f"Over the last {duration(seen.span)}, {subject} rose by {quantity(seen.rise, gauge.resource)}"
+    per: Per = "step" if o.main.has_no_clock else "second"
+    span = counted(seen.span, "step") if per == "step" else duration(seen.span)
+    evidence = f"Over the last {span}, {subject} rose by {quantity(seen.rise, gauge.resource)}"
     evidence += ", with each day's cycle averaged out." if seen.by_days else ", and had not stopped."
     if gauge in (LIVE, ANONYMOUS) and len(o.main.censuses) > lost.INTERVALS and not _leak(o):
         evidence += " No lost blocks piled up."
@@ -163,11 +166,13 @@ def _still_rising(o: Observed, gauge: Judged, seen: Course) -> Finding:
     meaning = f"{_outlook(o, gauge, seen.rate)} {next_step}"
     estimate = Estimate(seen.rate, seen.low, seen.high)
     phase = Phase.LOG if o.is_log else Phase.WATCH
-    return Finding.about(gauge, "inconclusive", "second", estimate, evidence, meaning, phase=phase.value)
+    return Finding.about(gauge, "inconclusive", per, estimate, evidence, meaning, phase=phase.value)
 
 
 def _outlook(o: Observed, gauge: Judged, a_second: float) -> str:
     text = f"That is {quantity(a_second * DAY, gauge.resource)} a day."
+    if o.main.has_no_clock:
+        text = "That is {} after {} steps.".format(*milestone(a_second, gauge.resource))
     given = o.request.given
     if given is None or gauge.resource in COUNTED or (gauge.resource == "gpu" and not o.is_log):
         return text
@@ -176,7 +181,9 @@ def _outlook(o: Observed, gauge: Judged, a_second: float) -> str:
     if level >= given:
         return f"{text} At {size(level)}, it has reached {size(given)} already."
     fastest = max(a_second, *(o.courses[each].rate for each in (gauge, LIVE, ANONYMOUS) if each in o.courses), 0)
-    return f"{text} From {size(level)}, memory would reach {size(given)} in {duration((given - level) / fastest)}."
+    left = (given - level) / fastest
+    until = f"{roughly(left)} steps" if o.main.has_no_clock else duration(left)
+    return f"{text} From {size(level)}, memory would reach {size(given)} in {until}."
 
 
 def _next_step(o: Observed, gauge: Judged) -> str:

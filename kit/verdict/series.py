@@ -13,7 +13,21 @@ import numpy as np
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ALLOCATED, ANONYMOUS, GPU_LIVE, LIVE, MALLOC, MAPPED, SHARED, THREADS, Floor, Gauge, Judged
+from ..record.gauges import (
+    ALLOCATED,
+    ANONYMOUS,
+    CHILD_LIVE,
+    CHILDREN,
+    GPU_LIVE,
+    LIVE,
+    MALLOC,
+    MAPPED,
+    SHARED,
+    THREADS,
+    Floor,
+    Gauge,
+    Judged,
+)
 from ..record.recording import Process
 from ..record.words import HeapSampler, Mark, Per, Phase
 from ..units import KiB, MiB
@@ -143,6 +157,8 @@ class Series:
         for gauge, trend in list(trends.items()):
             if gauge.is_everyones and not (in_replay and trend.growing and trend.spread < TIGHT_SPREAD):
                 del trends[gauge]
+        if CHILDREN in trends and self._explains(CHILD_LIVE, trends.get(CHILD_LIVE), trends[CHILDREN]):
+            del trends[CHILDREN]
         self._attribute_gpu(trends)
         self._attribute_resident(trends)
         return trends

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from ..record.gauges import ALLOCATED, FREED, GPU, GPU_DEVICE, LIVE, RSS, Gauge
 from ..record.recording import Process, Recording
 from ..record.words import Mark
-from ..units import duration, size, time_unit
+from ..units import counted, duration, size, time_unit
 from ..verdict.findings import Verdict
 from ..verdict.lost import Lost
 from .drawing import (
@@ -122,7 +122,8 @@ def _ends(process: Process, gauge: Gauge, name: str) -> str:
     if not readings:
         return name
     first, last = readings[0], readings[-1]
-    return f"{name} went from {size(first[gauge])} to {size(last[gauge])} in {duration(last.time - first.time)}"
+    span = counted(last.step - first.step, "step") if process.has_no_clock else duration(last.time - first.time)
+    return f"{name} went from {size(first[gauge])} to {size(last[gauge])} in {span}"
 
 
 def _answer(verdict: Verdict | None, *resources: str) -> str:
@@ -143,7 +144,7 @@ def _curves(axes: Axes, process: Process, wanted: list[Gauge], title: str) -> No
     if not curves:
         absent(axes, title, NOT_MEASURED)
         return
-    time_name, seconds = time_unit(process.readings[-1].time)
+    time_name, seconds = ("steps", 1) if process.has_no_clock else time_unit(process.readings[-1].time)
     times = np.array([reading.time for reading in process.readings]) / seconds
     unit = unit_for(*curves.values())
     for gauge, values in curves.items():

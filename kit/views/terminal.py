@@ -17,7 +17,7 @@ from ..record.words import Mark
 from ..run import Run
 from ..runners import BACKENDS
 from ..runners.base import Backend
-from ..units import printable, size
+from ..units import printable, roughly, size
 from ..verdict.account import account, census_account
 
 LOG_EVERY = 10  # seconds between lines of progress, where a line cannot be rewritten
@@ -176,6 +176,10 @@ def _progress_text(progress: Progress) -> str:
     text = f"{progress.phase}, {progress.seconds:.0f} s"
     if math.isfinite(recording.request.seconds):
         text += f" of at most {recording.request.seconds:g}"
+    elif progress.seconds_left:
+        text += f" and about {roughly(progress.seconds_left)} to go"
+    if progress.so_far:
+        return f"{text}: {progress.so_far}. Ctrl-C keeps that"
     if progress.steps or recording.request.mode == "run":
         text += f", {progress.steps:,} steps"
     readings = recording.processes[-1].readings

@@ -38,13 +38,7 @@ class Commands:
         self._workload: Workload | None = None
         self._callers: Callers | None = None
 
-    def start(self, portable: bool, preload: str | None, ledger_descriptor: int | None) -> replies.Started:
-        # Children must not inherit the ledger.
-        os.environ.pop("LD_PRELOAD", None)
-        if preload:
-            os.environ["LD_PRELOAD"] = preload
-        if ledger_descriptor is not None:
-            os.close(ledger_descriptor)
+    def start(self, portable: bool) -> replies.Started:
         self._samplers = samplers = Samplers(portable)
         return replies.Started(
             os.getpid(), platform.python_version(), samplers.heap, samplers.columns, samplers.ledger()

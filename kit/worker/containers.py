@@ -32,6 +32,8 @@ SHOWN = 20  # containers
 SAMPLE = 64  # entries are measured, after as many whose shared parts are then known
 MOST_PARTS = 20_000  # objects in those entries
 LINK_OF_LRU = 56  # bytes that the cache adds to each entry
+ADDRESSES = range(1 << 22, 1 << 48)
+PLAIN_MODULES = ("builtins", "collections", "datetime", "decimal", "re")  # whose objects know their own size
 UNNAMED = "[...]"  # in place of a key, which is the user's data
 
 
@@ -57,7 +59,10 @@ def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Containe
         added = length - before[id(found.thing)]
         if added > 0:
             with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
-                gain = Container("", length, added, _entry_bytes(found.thing), _bound(found))
+                parts: dict[int, Any] = {}
+                entry_bytes = _entry_bytes(found.thing, parts)
+                is_opaque = any(map(_is_opaque, parts.values()))
+                gain = Container("", length, added, entry_bytes, _bound(found), is_opaque)
                 gains.append((gain, found, _path(found)))
     gains = sorted(gains, key=lambda each: -each[0].added * each[0].entry_bytes)[:SHOWN]
 
@@ -263,10 +268,13 @@ def _part_of_function(function: types.FunctionType, thing: Any) -> str:
 # --- The size of an entry
 
 
-def _entry_bytes(container: Any) -> float:
-    """What one more entry costs: its place in the container, and the objects that only it refers to."""
+def _entry_bytes(container: Any, seen: dict[int, Any]) -> float:
+    """What one more entry costs: its place in the container, and the objects that only it refers to.
+
+    The objects that were measured are left in `seen`, by their ids.
+    """
     if type(container) is LruCache:
-        return _lru_entry_bytes(container)
+        return _lru_entry_bytes(container, seen)
     length = _length(container)
     newest: Iterable[Any] = ()
     if issubclass(type(container), dict):
@@ -275,30 +283,29 @@ def _entry_bytes(container: Any) -> float:
         newest = ((entry,) for entry in reversed(container))
     elif issubclass(type(container), set):
         newest = ((entry,) for entry in container)
-    return sys.getsizeof(container) / length + _marginal_bytes(list(itertools.islice(newest, 2 * SAMPLE)))
+    return sys.getsizeof(container) / length + _marginal_bytes(list(itertools.islice(newest, 2 * SAMPLE)), seen)
 
 
-def _lru_entry_bytes(cache: Any) -> float:
+def _lru_entry_bytes(cache: Any, seen: dict[int, Any]) -> float:
     parts = gc.get_referents(cache)
     length = _length(cache)
     table = next((part for part in parts[::-1] if type(part) is dict and len(part) == length), {})
     if cache.cache_info().maxsize is None:
-        return _entry_bytes(table) if table else 0
+        return _entry_bytes(table, seen) if table else 0
     # A bounded one gives the collector the key and the result of each link in turn, and the link's type if it has one.
     links = [part for part in parts[: 6 * SAMPLE] if not isinstance(part, type)]
     entries = list(zip(links[0::2], links[1::2]))[: min(length, 2 * SAMPLE)]
-    return sys.getsizeof(table) / length + LINK_OF_LRU + _marginal_bytes(entries)
+    return sys.getsizeof(table) / length + LINK_OF_LRU + _marginal_bytes(entries, seen)
 
 
-def _marginal_bytes(entries: list[tuple[Any, ...]]) -> float:
+def _marginal_bytes(entries: list[tuple[Any, ...]], seen: dict[int, Any]) -> float:
     """The later half, without what it shares with the earlier."""
     half = len(entries) // 2
-    seen: set[int] = set()
     _deep_bytes(entries[:half], seen)
     return _deep_bytes(entries[half:], seen) / max(1, len(entries) - half)
 
 
-def _deep_bytes(entries: list[tuple[Any, ...]], seen: set[int]) -> int:
+def _deep_bytes(entries: list[tuple[Any, ...]], seen: dict[int, Any]) -> int:
     pending = [part for entry in entries for part in entry]
     total = 0
     while pending and len(seen) < MOST_PARTS:
@@ -306,10 +313,22 @@ def _deep_bytes(entries: list[tuple[Any, ...]], seen: set[int]) -> int:
         is_static = thing is None or (type(thing) in (int, bool) and -5 <= thing <= 256)
         if id(thing) in seen or is_static or issubclass(type(thing), (type, types.ModuleType, types.FunctionType)):
             continue
-        seen.add(id(thing))
+        seen[id(thing)] = thing
         total += _block_bytes(thing)
         pending += gc.get_referents(thing)
     return total
+
+
+def _is_opaque(thing: Any) -> bool:
+    """A number that may be an address, an object of a native library, or one that has something to free."""
+    kind = type(thing)
+    if kind is int:
+        return thing in ADDRESSES
+    is_native = any(
+        type(vars(base).get("__new__")) is types.BuiltinFunctionType and base.__module__ not in PLAIN_MODULES
+        for base in kind.__mro__
+    )
+    return is_native or hasattr(kind, "__del__") or kind.__name__ in ("PyCapsule", "memoryview")
 
 
 def _block_bytes(thing: Any) -> int:

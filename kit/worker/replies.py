@@ -111,6 +111,7 @@ class Container:
     added: int  # since they were counted
     entry_bytes: float  # an estimate
     bound: int | None  # the most entries that it says it will hold
+    is_opaque: bool = True  # its entries may hold more than Python can tell
 
 
 @dataclass

@@ -1,0 +1,169 @@
+"""The real experiment on a simulated subject, with a clock, a process tree and a census that are only numbers.
+
+A `Program` says what a step does to memory. It has the behaviours of benchmarks/generator.py that need no real heap.
+"""
+
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+from kit.experiment.driver import Driver
+from kit.experiment.limits import limits_met
+from kit.experiment.phases import Experiment
+from kit.experiment.subject import Subject
+from kit.inputs.base import Inputs
+from kit.process.budget import Budget, Ended
+from kit.record import gauges
+from kit.record.entries import USUAL_ABILITIES, Census, Cohort, End, Losses, ProcessStart, Steps
+from kit.record.header import Header, Machine, PlanFacts
+from kit.record.recording import Recording
+from kit.record.words import Ending, HeapSampler, Outcome, Role
+from kit.request import Request
+from kit.run import Run
+
+MiB, GiB = 1 << 20, 1 << 30
+AT_THE_START = 20 * MiB
+# Each cost as a number of steps, so that a slower machine is slower at everything.
+COSTS = SimpleNamespace(start=200, load=100, reading=1, census=40)
+
+
+class Clock:
+    def __init__(self):
+        self.time = 0.0
+
+    def monotonic(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.time += seconds
+
+
+class Program:
+    """`model` is what teardown frees, and `process` what it does not. Both hold sizes in bytes, under any key."""
+
+    def __init__(self, step=None, load=None, each_second=0):
+        self.step, self.load, self.each_second = step, load, each_second
+        self.model, self.process = {}, {}
+        self.kept = self.lost = self.lost_blocks = self.descriptors = self.calls = 0
+        self.free_resident = self.pinned = self.garbage = 0
+        self.dice = random.Random(0)
+
+    def lose(self, size):
+        self.lost += size
+        self.lost_blocks += 1
+
+    def keep(self, size):
+        self.kept += size
+
+    def cache(self, key, size):
+        if key not in self.model:
+            self.model[key] = size
+            self.keep(size)
+
+
+class Simulated(Subject):
+    abilities = USUAL_ABILITIES
+
+    def __init__(self, program, budget, step_seconds, costs):
+        self.program, self.budget, self.step_seconds, self.costs = program, budget, step_seconds, costs
+        self.tree = SimpleNamespace(own=[], children=set(), find_children=lambda at_once=False: None)
+        self.probes = [self.read]
+        self.rows, self.cohorts, self.counted = [], [], []
+
+    def take(self, steps):
+        self.budget.clock.sleep(steps * self.step_seconds)
+
+    def live(self):
+        p = self.program
+        by_the_clock = int(self.budget.now() * 10) * p.each_second // 10
+        return AT_THE_START + p.kept + p.lost + p.garbage + by_the_clock + sum(p.process.values())
+
+    def resident(self):
+        rss = (self.live() + self.program.free_resident) // 4096 * 4096
+        return {gauges.RSS: rss, gauges.ANONYMOUS: rss}
+
+    def read(self, tree, known):
+        self.take(self.costs.reading)
+        p = self.program
+        garbage, p.garbage = p.garbage, 0
+        counts = {gauges.DESCRIPTORS: 5 + p.descriptors, gauges.THREADS: 1, gauges.GARBAGE: garbage}
+        counts |= {gauges.CHILD_DESCRIPTORS: 0, gauges.CHILD_THREADS: 0, gauges.MALLOC: self.live() + p.pinned}
+        return {**self.resident(), **counts, gauges.LIVE: self.live(), gauges.ALLOCATED: self.live(), gauges.FREED: 0}
+
+    def describe(self, role):
+        return ProcessStart(role, heap=HeapSampler.LEDGER)
+
+    def descriptor_limit(self):
+        return 1e6
+
+    def start(self):
+        self.take(self.costs.start)
+        return []
+
+    def load(self):
+        self.take(self.costs.load)
+        if self.program.load:
+            self.program.load(self.program)
+
+    def teardown(self):
+        self.program.model, self.program.kept = {}, 0
+
+    def trim(self):
+        self.program.free_resident = 0
+        return {}
+
+    def run(self, inputs, laps, limits):
+        until = self.budget.now() + limits.seconds
+        for i in list(inputs) * laps:
+            self.program.calls += 1
+            if self.program.step:
+                self.program.step(self.program, i)
+            self.take(1)
+            rss = self.resident()[gauges.RSS]
+            self.rows.append((i, self.live(), rss))
+            if rss > limits.memory:
+                return Ending.MEMORY
+            if self.budget.now() > until:
+                return Ending.TIME
+        self.budget.check_stop()
+
+    def take_entries(self, phase):
+        if not self.rows:
+            return []
+        (inputs, live, rss), self.rows = zip(*self.rows, strict=True), []
+        figures = {gauges.ALLOCATED: live, gauges.FREED: [0] * len(live), gauges.RSS: rss}
+        return [Steps(phase, inputs, [self.step_seconds * 1e9] * len(inputs), figures)]
+
+    def census_taker(self):
+        return SimpleNamespace(take=self.census)
+
+    def census(self, phase):
+        self.take(self.costs.census)
+        p = self.program
+        if self.counted and p.lost > self.counted[-1][0]:
+            lost, blocks = p.lost - self.counted[-1][0], p.lost_blocks - self.counted[-1][1]
+            self.cohorts.append(Cohort(len(self.counted), lost, blocks, lost))
+        self.counted.append((p.lost, p.lost_blocks))
+        own = Losses(p.lost_blocks - self.counted[0][1], list(self.cohorts))
+        return Census(phase, self.live(), p.lost, p.free_resident, 0, own, Losses())
+
+
+def simulate(program, step_seconds=0.005, progress=lambda now: None, stop=None, costs=None, **options):
+    request, clock = Request.of("simulated.py", **options), Clock()
+    recording = Recording(Header(None, None, request, PlanFacts(), Machine()))
+    budget = Budget(request.seconds_to_look, 4 * GiB, stop, request.spare_seconds, clock)
+    subject = Simulated(program, budget, step_seconds, SimpleNamespace(**vars(COSTS) | (costs or {})))
+    driver = Driver(
+        subject, Inputs(request.steps), budget, SimpleNamespace(recording=recording, add=recording.add), progress
+    )
+    try:
+        driver.start(Role.MAIN)
+        Experiment(driver, request).run(control_may_follow=False)
+        recording.add(End(Outcome.FINISHED, limits_met(recording.main, budget), budget.now(), complete=True))
+    except Ended as ended:
+        recording.add(End(ended.how, str(ended), budget.now()))
+    return Run(recording, None)
+
+
+def steps_by_phase(run):
+    return Counter(run.recording.main.phase_names.tolist())
