@@ -305,7 +305,8 @@ def test_ps_is_read_by_its_elapsed_time(read):
     assert (log.seconds.tolist(), log.bytes.tolist()) == ([0, 60], [500 * KiB, 600 * KiB])
 
 
-DOCKER = "\x1b[2J\x1b[HCONTAINER ID   NAME   CPU %   MEM USAGE / LIMIT   MEM %\n0123456789ab   api   4.00%   {} / 2GiB   9%\n"
+DOCKER = "\x1b[2J\x1b[HCONTAINER ID   NAME   CPU %   MEM USAGE / LIMIT   MEM %\n"
+DOCKER += "0123456789ab   api   4.00%   {} / 2GiB   9%\n"
 KUBECTL = "NAMESPACE   NAME   CPU(cores)   MEMORY(bytes)\nprod   api-1   12m   {}\nprod   db-1   3m   9Mi\n"
 TOP = (
     "top - 23:59:5{} up 1 day,  1 user\nMiB Mem :   7951.1 total,   6000.0 free\n\n"

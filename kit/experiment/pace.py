@@ -16,7 +16,7 @@ RECENT_STEPS = 64  # two laps, so that every input of a lap counts
 # Making a step's input and reporting on it take a little more: a share of the step, and a fixed time.
 OVERHEAD, REPORTING_SECONDS = 1.1, 1e-5
 
-STEPS_OVER_READING = 2  # a batch should take at least twice as long as the reading after it
+STEPS_OVER_READING = 6  # a batch should take so many times as long as the reading after it
 # A batch is between these shares of the steps so far. So readings come closer at the start, where caches fill, and
 # the last eighth of a phase, which can show that growth ended, always has a few.
 LEAST_OF_DONE, MOST_OF_DONE = 1 / 32, 1 / 12

@@ -109,6 +109,7 @@ FEWEST_NEW, FOR_THE_FEWEST = 16, 1 / 8  # slow steps get the time for so many ne
 NEW_INPUTS_ROOM = 0.7  # the rest is for the recheck, if what they added comes again
 RECHECK_LAPS = 10  # must fit: a second sighting, four that can show growth, and as much again for the censuses
 LAPS_BEFORE_A_CENSUS = 4  # if the first rose and lost nothing; on a busy machine, censuses could take all their time
+CREEP = 1 / 16  # of what RSS added the first time; less is malloc's fragments, and the verdict's limit allows for it
 RECHECK_PATIENCE = 1 / 4  # of the usual evidence: what started late has been waited for already
 QUICK_OUTPUTS = 5000  # steps that must fit, for a recheck of outputs that vary to get past their new shapes
 
@@ -481,17 +482,28 @@ class Experiment:
         before = driver.read(Mark.INPUTS, self._trim)
         self.inspector.begin()
         cut = self._run_laps(lap, 1, until_if_rising)
-        rose = series.risen(driver.process, before, driver.last, self._drifts)
+        rose = self._rose_since(before)
         self.inspector.after_batch()
         if rose and not self.inspector.is_suspicious:
             self.inspector.count_containers(series.change(LIVE, before, driver.last) or 0)
-            for _ in range(LAPS_BEFORE_A_CENSUS):
+            second_sighting = driver.last
+            for number in range(LAPS_BEFORE_A_CENSUS):
                 cut = cut or driver.crowded() or self._run_laps(lap, 1, until_if_rising)
+                if number == 0 and driver.budget.spare and not (rose := self._rose_since(second_sighting)):
+                    break
         is_quiet = not rose and not self.inspector.is_suspicious
-        if cut or (is_quiet and len(lap) >= fine_steps(self.inputs)):
+        enough = LEAST[Phase.NEW_INPUTS].number if driver.budget.spare else fine_steps(self.inputs)
+        if cut or (is_quiet and len(lap) >= enough):
             self.inspector.end()
             return driver.finish(cut or Ending.ANSWERED, lap)
         self.replay(Phase.RECHECK, lap, until, until_if_rising, RECHECK_PATIENCE)
+
+    def _rose_since(self, before: Reading) -> bool:
+        process = self.driver.process
+        rose, new = series.risen(process, before, self.driver.last, self._drifts), process.select(Phase.NEW_INPUTS)
+        if rose.get(ANONYMOUS, 0) < CREEP * (series.change(ANONYMOUS, new[0], new[-1]) or 0):
+            rose.pop(ANONYMOUS, None)
+        return bool(rose)
 
     def _lap_to_recheck(self, until: float) -> list[int]:
         process = self.driver.process

@@ -6,17 +6,16 @@ import numpy as np
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, GARBAGE, GPU, LEAST_RESIDENT, LIVE, MALLOC, SCRATCH, Floor, Judged
+from ..record.gauges import ANONYMOUS, GARBAGE, GPU, LEAST_COUNTED, LEAST_RESIDENT, LIVE, MALLOC, SCRATCH, Judged
 from ..record.words import Mark, Phase
 from ..units import counted, size
-from .caches import kept_by_process
+from .caches import ROUGHLY, kept_by_process
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Estimate, Finding, milestone
 from .series import MOST, change
-from .trend import classify
 
-LEAST_PINNED = 256  # bytes a step; less can be the headers of a small leak's blocks
-TOUCHED = 1 / 8  # of what malloc takes must be resident, for it to be more than address space
+PARTS = 4  # of the replay; free space that settles by itself does so in the first
+LEAST_SHARE = 1 / 8  # of its usual pace in each of those, and of it that is resident
 
 
 def leftover_findings(e: Evidence) -> list[Finding]:
@@ -32,33 +31,50 @@ def _given_back(reading: Reading) -> float:
 
 def _rising_retention(e: Evidence) -> Finding | None:
     """Small blocks that stay can each pin a large one that was freed. A trim hides that only from RSS."""
-    laps = [lap for lap in e.main.select(Phase.REPLAY, Mark.LAP) if MALLOC in lap and LIVE in lap]
-    laps = list({lap.step: lap for lap in laps}.values())
     warm, alone = e.main.select(Phase.WARM), e.main.select(Phase.LEFT_ALONE)
-    if not (laps and warm and alone) or alone[-1].step == warm[-1].step:
+    pace = _pace_of_free_space(e)
+    if not (warm and alone and pace):
         return None
-    steps, free = np.array([(lap.step, lap[MALLOC] - lap[LIVE]) for lap in laps], float).T
-    leak = e.leaks.get(LIVE)
-    trend = classify(steps, free, Floor(max(LEAST_PINNED, leak.rate if leak else 0), LEAST_RESIDENT))
-    span = alone[-1].step - warm[-1].step
-    rise = (change(ANONYMOUS, warm[-1], alone[-1]) or 0) - (change(LIVE, warm[-1], alone[-1]) or 0)
-    if not trend.growing or rise / span < TOUCHED * trend.rate:
+    resident, taken = (
+        (change(gauge, warm[-1], alone[-1]) or 0) - (change(LIVE, warm[-1], alone[-1]) or 0)
+        for gauge in (ANONYMOUS, MALLOC)
+    )
+    # What malloc takes may be only address space. The stretch shows how much is not; failing that, a trim does.
+    share = min(1, resident / taken) if taken >= LEAST_COUNTED else float(_retention(e) is not None)
+    if share < LEAST_SHARE:
         return None
-    amount = min(rise / span, trend.rate)
+    amount = share * pace
     evidence = (
-        f"Left alone for {counted(span, 'step')}, RSS rose by {size(rise)} more than live bytes did. That memory had "
-        "been freed, and malloc went on taking more to the end of the replay. Small blocks that are kept can each pin "
-        "a large one in this way."
+        f"To the end of the replay, malloc took {size(pace)} a step more than it had in use. Left alone for "
+        f"{counted(alone[-1].step - warm[-1].step, 'step')}, with no trim, RSS rose by {size(resident)} more than live "
+        "bytes did. Small blocks that are kept can each pin a large one that was freed."
     )
     level, count = milestone(amount, "resident")
     meaning = (
         f"Without a trim, that is {level} after {count} calls. Keep nothing from each call, or keep a plain copy. "
         "MALLOC_MMAP_THRESHOLD_=65536 gives large blocks back at once."
     )
-    estimate = Estimate(amount, amount, max(rise / span, trend.rate))
+    estimate = Estimate(amount, amount / ROUGHLY, amount * ROUGHLY)
     return Finding.about(
         ANONYMOUS, "allocator-retention", "step", estimate, evidence, meaning, phase=Phase.LEFT_ALONE.value
     )
+
+
+def _pace_of_free_space(e: Evidence) -> float | None:
+    """Bytes a step that malloc took and did not hand out, if that went on in every part of the replay.
+
+    Which block gets pinned is chance, so the pace is too uneven for the decision rule.
+    """
+    laps = [lap for lap in e.main.select(Phase.REPLAY, Mark.LAP) if MALLOC in lap and LIVE in lap]
+    if len(laps) <= 2 * PARTS:
+        return None
+    steps, free = np.array([(lap.step, lap[MALLOC] - lap[LIVE]) for lap in laps], float).T
+    never_given_back = np.minimum.accumulate(free[::-1])[::-1]
+    rises = np.diff(np.interp(np.linspace(steps[0], steps[-1], PARTS + 1), steps, never_given_back))
+    pace, leak = rises.sum() / (steps[-1] - steps[0]), e.leaks.get(LIVE)
+    if rises.min() < max(LEAST_RESIDENT, LEAST_SHARE * rises.mean()) or (leak and pace < leak.rate):
+        return None  # less than a leak's own rate can be the headers of its blocks
+    return float(pace)
 
 
 def _retention(e: Evidence) -> Finding | None:
