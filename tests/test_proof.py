@@ -48,7 +48,7 @@ PAIRS = {
     "lost under a swinging level": (
         {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]\nmalloc(24)"},
         {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]"},
-        {"per": "step", "lost": True},
+        {"per": "step", "lost": True, "amount": 24},
     ),
     "lost on eviction": (
         {"step": LRU.format("id"), "top": "plans = {}"},
@@ -70,11 +70,6 @@ PAIRS = {
         {"step": "if n % 100 == 0: state.append(bytes(200))", "setup": f"return {RING}"},
         {"per": "step", "amount": 2.48},
     ),
-    "by the clock": (
-        {"setup": TIMER.format("[]"), "teardown": STOP_TIMER},
-        {"setup": TIMER.format(RING), "teardown": STOP_TIMER},
-        {"per": "second", "lost": False},
-    ),
     "memfd": (
         {"step": "os.write(state, bytes(1000))", **MEMFD},
         {"step": "os.pwrite(state, bytes(1000), i % 50 * 1000)", **MEMFD},
@@ -88,12 +83,12 @@ PAIRS = {
     "lost in a child": (
         {"top": CHILD.format("libc.malloc(40)"), "step": ASK_CHILD},
         {"top": CHILD.format("bytes(40)"), "step": ASK_CHILD},
-        {"per": "step", "resource": "heap", "lost": True},
+        {"per": "step", "resource": "heap", "lost": True, "amount": 40},
     ),
     "collector off by its threshold": (
         {"step": "cycle = [bytes(1000)]\ncycle.append(cycle)", "top": "import gc; gc.set_threshold(0)"},
         {"step": "cycle = [bytes(100)]\ncycle.append(cycle)", "top": "import gc; gc.set_threshold(2000)"},
-        {"per": "step", "lost": False},
+        {"per": "step", "lost": False, "amount": 1190},
     ),
     "in a generator": (
         {"top": STREAM, "step": "return stream(state)"},
@@ -141,7 +136,7 @@ def test_a_hidden_leak_is_found(workload, name):
     needs = {**NEEDS.get(name, ENOUGH), "loads": 1}
     run = investigate(workload(**code), SECONDS, needs, has_enough, max_memory="1GiB")
     leak = finding(run, "leak", **{key: value for key, value in facts.items() if key != "amount"})
-    assert leak.amount == approx(facts.get("amount", leak.amount), rel=0.15)
+    assert leak.amount == approx(facts["amount"], rel=0.15)
     assert run.plot().axes
 
 
@@ -154,8 +149,13 @@ def test_its_twin_is_cleared(workload, name):
 def test_a_timers_leak_is_sized_by_the_second(workload):
     path = workload("time.sleep(0.001)", setup=TIMER.format("[]"), teardown=STOP_TIMER)
     run = investigate(path, SECONDS, {"repeats": 500})
-    assert [(f.kind, f.per) for f in run.verdict.findings] == [("leak", "second")]
+    assert [(f.kind, f.per, f.lost) for f in run.verdict.findings] == [("leak", "second", False)]
     assert 0.6 * 200_000 < run.verdict.findings[0].amount < 1.15 * 200_000, "a busy machine makes it tick less"
+
+
+def test_a_timer_that_fills_a_ring_is_cleared(workload):
+    verdict = judged(workload(setup=TIMER.format(RING), teardown=STOP_TIMER)).verdict
+    assert verdict.kind in HEALTHY, verdict
 
 
 def test_a_timer_that_ticks_a_little_faster_than_the_readings_come_is_counted_whole():
@@ -300,6 +300,18 @@ def test_a_declared_bound_does_not_excuse_a_leak_beside_it(workload, besides, lo
     )
 
 
+def test_a_declared_bound_explains_no_more_than_it_can_hold(workload):
+    """The list that grows is out of the search's sight. Only an entry that could own memory unseen leaves a doubt."""
+    code = {
+        "top": "unseen = ctypes.c_void_p(id(held := []))\nctypes.pythonapi.Py_IncRef(unseen)\ndel held",
+        "setup": "return collections.deque(maxlen=10**7)",
+    }
+    step = "state.append({})\nctypes.pythonapi.PyList_Append(unseen, ctypes.py_object(bytes(6000)))"
+    plain = investigate(workload(step.format("str(n)"), **code), 3, {"repeats": 2000})
+    assert finding(plain, "leak", per="step").amount == approx(6050, rel=0.05)
+    assert kit.investigate(workload(step.format("ctypes.c_void_p(n)"), **code), seconds=3).verdict == "inconclusive"
+
+
 # --- The harness
 
 
@@ -383,7 +395,9 @@ def test_address_space_is_not_projected_as_memory(workload):
     path = workload("state.append(mmap.mmap(-1, 1 << 20))")
     limit = with_a_verdict(lambda seconds: kit.memory_limit(path, given="1GiB", seconds=seconds), 3)
     assert "1 GiB of address space" in finding(limit.run, "leak", resource="mappings").meaning
-    assert limit.run.verdict.findings[0].amount == approx(MiB) and (limit.reached_after or 1e9) > 100_000
+    assert limit.run.verdict.findings[0].amount == approx(MiB)
+    assert limit.reached_after is None or limit.reached_after > 100_000
+    assert ("That is address space" in limit.explanation) == (limit.reached_after is None)
 
 
 def test_inconclusive_says_how_many_seconds_would_settle_it(workload):
@@ -422,11 +436,12 @@ def test_a_guess_that_is_too_large_starts_from_the_smallest_shape(tmp_path):
 
 def test_a_schedule_that_repeats_its_shapes_has_not_so_many_new_inputs(tmp_path):
     options = {"shapes": "batch_size=1,2 sequence_length=8..16", "schedule": "ramp", "seconds": 10}
-    run = investigate("demo:transformer", **options)
+    run = investigate("demo:transformer", needs={"shapes": 18}, **options)
     run.recording.main.readings[:] = [r for r in run.recording.main.readings if r.phase != "new inputs"]
     run.recording.main.censuses.clear()
     verdict = kit.Run(run.recording, run.path).verdict
-    assert not any("new input" in finding.evidence.partition(",")[0] for finding in verdict.findings), verdict
+    cache = next(found for found in verdict.findings if found.kind.endswith("cache"))
+    assert "shapes" in cache.evidence and "new input" not in cache.evidence.partition(",")[0], verdict
 
 
 # --- Owners

@@ -36,6 +36,7 @@ def read_text(path: Path, what: str, largest: int, most_rows: int) -> str:
 
 
 def _encoding(data: bytes) -> str:
+    """Not by charset-normalizer, which takes a log with a terminal's control codes for Chinese in UTF-16."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"
     # Half the bytes of Latin text are zero in UTF-16, and none in UTF-8. A quarter lies between.
