@@ -45,14 +45,14 @@ def stated_limit(run: kit.Run, leak: Part) -> float:
     return run.verdict.limits.get(leak.resource, 0)
 
 
-def trial(seed: int, seconds: float, rivals: bool, keep: Path | None) -> dict[str, Any]:
+def trial(seed: int, seconds: float, rivals: bool, keep: Path | None, again: bool) -> dict[str, Any]:
     case = generate(seed)
     truth = case.truth
     with tempfile.TemporaryDirectory() as scratch:
         workload = Path(scratch, "workload.py")
         workload.write_text(case.source)
         out = (keep or Path(scratch)) / f"{seed}.recording"
-        run = kit.investigate(workload, seconds=seconds, out=out, overwrite=True)
+        run = kit.load(out) if again else kit.investigate(workload, seconds=seconds, out=out, overwrite=True)
         verdict = run.verdict
         others = {name: ask_rival(name, workload) for name in RIVALS} if rivals else {}
     wanted = (truth.kind, truth.per, truth.resource)
@@ -89,11 +89,12 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--no-rivals", action="store_true")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the recordings here")
+    parser.add_argument("--again", action="store_true", help="judge the kept recordings, and run nothing")
     args = parser.parse_args()
 
     seeds = [args.first_seed] * args.repeat if args.repeat else range(args.first_seed, args.first_seed + args.cases)
     with ProcessPoolExecutor(args.jobs) as pool:
-        jobs = [pool.submit(trial, seed, args.seconds, not args.no_rivals, args.keep) for seed in seeds]
+        jobs = [pool.submit(trial, seed, args.seconds, not args.no_rivals, args.keep, args.again) for seed in seeds]
         results = pd.DataFrame(job.result() for job in jobs)
 
     matrix = pd.crosstab(results["truth"], results["kit"])
