@@ -206,3 +206,9 @@ class Tags(HTMLParser):
 
     def handle_data(self, data):
         self.text += data
+
+
+def slow_among(names, slow):
+    """Parameters, of which those in `slow` are left to `make test-slow`."""
+    assert set(slow) <= set(names)
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in names]

@@ -148,6 +148,7 @@ def with_a_changed_psutil(folder, code):
     return {"PYTHONPATH": str(folder)}
 
 
+@pytest.mark.slow
 def test_an_owner_is_found_where_psutil_lists_no_mappings(workload, tmp_path):
     """As on macOS, for which this is a stand-in."""
     env = with_a_changed_psutil(tmp_path, "del psutil.Process.memory_maps")

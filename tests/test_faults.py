@@ -299,7 +299,7 @@ def spy(tmp_path):
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_a_run_on_a_local_model_opens_no_connection(spy, tmp_path, backend):
     env = spy | {"LEAK_OR_CACHE_HOME": str(tmp_path / "empty"), "HOME": str(tmp_path)}
-    status, answer = cli_json("run", "demo:convnet", "--backend", backend, "--seconds", 4, env=env)
+    status, answer = cli_json("run", "demo:convnet", "--backend", backend, "--seconds", 4, "--fail-on", "leak", env=env)
     assert answer["end"]["how"] == "finished" and status != 1
     assert not os.path.exists(spy["SPY_FILE"])
 

@@ -62,6 +62,7 @@ def test_a_comparison_of_two_functions_gives_both_the_inputs():
     assert table["resting_rss"]["holds"] - table["resting_rss"]["drops"] == approx(30 << 20, rel=0.2)
 
 
+@pytest.mark.slow
 def test_a_limit_for_a_function():
     limit = with_a_verdict(
         lambda seconds: kit.memory_limit(lambda i: len(b"x" * (40 << 20)), seconds=seconds), 4, loads=1

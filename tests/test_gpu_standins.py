@@ -86,6 +86,7 @@ def test_a_workload_file_that_uses_the_gpu_is_watched(nvml, workload, change, ki
 USES_CUDA = "ctypes.CDLL('libcuda.so.1'); add = ctypes.CDLL('libnvidia-ml.so.1').standin_add"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("behaviour", "change", "kind"),
     [
@@ -321,6 +322,7 @@ def test_tensorrt_computes_what_onnxruntime_does(tensorrt, tmp_path, model):
         assert shape == expected_shape and values == approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("callers", [1, 3])
 def test_tensorrt_reuses_its_buffers_and_frees_all_that_it_allocates(tensorrt, callers):
     run = tensorrt("demo:transformer", callers=callers, settings={"workspace": MiB, "builder_optimization_level": 1})

@@ -54,7 +54,8 @@ def schedule(path, steps, **options):
 
 
 def per_step(run):
-    return run.steps[["allocated", "freed"]].diff().mean().tolist()
+    """Not the mean, which takes in what the readings between the steps allocate."""
+    return run.steps[["allocated", "freed"]].diff().median().tolist()
 
 
 @pytest.mark.parametrize("step", [CHURN, IN_THREAD], ids=["main thread", "thousands of threads"])

@@ -8,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model, uv, with_a_verdict
+from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model, slow_among, uv, with_a_verdict
 from pytest import approx
 
 import kit
@@ -41,9 +41,9 @@ RING = "collections.deque(maxlen=5)"
 # The leak's code, its twin's, and what must be found.
 PAIRS = {
     "lost on slow steps": (
-        {"step": "time.sleep(0.05)\nmalloc(40)"},
-        {"step": "time.sleep(0.05)\nfree(malloc(40))"},
-        {"per": "step", "lost": True, "amount": 40},
+        {"step": "time.sleep(0.05)\nmalloc(120)"},  # malloc may hand out 16 B more, which must be within the tolerance
+        {"step": "time.sleep(0.05)\nfree(malloc(120))"},
+        {"per": "step", "lost": True, "amount": 120},
     ),
     "lost under a swinging level": (
         {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]\nmalloc(24)"},
@@ -106,6 +106,9 @@ PAIRS = {
         {"per": "step", "amount": 448},
     ),
 }
+# Only the decision sets these apart, and test_experiment.py and test_known_answers.py test that with no clock.
+DECISIONS = ["lost on slow steps", "lost under a swinging level", "lost on eviction", "a descriptor on a rare path"]
+NAMES = slow_among(PAIRS, [*DECISIONS, "slower than the floor", "under a cache that drains"])
 ENOUGH = {"repeats": 1000}
 NEEDS = {
     "lost on slow steps": {"repeats": 24},
@@ -124,7 +127,7 @@ def judged(path, name="", **options):
     return investigate(path, SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB", **options)
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_hidden_leak_is_found(workload, name):
     code, _, facts = PAIRS[name]
 
@@ -140,7 +143,7 @@ def test_a_hidden_leak_is_found(workload, name):
     assert run.plot().axes
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", NAMES)
 def test_its_twin_is_cleared(workload, name):
     verdict = judged(workload(**PAIRS[name][1]), name).verdict
     assert verdict.kind in HEALTHY, verdict
@@ -193,6 +196,7 @@ def test_a_cache_behind_disguised_pointers_is_no_leak(workload, hide, reveal):
     assert verdict == "growing-cache", verdict
 
 
+@pytest.mark.slow
 def test_a_ring_of_disguised_pointers_that_looks_lost_as_it_fills_is_bounded(workload):
     step = "time.sleep(0.002)\nstate.append(hex(malloc(3000)))\nif len(state) > 1100: free(int(state.pop(0), 16))"
     run = investigate(workload(step, teardown="for kept in state: free(int(kept, 16))"), 16, {"repeats": 1400})
@@ -290,6 +294,7 @@ def test_a_declared_bound_is_a_bounded_cache_of_that_size(workload, code, full):
     assert run.verdict.findings[0].amount == approx(full, rel=0.1) and run.verdict.findings[0].holder is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("besides", "lost"), [("malloc(104)", True), ("kept.append(bytes(71))", False)])
 def test_a_declared_bound_does_not_excuse_a_leak_beside_it(workload, besides, lost):
     path = workload(
@@ -351,6 +356,7 @@ def test_garbage_is_not_called_retention(workload):
     assert "garbage in reference cycles" in run.verdict.findings[0].evidence
 
 
+@pytest.mark.slow
 def test_what_the_count_of_containers_freed_is_not_called_retention(workload):
     path = workload("if n < 3000: state.append(bytes(200))", top="import fastapi, onnx, pandas")
     run = investigate(path, 8, {"repeats": 8000}, lambda run: run.verdict != "steady" or run.recording.main.containers)
@@ -400,12 +406,14 @@ def test_address_space_is_not_projected_as_memory(workload):
     assert ("That is address space" in limit.explanation) == (limit.reached_after is None)
 
 
+@pytest.mark.slow
 def test_inconclusive_says_how_many_seconds_would_settle_it(workload):
     path = workload("time.sleep(0.1)")
     doubt = finding(kit.investigate(path, seconds=0.6), "inconclusive")
     assert kit.investigate(path, seconds=int(re.search(r"--seconds (\d+)", doubt.meaning)[1])).verdict == "steady"
 
 
+@pytest.mark.slow
 def test_guessed_shapes_bound_nothing(tmp_path):
     options = {"backend": "openvino", "shapes": "batch_size=1", "given": "8GiB"}
     limit = with_a_verdict(lambda seconds: kit.memory_limit("demo:transformer", seconds=seconds, **options), 12)
@@ -456,6 +464,7 @@ def test_each_finding_gets_its_own_owner(workload):
         assert words in lines[int(owner.rstrip(")").rpartition(":")[2]) - 1]
 
 
+@pytest.mark.slow
 def test_the_kits_own_frames_are_never_owners(tmp_path):
     model = dense(tmp_path / "m.onnx", 2, 50)
     shapes = "n=1..20000"  # so many that a fast machine does not run out of them, which would bound the cache
@@ -485,14 +494,15 @@ def test_lost_blocks_that_hide_each_other_are_sized_in_full(workload):
     """Each points to the one before. A pointer into each chain of eight stays, so the census sees only two."""
     step = """\
 time.sleep(0.01)
-block = malloc(40)
+block = malloc(120)
 word = ctypes.c_uint64.from_address(block + 16)
 word.value = state[0] if n % 8 else 0
 state[0] = block
 if n % 8 == 5: hiding[n // 8] = block"""
     path = workload(step, setup="return [0]", top="hiding = (ctypes.c_uint64 * 100_000)()")
     leak = finding(judged(path, "lost on slow steps"), "leak", per="step", lost=True)
-    assert leak.amount == approx(40, rel=0.15) and leak.low <= 40 <= leak.high
+    assert leak.amount == approx(120, rel=0.15)
+    assert leak.low <= 120 + 16 and leak.high >= 120, "malloc may hand out 16 B more"
 
 
 def test_a_tooth_of_a_saw_that_a_short_phase_fits_inside_is_neither_leak_nor_cache():

@@ -22,6 +22,7 @@ def openvino_flags():
     return ["-std=c++17", f"-I{package / 'include'}"], [str(library), f"-Wl,-rpath,{library.parent}"]
 
 
+@pytest.mark.slow
 def test_report_1_as_an_executable(tmp_path):
     compiling, linking = openvino_flags()
     subprocess.run(["c++", *compiling, KEYPOINTS, *linking, "-o", tmp_path / "keypoints"], check=True)

@@ -53,6 +53,7 @@ def test_the_four_runtimes_agree(target, shapes):
     assert others[-1].steps["runtime"].gt(0).all(), "MNN's own figure"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_piper_speaks_with_no_hint(backend):
     run = briefly(PIPER, backend=backend, steps=4)
@@ -108,6 +109,7 @@ def test_a_cache_too_small_to_count_is_mentioned_when_the_shapes_run_out(tmp_pat
     assert ("more shapes may add more" in str(run.verdict.notes)) == plans_are_kept, run.verdict
 
 
+@pytest.mark.slow
 def test_a_growing_cache_is_checked_with_the_caches_off():
     def measure(seconds):
         run = kit.investigate("demo:transformer", seconds=seconds, shapes="batch_size=1..40 sequence_length=8..60")

@@ -34,6 +34,7 @@ def requests(tmp_path):
     return tmp_path / "requests.jsonl"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keep", "kind"), [("all", "leak"), ("texts", "growing-cache"), ("", "healthy")])
 def test_fastapi_with_minilm_and_two_workers(requests, keep, kind):
     uvicorn = [sys.executable, "-m", "uvicorn", "--app-dir", PROGRAMS, "embedder:app", "--port", "{port}"]

@@ -97,6 +97,7 @@ def test_a_slip_is_wrong_input_and_not_a_row_of_failures():
     assert "does not use onnxruntime" in cli_json(*search, "--backend", "mnn")[1]["error"]
 
 
+@pytest.mark.slow
 def test_the_remedy_for_onnxruntimes_growth_per_shape_is_the_memory_pattern(tmp_path):
     model = dense(tmp_path / "dense.onnx", 2, 50)
     options = ["--backend", "onnxruntime", "--shapes", "n=1..20000", "--repeats", 1]
@@ -159,6 +160,7 @@ def test_a_remedy_that_raises_the_peak_is_flagged(workload):
     assert "These raise the peak" in str(result) and not result.table["helps"].any()
 
 
+@pytest.mark.slow
 def test_a_slow_load_does_not_shorten_the_schedule_that_remedies_are_compared_on(workload):
     result = kit.remedies(workload("time.sleep(0.01)", setup="time.sleep(1.6)"), seconds=3, repeats=1)
     assert set(result.comparison.table["steps"]) == {32}

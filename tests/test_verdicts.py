@@ -1,7 +1,7 @@
 """Whole experiments on workloads with known answers. Each leak has a twin that does not leak."""
 
 import pytest
-from helpers import ROOT, KiB, MiB, cli_json, cli_run, finding, investigate
+from helpers import ROOT, KiB, MiB, cli_json, cli_run, finding, investigate, slow_among
 from pytest import approx
 
 import kit
@@ -70,7 +70,7 @@ PAIRS = {
     "child process": (
         {"top": CHILD.format("kept.append(b'x' * 8000 + line.encode())"), "step": ASK_CHILD},
         {"top": CHILD.format("kept = [b'x' * 8000 + line.encode()]"), "step": ASK_CHILD},
-        ("resident", "step", 8056),
+        ("heap", "step", 8056),
     ),
     "descriptors": (
         {"step": "if n % 16 == 0: os.dup(0)"},
@@ -86,9 +86,11 @@ PAIRS = {
         ("threads", "step", 1 / 50),
     ),
 }
+# Only the decision sets these apart, and test_experiment.py and test_known_answers.py test that with no clock.
+NAMES = slow_among(PAIRS, ["kept outputs", "rare", "under a sawtooth", "per load"])
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_leak_is_found_and_sized(workload, name):
     code, _, (resource, per, amount) = PAIRS[name]
     verdict = investigate(workload(**code), SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB").verdict
@@ -97,7 +99,7 @@ def test_a_leak_is_found_and_sized(workload, name):
     assert lead.amount == approx(amount, rel=0.1)
 
 
-@pytest.mark.parametrize("name", PAIRS)
+@pytest.mark.parametrize("name", NAMES)
 def test_its_twin_is_cleared(workload, name):
     verdict = investigate(workload(**PAIRS[name][1]), SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB").verdict
     assert verdict.kind not in ("leak", "inconclusive", "growing-cache"), verdict
@@ -136,6 +138,7 @@ def test_a_leak_per_load_shows_beside_one_per_step_that_teardown_frees(workload)
     assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_leak_in_the_first_call_of_each_load_shows_even_if_calls_are_slow(workload):
     run = investigate(workload("time.sleep(0.1)\nstate[:] = state or [malloc(1_000_000)]"), 8, {"loads": 5})
     assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
@@ -148,6 +151,7 @@ def test_growing_cache(workload):
     assert (cache.amount, cache.held_by) == (approx(4100, rel=0.05), "model")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "kinds"),
     [
@@ -212,6 +216,7 @@ def test_a_first_load_is_one_time_and_an_import_is_not(workload):
     assert imported.verdict == "steady" and "not judged" in str(imported.verdict)
 
 
+@pytest.mark.slow
 def test_slow_steps_still_get_a_verdict_with_a_coarser_limit(workload):
     leak = investigate(workload("time.sleep(0.05)\nmalloc(20_008)"), 5)
     assert finding(leak, "leak").amount == approx(20_008, rel=0.05)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..record.gauges import LIVE, RSS
+from ..record.gauges import DESCRIPTORS, LIVE, RSS
 from ..record.words import Ending, Mark, Phase
 from ..units import MiB
 from .driver import Driver
@@ -20,7 +20,7 @@ RISE = MiB // 2  # it is doubled for as long as memory gets this much higher tha
 
 def leave_alone(driver: Driver, lap: list[int], pace: Pace) -> None:
     seconds, first = TIME * driver.budget.seconds, driver.last.step
-    if pace.steps_in(seconds) < FEWEST_STEPS or driver.crowded():
+    if pace.steps_in(seconds) < FEWEST_STEPS or driver.crowded() or _is_short_of_descriptors(driver):
         return
     driver.phase = Phase.LEFT_ALONE
     until, laps = driver.budget.spent() + seconds, 1
@@ -32,6 +32,12 @@ def leave_alone(driver: Driver, lap: list[int], pace: Pace) -> None:
         laps = (driver.process.count - first) // len(lap)
     driver.read(Mark.CUT if cut else Mark.LAP)
     driver.finish(Ending.DONE)
+
+
+def _is_short_of_descriptors(driver: Driver) -> bool:
+    """If they are running out, the replay needs all that are left."""
+    before, last = driver.process.readings[-2:]
+    return last[DESCRIPTORS] - before[DESCRIPTORS] > ROOM * (driver.usable_descriptors - last[DESCRIPTORS])
 
 
 def _rose(driver: Driver, since: int) -> bool:

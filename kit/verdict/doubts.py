@@ -264,6 +264,8 @@ def longer_than(recording: Recording) -> float:
 
 def _more_room(e: Evidence, phase: Phase, seconds: float) -> str:
     """`seconds` is an estimate of the budget that would settle it."""
+    if e.ending(phase) == Ending.DESCRIPTORS:
+        return "Run it again with a higher `ulimit -n`"
     if e.ending(phase) != Ending.MEMORY:
         enough = math.ceil(float(f"{max(seconds, longer_than(e.recording)):.2g}"))
         return f"About {enough} seconds should settle it. Run it again with --seconds {enough}"
