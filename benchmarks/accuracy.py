@@ -41,7 +41,7 @@ def stated_limit(run: kit.Run, leak: Part) -> float:
     if leak.per == "second":
         return limit_by_the_clock(evidence, LIVE)
     if leak.per == "load":
-        return evidence.loads[LIVE].limit
+        return evidence.loads[LIVE].limit if LIVE in evidence.loads else 0  # such a miss is always counted
     return run.verdict.limits.get(leak.resource, 0)
 
 

@@ -111,6 +111,14 @@ def test_no_run_goes_far_past_its_time(step_seconds, options, longest):
     assert run.verdict.kind in ("growing-cache", "inconclusive"), run.verdict
 
 
+@pytest.mark.parametrize(("lost", "kind"), [(MiB, "leak"), (0, "steady")])
+def test_quick_loads_are_asked_about_though_slow_censuses_took_the_time(lost, kind):
+    program = Program(load=lambda p: p.lose(lost))
+    run = simulate(program, 0.0005, costs={"census": 2500}, seconds=5)
+    assert run.verdict.horizon["seconds"] > 1.125 * 5 and run.verdict.horizon["loads"] >= 3
+    assert (run.verdict == "steady") == (kind == "steady"), run.verdict
+
+
 def test_it_says_how_long_it_expects_to_take():
     seen = []
     run = simulate(Program(), 0.1, seen.append)

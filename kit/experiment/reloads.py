@@ -15,6 +15,7 @@ from .inspection import Inspector
 
 # It takes two reloads to say anything of loading, which is worth going over the budget for. More, if none was given.
 NEEDED_OVERRUN, SPARE_SECONDS = 1 / 8, 30
+QUICK_LOAD = 1 / 4  # second; one that takes no longer is worth that however late it is
 # One jump, such as a thread's stack at the first reload, leaves a doubt that another load or two will settle.
 LOADS_TO_SETTLE, SETTLING_OVERRUN = 2, 1 / 4
 OTHER_OVERRUN = 1 / 50  # a further one may end just a little late
@@ -62,6 +63,7 @@ class Reloads:
         deadline = until + OTHER_OVERRUN * self._budget
         if loads <= FEWEST_LOADS:
             deadline = (1 + NEEDED_OVERRUN) * self._budget + min(SPARE_SECONDS, self._driver.budget.spare)
+            deadline = max(deadline, self._now() + QUICK_LOAD)
         elif loads <= FEWEST_LOADS + LOADS_TO_SETTLE and self._is_in_doubt():
             deadline = (1 + SETTLING_OVERRUN) * self._budget
         if self._now() + seconds > deadline:
