@@ -134,7 +134,7 @@ def test_every_option_of_investigate(tmp_path):
     own = {"out": tmp_path / "r", "overwrite": True, "progress": seen.append, "stop": threading.Event()}
     run = kit.investigate(model, python=None, requirements=[], **own, **options)
     assert run.info["request"] == {"target": str(model), **options} and len(run.steps) == 8
-    assert seen, "progress was never reported"
+    assert (seen[0].phase, seen[0].seconds, seen[0].steps) == ("preparing", 0, 0)
     assert len(run.repeat(yes=True, steps=3).steps) == 3
     sampled = kit.investigate(model, backend="onnxruntime", samples=tmp_path / "samples", schedule_only=True)
     assert set(sampled.steps["outputs"]) == {"3x4"}
