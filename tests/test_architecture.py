@@ -146,5 +146,5 @@ def test_a_series_may_run_along_time():
     process = Process(ProcessStart())
     for second in range(60):
         process.add_reading(Reading(Phase.SCHEDULE, Mark.INPUTS, second, {gauges.RSS: 1e8 + 1e5 * second}))
-    trend = Series(process, process.readings, SECONDS).trends()[gauges.ANONYMOUS]
+    trend = Series(process, process.readings, SECONDS).trend(gauges.ANONYMOUS)
     assert trend.growing and trend.rate == approx(1e5)

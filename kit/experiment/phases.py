@@ -31,6 +31,7 @@ from ..request import Request
 from ..units import MiB
 from ..verdict import series
 from ..verdict.caches import LEAST_PER_SHAPE
+from ..verdict.corrections import trends_of
 from ..verdict.evidence import FEWEST_LOADS
 from ..verdict.findings import rate
 from ..verdict.growth import Growth
@@ -187,8 +188,8 @@ class Experiment:
     def _ask_of_the_clock(self) -> None:
         process = self.driver.process
         readings = process.select(Phase.REPLAY, Mark.LAP)
-        suspects = {gauge for gauge, trend in Series(process, readings, STEPS).trends().items() if trend.rising}
-        suspects |= set(series.growing(Series(process, readings, SECONDS).trends()))
+        suspects = {gauge for gauge, trend in trends_of(Series(process, readings, STEPS)).items() if trend.rising}
+        suspects |= set(series.growing(trends_of(Series(process, readings, SECONDS))))
         if self._ended_by_census:
             suspects.add(LIVE)
         if suspects and len(readings) > 1 and not self.driver.crowded():
@@ -410,7 +411,7 @@ class Experiment:
 
     def _noticed(self, so_far: Series) -> Trends:
         """Its trends, having started the closer look that a rise in them calls for."""
-        trends = so_far.trends()
+        trends = trends_of(so_far)
         if ANONYMOUS in trends and trends[ANONYMOUS].rising:
             self._trim = True
         heap = trends.get(LIVE)
@@ -457,7 +458,7 @@ class Experiment:
         elif self.now() < until:
             ended = self._until_answered(answer, batch, is_answered)
         self._end_phase(answer, ended, [])
-        self._new_inputs_add = any(trend.rising for trend in so_far().trends().values())
+        self._new_inputs_add = any(trend.rising for trend in trends_of(so_far()).values())
 
     def _run_new(self, taken: list[int | None], times: int, until: float, room: float) -> Ending | None:
         inputs = [i for i in taken if i is not None]

@@ -8,6 +8,7 @@ from ..record.gauges import LIVE
 from ..record.words import Ending, Mark, Phase
 from ..units import GiB
 from ..verdict import series
+from ..verdict.corrections import over_loads
 from ..verdict.evidence import FEWEST_LOADS
 from ..verdict.series import Drift, Trends
 from .driver import MOST_OF_THE_ROOM, Driver
@@ -80,7 +81,7 @@ class Reloads:
         return any(trend.rising and not trend.growing for trend in self._trends().values())
 
     def _trends(self) -> Trends:
-        return series.over_loads(self._driver.process, self._drifts)
+        return over_loads(self._driver.process, self._drifts)
 
     def _is_answered(self, loads: int, seconds: float, waited: float) -> bool:
         """`seconds` are those of the latest load."""

@@ -15,6 +15,7 @@ from ..record.gauges import ANONYMOUS, GARBAGE, LEAST_COUNTED, LIVE, MALLOC, MAP
 from ..record.words import Ability, Ending, Mark, Phase, Resource
 from ..units import counted, size
 from . import holders, series
+from .corrections import trends_of
 from .evidence import FEWEST_NEW, Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
 from .series import INPUTS, MOST, SHAPES, Series, change
@@ -281,7 +282,7 @@ def _what_the_control_found(e: Evidence, gauge: Judged, cache: Trend) -> str:
     control = e.recording.control
     if control is None:
         return ""
-    on_new = Series(control, control.select(Phase.NEW_INPUTS), INPUTS).trends().get(gauge)
+    on_new = trends_of(Series(control, control.select(Phase.NEW_INPUTS), INPUTS)).get(gauge)
     if on_new and on_new.flat and on_new.limit < MOST * cache.rate:
         return " In a control run with the runtime's caches off, new inputs added nothing either."
     replayed = e.repeats[Source.CONTROL].get(gauge)

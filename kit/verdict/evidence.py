@@ -13,9 +13,10 @@ from ..record.recording import Process, Recording
 from ..record.words import Ending, Mark, Phase, Role
 from ..units import KiB, MiB
 from . import series
+from .corrections import FEWEST_TRIMMED, over_loads, trends_of
 from .growth import Growth
 from .lost import Piling
-from .series import FEWEST_TRIMMED, INPUTS, MOST, SHAPES, Series, Trends, change
+from .series import INPUTS, MOST, SHAPES, Series, Trends, change
 from .trend import FEWEST_TO_GROW, Trend
 
 # Loads are judged from the teardown of the first and two more.
@@ -97,9 +98,9 @@ class Evidence:
     @cached_property
     def new_inputs(self) -> Trends:
         if not self.schedule_stands_in:
-            return Series(self.main, series.new_input_readings(self.main), INPUTS, self.growth.drifts).trends()
+            return trends_of(Series(self.main, series.new_input_readings(self.main), INPUTS, self.growth.drifts))
         # Only its steps on a new shape count as new, and only what stopped growing once they had all come.
-        trends = Series(self.main, self.main.select(Phase.SCHEDULE), SHAPES, self.growth.drifts).trends()
+        trends = trends_of(Series(self.main, self.main.select(Phase.SCHEDULE), SHAPES, self.growth.drifts))
         return {gauge: trend for gauge, trend in trends.items() if not self._went_on_while_warming(gauge, trend)}
 
     def _went_on_while_warming(self, gauge: Judged, trend: Trend) -> bool:
@@ -135,7 +136,7 @@ class Evidence:
 
     @cached_property
     def loads(self) -> Trends:
-        return series.over_loads(self.main, self.growth.drifts)
+        return over_loads(self.main, self.growth.drifts)
 
     @cached_property
     def work_is_uneven(self) -> bool:

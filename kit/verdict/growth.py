@@ -6,21 +6,15 @@ import statistics
 from dataclasses import replace
 from functools import cached_property
 
-from ..record.gauges import LIVE, PROCESSES, Judged
+from ..record.gauges import LIVE, Judged
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from . import holders, series
+from .corrections import trends_of
 from .holders import Filling
-from .lost import Lost, Piling, total, with_hidden
+from .lost import FOUND_SHARE, Lost, Piling, total, with_hidden
 from .series import MOST, SECONDS, STEPS, Drift, Series, Trends, change, pace
 from .trend import State, Trend
-
-# Stale pointers hide some lost blocks. So growth is taken for lost if the census accounts for this share of it.
-FOUND_SHARE = 1 / 3
-# And the ledger gives the size of a loss if its rate is no lower than this share of the census's.
-LEDGER_AGREES = 0.9
-# Blocks of the lost sizes also come and go for other reasons, so their gain can be off by this share.
-ALIKE_ERROR = 0.1
 
 
 class Growth:
@@ -52,51 +46,20 @@ class Growth:
             drifts = self._clock_drifts()
             if phase != Phase.REPLAY:
                 drifts += self._filling_drifts()
-            trends = Series(self.process, self.process.select(phase, Mark.LAP), STEPS, drifts).trends()
-            if LIVE in trends and LIVE not in self._rising_with_time:
-                trends[LIVE] = self._heap(phase, trends[LIVE])
-            for gauge, trend in series.growing(trends).items():
-                if self._may_fill_other_workers(phase, gauge, trend):
-                    trends[gauge] = trend.doubted()
-            self._repeats[phase] = {gauge: trend for gauge, trend in trends.items() if self._is_its_own(gauge)}
+            laps = self.process.select(phase, Mark.LAP)
+            self._repeats[phase] = trends_of(Series(self.process, laps, STEPS, drifts), self)
         return self._repeats[phase]
 
-    def _may_fill_other_workers(self, phase: Phase, gauge: Judged, trend: Trend) -> bool:
-        """An input is new to each of a server's workers once, and may take many laps to reach them all."""
-        new = self.process.select(Phase.NEW_INPUTS)
-        if not new or new[0].inputs == new[-1].inputs or (gauge is LIVE and self.is_lost(phase, trend)):
-            return False
-        others = new[-1].figures.get(PROCESSES, 1) - 1
-        for_an_input = (change(gauge, new[0], new[-1]) or 0) / (new[-1].inputs - new[0].inputs)
-        return trend.rise <= others * len(self.process.lap(phase)) * for_an_input
-
-    def _is_its_own(self, gauge: Judged) -> bool:
-        if not gauge.is_everyones or Phase.REPLAY not in self.process.phases:
-            return True
-        if not self._waits or not self._laps:
-            return False
-        while_idle = pace(gauge, self._waits[0], self._waits[-1])
-        return abs(while_idle) < series.STILL * pace(gauge, self._laps[0], self._laps[-1])
-
-    def _heap(self, phase: Phase, curve: Trend) -> Trend:
-        piling, filling = self.piling(phase), self.filling(phase)
-        if filling and not curve.flat:
-            curve = _without(filling, curve, self.is_lost(phase, curve) is True)
-        if piling is None or curve.growing:
-            return curve
-        # The census proves what the curve is too short or too noisy to show.
-        if curve.too_short and LEDGER_AGREES * piling.rate <= curve.rate <= piling.rate / FOUND_SHARE:
-            # In so small a rise, the odd object that comes or goes can shift every lap alike.
-            low, high = min(curve.low, piling.rate), max(curve.high, piling.rate)
-            return replace(curve, state=State.GROWING, too_short=False, low=low, high=high)
-        return trend_of(piling)
+    @property
+    def heap_follows_steps(self) -> bool:
+        return LIVE not in self._rising_with_time
 
     @cached_property
     def _rising_with_time(self) -> Trends:
         if not self._waits or not self._laps:
             return {}
         found = {}
-        for gauge, idle in Series(self.process, self._waits, SECONDS).trends().items():
+        for gauge, idle in trends_of(Series(self.process, self._waits, SECONDS)).items():
             rose = (change(gauge, self._laps[0], self._laps[-1]) or 0) > 0
             if rose and not gauge.others_move_it and (trend := self._against_time(gauge, idle)):
                 found[gauge] = trend
@@ -154,21 +117,3 @@ class Growth:
         steps = laps[-1].step - laps[0].step
         trend = Trend(State.GROWING, steps, filling.rate * steps, filling.rate, filling.rate, filling.rate)
         return [Drift(LIVE, trend, STEPS, until=laps[-1].step + filling.steps_to_full)]
-
-
-def trend_of(piling: Piling) -> Trend:
-    """Its range starts at the blocks that were seen to be lost, and takes in all others of their sizes."""
-    most = max((1 + ALIKE_ERROR) * (piling.whole or piling.alike), piling.bytes / MOST)
-    low, high = piling.bytes / piling.span, most / piling.span
-    return Trend(State.GROWING, piling.span, piling.rate * piling.span, piling.rate, low, high, by_census=True)
-
-
-def _without(filling: Filling, curve: Trend, is_lost: bool) -> Trend:
-    """The heap's trend, less the containers that will stop by themselves."""
-    if filling.explains_all:
-        return Trend(State.FLAT, curve.span, limit=max(LIVE.floors["step"].rate, filling.hidden_rate))
-    rest = curve.rate - filling.rate
-    if rest <= 0 or (filling.may_hold_more and not (is_lost or filling.beside_unbounded)):
-        return curve.doubted()
-    low, high = max(0, curve.low - filling.rate), max(rest, curve.high - filling.rate)
-    return replace(curve, rise=rest * curve.span, rate=rest, low=low, high=high)

@@ -10,8 +10,8 @@ from ..units import MiB, counted, size
 from . import holders, lost, series
 from .evidence import Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
-from .growth import FOUND_SHARE, Growth, trend_of
-from .lost import Piling
+from .growth import Growth
+from .lost import FOUND_SHARE, Piling, trend_of
 from .series import INPUTS, MOST, STEPS, change
 from .trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 

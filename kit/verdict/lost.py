@@ -14,6 +14,7 @@ from ..record.recording import Process, Taken
 from ..record.words import Mark, Phase
 from ..units import KiB
 from .series import MOST, SECONDS, SHAPES, STEPS, Axis
+from .trend import State, Trend
 
 INTERVALS = 3  # running, must each lose something. Things that start lazily do so in one or two.
 FEWEST_BLOCKS = 4  # in those; a stale pointer that is overwritten can uncover one or two
@@ -28,6 +29,10 @@ EVEN_PACE = 1 / 2  # the slowest interval against the fastest; a ring is uncover
 HARMLESS = 256 * KiB  # healthy processes hold up to about 100 kB that looks lost
 # Stale pointers can hide most of the lost blocks. If they would have to hide more than this, other blocks are growing.
 MOST_HIDDEN = 15 / 16
+# Growth is taken for lost if the census accounts for this share of it.
+FOUND_SHARE = 1 / 3
+# Blocks of the lost sizes also come and go for other reasons, so their gain can be off by this share.
+ALIKE_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -240,3 +245,10 @@ def lost_in_reloads(process: Process) -> float | None:
     if not later:
         return None
     return sum(cohort.bytes for cohort in process.censuses[-1].census.own.cohorts if cohort.census == later[0])
+
+
+def trend_of(piling: Piling) -> Trend:
+    """Its range starts at the blocks that were seen to be lost, and takes in all others of their sizes."""
+    most = max((1 + ALIKE_ERROR) * (piling.whole or piling.alike), piling.bytes / MOST)
+    low, high = piling.bytes / piling.span, most / piling.span
+    return Trend(State.GROWING, piling.span, piling.rate * piling.span, piling.rate, low, high, by_census=True)

@@ -23,7 +23,6 @@ from .course import DAY, FEWEST_POINTS, Course, course, rising_through
 from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS
 from .failures import failure
 from .findings import Estimate, Finding, Horizon, Verdict, milestone, quantity, rank
-from .growth import trend_of
 from .leaks import UNTESTED
 from .notes import gpu_notes
 from .series import MOST, NEARLY_ALL, SECONDS
@@ -118,7 +117,7 @@ def _leak(o: Observed) -> Finding | None:
     running = o.lost.running(axis, Phase.WATCH)
     a_second = piling.bytes / sum(interval.length(SECONDS) for interval in running)
     meaning = f"It loses at least this much, since stale pointers hide some blocks. {_outlook(o, LIVE, a_second)}"
-    trend = trend_of(piling)
+    trend = lost.trend_of(piling)
     estimate = Estimate(trend.rate, trend.low, trend.high)
     return Finding.about(LIVE, "leak", axis.per, estimate, evidence, f"{meaning} {UNTESTED}", lost=True, phase="watch")
 

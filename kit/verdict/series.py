@@ -1,4 +1,4 @@
-"""From a process's readings to a trend for each gauge: on repeated work, on new inputs, and over loads.
+"""From a process's readings to each gauge's own trend: on repeated work, on new inputs, and over loads.
 
 The experiment steers by these same trends, so it stops for the reasons that the verdict will give.
 """
@@ -16,21 +16,14 @@ from ..record.entries import Reading
 from ..record.gauges import (
     ALLOCATED,
     ANONYMOUS,
-    CHILD_LIVE,
-    CHILDREN,
-    GPU_LIVE,
     LIVE,
-    MALLOC,
-    MAPPED,
-    SHARED,
-    THREADS,
     Floor,
     Gauge,
     Judged,
 )
 from ..record.recording import Process
 from ..record.words import HeapSampler, Mark, Per, Phase
-from ..units import KiB, MiB
+from ..units import KiB
 from .trend import (
     FEWEST_POINTS,
     FEWEST_TO_GROW,
@@ -50,8 +43,6 @@ Trends = dict[Judged, Trend]
 NEARLY_ALL = 0.9
 # One thing accounts for the growth of another if it makes up this share of it.
 MOST = 1 / 2
-# With no steps, a gauge stands still if it keeps less than this share of its pace. A queue may still be emptying.
-STILL = 1 / 4
 # A leak's rate is taken to be off by this share at least, when it is subtracted from another series.
 LEAK_ERROR = 1 / 4
 # Between readings, CPython's uncollected garbage and type cache can add this much to a step's live bytes.
@@ -60,10 +51,6 @@ UNCOLLECTED = 256 * KiB
 STILL_TROUGHS = 1 / 8
 # A rate whose range is narrower than this share of it gains nothing from a second view.
 PRECISE_SPREAD = 0.1
-# So many trimmed readings give a trend of their own, without the untrimmed ones before them.
-FEWEST_TRIMMED = 5
-# With more than this live and not resident, a rise of RSS may be the first touch of old blocks.
-UNTOUCHED = MiB
 
 
 @dataclass(frozen=True)
@@ -150,18 +137,9 @@ class Series:
         # Of the readings at one position, the last counts.
         self.readings = list({axis.position(reading): reading for reading in readings}.values())
 
-    def trends(self) -> Trends:
-        """For each gauge that was measured. Growth in one shows in others too, and is kept only where it starts."""
-        trends = {gauge: self.trend(gauge) for gauge in gauges.JUDGED if self._measures(gauge)}
-        in_replay = bool(self.readings) and self.readings[0].phase == Phase.REPLAY
-        for gauge, trend in list(trends.items()):
-            if gauge.is_everyones and not (in_replay and trend.growing and trend.spread < TIGHT_SPREAD):
-                del trends[gauge]
-        if CHILDREN in trends and self._explains(CHILD_LIVE, trends.get(CHILD_LIVE), trends[CHILDREN]):
-            del trends[CHILDREN]
-        self._attribute_gpu(trends)
-        self._attribute_resident(trends)
-        return trends
+    def uncorrected(self) -> Trends:
+        """For each gauge that was measured, by its own curve."""
+        return {gauge: self.trend(gauge) for gauge in gauges.JUDGED if self._measures(gauge)}
 
     def trend(self, gauge: Judged) -> Trend:
         readings = self._having(gauge)
@@ -171,7 +149,7 @@ class Series:
         floor = self._floor(gauge, readings)
         if len(readings) <= 1:
             return classify(x, y, floor)
-        for drift in self._drifts_of(gauge):
+        for drift in self.drifts_of(gauge):
             y -= [drift.between(readings[0], reading) for reading in readings]
             floor = _clear_of(drift, floor, drift.error(readings[0], readings[-1]), x[-1] - x[0])
         if self.axis is SHAPES:
@@ -192,9 +170,9 @@ class Series:
     def _is_exact(self, gauge: Judged, floor: Floor) -> bool:
         """Whether even a slow change in it means something."""
         wanders = gauge.resource == "resident" and floor.total > gauges.TRIMMED_TOTAL
-        return not (wanders or gauge.coarse or self._drifts_of(gauge))
+        return not (wanders or gauge.coarse or self.drifts_of(gauge))
 
-    def _drifts_of(self, gauge: Judged) -> list[Drift]:
+    def drifts_of(self, gauge: Judged) -> list[Drift]:
         return [drift for drift in self.drifts if drift.gauge is gauge]
 
     def _having(self, gauge: Gauge) -> list[Reading]:
@@ -225,7 +203,7 @@ class Series:
 
     def _has_troughs(self, gauge: Judged, first: Reading) -> bool:
         """Whether each step's own figure can be judged too."""
-        return gauge is LIVE and first.phase == Phase.REPLAY and ALLOCATED in first and not self._drifts_of(gauge)
+        return gauge is LIVE and first.phase == Phase.REPLAY and ALLOCATED in first and not self.drifts_of(gauge)
 
     def _noise_in_replay(self, gauge: Gauge, floor: Floor) -> float:
         """Other phases may be short enough to fit inside one tooth of a sawtooth."""
@@ -234,63 +212,6 @@ class Series:
         levels = np.array([reading.level(gauge) for reading in laps], float)
         bottom = _end_of_fall(steps, levels, floor) if laps else 0
         return noise_of(steps[bottom:], levels[bottom:])
-
-    def _attribute_gpu(self, trends: Trends) -> None:
-        counted = trends.get(GPU_LIVE)
-        for gauge, trend in list(trends.items()):
-            is_nvmls = gauge.resource == "gpu" and gauge.coarse
-            if is_nvmls and counted and counted.growing and counted.rate >= MOST * trend.rate:
-                del trends[gauge]
-            elif gauge.others_move_it and trend.growing and self.axis is not INPUTS:
-                trends[gauge] = trend.doubted()
-
-    def _attribute_resident(self, trends: Trends) -> None:
-        resident = trends.pop(ANONYMOUS, None)
-        if THREADS in trends and not trends[THREADS].flat:
-            trends.pop(MAPPED, None)  # their stacks explain both
-            return
-        if resident is None:
-            return
-        if not any(self._explains(gauge, trends.get(gauge), resident) for gauge in (LIVE, MAPPED, SHARED)):
-            trends[ANONYMOUS] = self._outside_malloc(resident)
-
-    def _explains(self, gauge: Judged, source: Trend | None, resident: Trend) -> bool:
-        if self._drifts_of(gauge):
-            return True
-        if source is None or source.flat or (resident.flat and not source.growing):
-            return False
-        return source.stairs or source.rate >= MOST * resident.rate
-
-    def _outside_malloc(self, trend: Trend) -> Trend:
-        """Resident memory that rises while the heap does not: a private allocator, or just malloc's free pages."""
-        imported, last = self.process.first(Mark.IMPORT), self.readings[-1]
-        if imported is None or not imported.trimmed or LIVE not in last:
-            return trend
-        trimmed = [reading for reading in self.readings if reading.trimmed]
-        if len(trimmed) >= FEWEST_TRIMMED:
-            trend = Series(self.process, trimmed, self.axis, self.drifts).trend(ANONYMOUS)
-        elif trend.growing:
-            return trend.doubted()  # which makes the experiment trim before each reading
-        if trend.flat:
-            return trend
-
-        # RSS creeps for many harmless reasons, so only steady growth counts, and not malloc's blocks or fragments.
-        position = self.axis.position
-        start = next(reading for reading in self.readings if position(reading) >= position(last) - trend.span)
-        uneven = trend.unclear and not trend.too_short
-        inside_malloc = max(change(gauge, start, last) or 0 for gauge in (MALLOC, LIVE))
-        if uneven or inside_malloc > MOST * trend.rise:
-            return _taken_for_flat(trend)
-        untouched = (change(LIVE, imported, last) or 0) - (change(ANONYMOUS, imported, last) or 0)
-        if untouched > UNTOUCHED:
-            return trend.doubted()
-        return trend
-
-
-def _taken_for_flat(creep: Trend) -> Trend:
-    if creep.rate <= 0:
-        return Trend(State.FLAT, creep.span, creep.rise, limit=creep.limit)
-    return Trend(State.FLAT, creep.span, creep.rise, limit=creep.rate / MOST)  # a leak would have to outweigh it
 
 
 def _clear_of(drift: Drift, floor: Floor, error: float, span: float) -> Floor:
@@ -361,17 +282,3 @@ def new_input_readings(process: Process) -> list[Reading]:
     if last_shape is None:
         return readings
     return [reading for reading in readings if reading.step >= last_shape.step]
-
-
-def over_loads(process: Process, drifts: Sequence[Drift]) -> Trends:
-    """Against loads, at the moment after each teardown, less the drifts that outlive one."""
-    readings = process.select(after=Mark.TEARDOWN)
-    imported = process.first(Mark.IMPORT)
-    if not readings or imported is None:
-        return {}
-    lasting = []
-    for drift in drifts:
-        before = imported.level(drift.gauge, trimmed=True) or 0  # a GPU has no figure until it is used
-        if (readings[0].level(drift.gauge, trimmed=True) or 0) - before > MOST * drift.trend.rise:
-            lasting.append(drift)
-    return Series(process, readings, LOADS, lasting).trends()
