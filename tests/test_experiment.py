@@ -143,6 +143,13 @@ def test_what_rss_does_when_it_is_left_alone_is_explained(step):
     assert retained == [approx(MiB, rel=0.01)] * (step is pins) and "does not pile up" not in str(run.verdict)
 
 
+def test_the_first_census_comes_before_the_stretch_that_is_left_alone():
+    """A ring of disguised pointers that was full by then would leave a doubt."""
+    run = simulate(Program(ring))
+    first, second = (taken.census.phase for taken in run.recording.main.censuses[:2])
+    assert (first, second) == ("warm", "replay") and steps_by_phase(run)["left alone"] > 500
+
+
 def test_retention_that_keeps_rising_fails_the_gate():
     run = simulate(Program(lambda p, i: (pins(p, i), p.keep(-640))), seconds=10)
     assert run.verdict == "allocator-retention"

@@ -9,6 +9,7 @@ from ..heap.pause import NoCensus
 from ..record.entries import Containers, Note, Reading
 from ..record.gauges import LIVE
 from ..record.recording import Process
+from ..record.words import Phase
 from ..units import KiB
 from ..verdict import lost
 from ..verdict.growth import Growth
@@ -42,7 +43,7 @@ class Inspector:
         self._began = self._due_at = self._now()
         self._due_at_step = self._driver.last.step + FIRST_LOOK
         self._counted = None
-        if self._takes_censuses:
+        if self._takes_censuses and self._driver.phase != Phase.REPLAY:  # that one's was made after warming up
             self.census_unless_current()
         if self._cost > CHEAP * self._driver.budget.seconds and not self.has_losses:
             self._due_at = self._now() + WHILE_HEALTHY * self._cost

@@ -174,9 +174,10 @@ class Experiment:
 
     def _ask_of_repeats(self, until: float, share: float) -> None:
         self.warm()
+        # A ring of disguised pointers is best told from a leak if it fills after the first census.
+        self.inspector.census_unless_current()
         if self.driver.process.start.role != Role.CONTROL:
             leave_alone(self.driver, self.lap, self.pace)
-        self.inspector.census_unless_current()
         after_fewest_laps = min(self.now() + FEWEST_LAPS * len(self.lap) * self.pace.step_seconds(), until)
         usual, rising = (max(self._after(part, until), after_fewest_laps) for part in (share, RISING_REPLAY_SHARE))
         self.replay(Phase.REPLAY, self.lap, usual, rising)
