@@ -1,0 +1,32 @@
+"""Recordings whose answers are known, judged again. No test here reads the clock or starts a process.
+
+A generated workload's answer is the generator's, and its file is named by its seed. There is one for each behaviour. To
+keep them small, their steps hold only the input, a rounded time, live bytes and RSS. A real runtime's answer is the one
+that its notebook explains.
+"""
+
+import csv
+import lzma
+
+import pytest
+from helpers import ROOT
+from pytest import approx
+
+import kit
+
+with open(ROOT / "tests" / "known" / "answers.csv", newline="") as file:
+    ANSWERS = list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("known", ANSWERS, ids=lambda known: known["what"])
+def test_a_recording_gets_its_known_answer(known, tmp_path):
+    path = ROOT / known["recording"]
+    if path.suffix == ".xz":
+        (tmp_path / "unpacked").write_bytes(lzma.decompress(path.read_bytes()))
+        path = tmp_path / "unpacked"
+    verdict = kit.load(path).verdict
+    assert verdict == known["kind"], verdict
+    if known["amount"]:
+        wanted = known["kind"], known["per"] or None
+        amounts = [found.amount for found in verdict.findings if (found.kind, found.per) == wanted]
+        assert approx(float(known["amount"]), rel=0.1) in amounts, verdict
