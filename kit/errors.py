@@ -18,12 +18,12 @@ LEAST_LIKENESS = 0.6  # from 0 to 1; it is difflib's own default
 class InputError(ValueError):
     """Something that the user gave is wrong. The message names the cause and the way out.
 
-    What the user's code `said` is shown after it, and is never recorded.
+    What other code `said` is shown after it, and is never recorded. `option` names the one to change.
     """
 
-    def __init__(self, message: str = "", said: str = "") -> None:
+    def __init__(self, message: str = "", said: str = "", option: str = "") -> None:
         super().__init__(message)
-        self.said = said
+        self.said, self.option = said, option
 
     def __str__(self) -> str:
         return f"{worded(super().__str__())}\n{self.said}".rstrip("\n")

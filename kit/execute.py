@@ -51,7 +51,9 @@ def conduct(
     if out:
         refuse_existing(out, overwrite)
     if missing := [name for name, value in request.env.items() if value == HIDDEN]:
-        raise InputError(f"A recording left out the value of {missing[0]}. Give that in --env, in place of {HIDDEN}.")
+        raise InputError(
+            f"A recording left out the value of {missing[0]}. Give that in --env, in place of {HIDDEN}.", option="env"
+        )
     report(Progress("preparing", 0, 0, None))
     scrubber = Scrubber(request)
     try:

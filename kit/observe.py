@@ -12,6 +12,7 @@ from typing import Any
 
 from .errors import InputError
 from .experiment.progress import Progress
+from .options import READ, WATCH, listing
 from .request import Request
 from .run import Run, make_run
 from .saving import PathLike
@@ -30,15 +31,8 @@ def watch(
 ) -> Run:
     """Start a command, or find a running process by its id, and watch it do its own work.
 
-    seconds     end a command after so long; a running process is watched for 60, or for 15 with `census`
-    given       a memory limit, such as "2GiB": if memory is rising, say when it would be reached
-    census      for a running process: allow the short pauses of a census. A command always gets them.
-    step_on     for a command: a regular expression; each line of its output that matches counts as a step
-    owner       for a command: also find who allocated the blocks that are lost
-    env         for a command: environment variables
-    max_memory  for a command: end it at this much
-
-    The other options are those of `investigate`. In a notebook, the curves are drawn as they come.
+    A command runs to its own end, and always gets censuses. A running process is watched for 60 seconds, or for 15
+    with `census`. In a notebook, the curves are drawn as they come. The other arguments are those of `investigate`.
     """
     request = watch_request(command_or_pid, **options)
     if progress or "ipykernel" not in sys.modules:
@@ -65,15 +59,12 @@ def watch_request(command_or_pid: object, **options: Any) -> Request:
 
 
 def read_log(path: PathLike, *, out: PathLike | None = None, overwrite: bool = False, **options: Any) -> Run:
-    """Read a log of memory that another tool wrote. The verdict is never `leak`, which a log cannot show.
-
-    column     the series to read, if it has several
-    unit       that of its numbers, such as "MiB", if it does not say
-    time_unit  that of its bare elapsed numbers: "ms", "s", "min", "h", "d", or "step" for a count
-    dates      "day-first" or "month-first", if its dates could be either
-    given      a memory limit, such as "2GiB": if memory is rising, say when it would be reached
-    """
+    """Read a log of memory that another tool wrote. The verdict is never `leak`, which a log cannot show."""
     return make_run(Request.of(path, mode="read", **options), out, overwrite, None, None)
+
+
+watch.__doc__ = f"{watch.__doc__}{listing(WATCH)}"
+read_log.__doc__ = f"{read_log.__doc__}{listing(READ)}"
 
 
 class LiveFigure:

@@ -9,27 +9,20 @@ import re
 import shlex
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from . import functions
 from .errors import InputError, unknown
 from .functions import Function
+from .options import OPTIONS, RUN, Options, Size, flag_of, names_for
 from .units import MiB, parse_size
 
 TargetLike = str | os.PathLike[str] | Callable[..., object]
 
-FLAGS = {"settings": "--set", "env": "--env", "feeds": "--feed", "requirements": "--with"}
 FUNCTIONS = {"run": "investigate", "watch": "watch", "read": "read_log"}
-TEXT_OPTIONS: tuple[str, ...] = ("target", "backend", "shapes", "schedule", "values", "samples", "python")
-TEXT_OPTIONS += ("program", "url", "step_on", "column", "unit", "dates", "time_unit")
-DICT_OPTIONS = ("settings", "env", "feeds")
-SIZE_OPTIONS = ("max_memory", "given")
+DICT_OPTIONS = [name for name, option in OPTIONS.items() if option.kind is dict]
 VALUE_CHOICES = ("fresh", "same")
-# The options of each command that makes a recording. `run` has all that are not only another's.
-WATCH_OPTIONS = ("pid", "census", "seconds", "step_on", "owner", "given", "env", "max_memory")
-READ_OPTIONS = ("column", "unit", "dates", "time_unit", "given")
-NOT_OF_RUN = ("target", "mode", "step_on", *READ_OPTIONS)
 # A run that is given no seconds has these for looking, and up to LONGEST_RUN in all to get its least evidence.
 USUAL_SECONDS, LONGEST_RUN = 60, 600
 CENSUS_SECONDS = 15  # for a running process: enough for a proof, and soon enough for somebody who is waiting
@@ -44,48 +37,7 @@ LONGEST_INLINE_ARGUMENTS = 70  # characters; a longer call is easier to read wit
 
 
 @dataclass(frozen=True)
-class Request:
-    """The options of `kit.investigate`, `kit.watch` and `kit.read_log`, which document them."""
-
-    target: str
-    backend: str | None = None
-    shapes: str | None = None
-    schedule: str | None = None
-    values: str = "fresh"
-    feeds: dict[str, str] = field(default_factory=dict)
-    samples: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    env: dict[str, str] = field(default_factory=dict)
-    python: str | None = None
-    requirements: list[str] = field(default_factory=list)
-    seconds: float = math.inf
-    max_memory: int | None = None
-    steps: int | None = None
-    callers: int = 1
-    seed: int = 0
-    owner: bool = False
-    schedule_only: bool = False
-    program: str | None = None
-    pid: int | None = None
-    url: str | None = None
-    census: bool = False
-
-    mode: str = "run"  # the command that it is for
-    step_on: str | None = None
-    given: int | None = None
-    column: str | None = None
-    unit: str | None = None
-    dates: str | None = None
-    time_unit: str | None = None
-
-    @classmethod
-    def option_names(cls, mode: str = "run") -> list[str]:
-        of_run = [option.name for option in dataclasses.fields(cls) if option.name not in NOT_OF_RUN]
-        names = {"run": of_run, "watch": list(WATCH_OPTIONS), "read": list(READ_OPTIONS)}
-        if mode not in names:
-            raise unknown("command", str(mode), names)
-        return names[mode]
-
+class Request(Options):
     @classmethod
     def of(cls, target: object, **options: Any) -> Request:
         """A checked request, from values as a person would pass them."""
@@ -94,7 +46,9 @@ class Request:
             target = functions.pack(target, inputs)
         elif inputs is not None:
             raise InputError("inputs go with a function. For a model, give shapes, feeds or samples.")
-        known = cls.option_names(options.get("mode", "run"))
+        known = names_for(options.get("mode", RUN))
+        if not known:
+            raise unknown("command", str(options["mode"]), FUNCTIONS)
         for name in options.keys() - {"mode"}:
             if name not in known:
                 raise unknown("option", name, known)
@@ -139,7 +93,9 @@ class Request:
         try:
             re.compile(self.step_on or "")
         except re.error as error:
-            raise InputError(f"--step-on takes a regular expression, and this one is not ({error}).") from None
+            raise InputError(
+                f"--step-on takes a regular expression, and this one is not ({error}).", option="step_on"
+            ) from None
         for pin in self.requirements:
             if not pin.strip() or pin.lstrip().startswith("-"):
                 raise InputError(f"{pin!r} is not a requirement. Write it like openvino==2024.3.0.")
@@ -198,6 +154,16 @@ class Request:
         return shlex.join(["python", "-m", "kit", "watch", *flags]) + command
 
 
+def pairs_of(words: list[str], flag: str) -> dict[str, str]:
+    pairs = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise InputError(f"{flag} takes KEY=VALUE, not {word!r}.")
+        pairs[key] = value
+    return pairs
+
+
 def split_words(text: str) -> list[str]:
     """Raises ValueError. On Windows a backslash is part of a path, and escapes nothing."""
     lexer = shlex.shlex(text, posix=True)
@@ -230,7 +196,7 @@ def call_text(head: str, target: str | int, options: dict[str, Any]) -> str:
 
 
 def _command_words(option: str, value: object) -> list[str]:
-    flag = FLAGS.get(option, "--" + option.replace("_", "-"))
+    flag = flag_of(option)
     if value is True:
         return [flag]
 
@@ -259,19 +225,20 @@ def _normalized(option: str, value: Any) -> Any:
     """The value of an option in the form that a request keeps."""
     if option == "program" and isinstance(value, list | tuple):
         return shlex.join(map(str, value))
-    if option in TEXT_OPTIONS:
+    kind = OPTIONS[option].kind if option in OPTIONS else str
+    if kind is str:
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"{option} must be text or a path, not {type(value).__name__}.")
         return os.fspath(value)
-    if option in DICT_OPTIONS:
+    if kind is dict:
         if not isinstance(value, dict):
             raise InputError(f"{option} must be a dict of names and values.")
         return {str(key): _normalized_entry(option, item) for key, item in value.items()}
-    if option == "requirements":
+    if kind is list:
         if isinstance(value, list | tuple):
             return [str(pin) for pin in value]
         return [str(value)]
-    if option in SIZE_OPTIONS:
+    if kind is Size:
         return parse_size(value)
     return value
 

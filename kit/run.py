@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .execute import conduct
 from .experiment.progress import Progress
+from .options import RUN, listing
 from .record import file, format
 from .record.recording import Recording
 from .record.words import Outcome
@@ -150,27 +151,6 @@ def investigate(
 
     target         a model file, `demo:NAME`, `hf://ORG/REPO/PATH`, a workload file in Python, C or C++, or a function
     inputs         for a function: a sequence of its arguments. Without one, it gets the input's number
-    backend        openvino (the default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn
-    shapes         such as "batch_size=1..8 sequence_length=8..128", or the path of a CSV trace
-    schedule       random (the default), fixed, alternate, cycle, ramp, spike or never-repeating
-    steps          the length of the schedule
-    values         "fresh" for each input (the default), or the "same" for each shape
-    feeds          values for inputs, such as {"scales": "0.667,1,0.8"}
-    samples        a folder of images or .npz files
-    settings       the back end's own, such as {"enable_mem_pattern": False}
-    env            environment variables for the worker
-    python         an interpreter to run the worker in
-    requirements   packages for an environment that the kit makes, such as ["openvino==2024.3.0"]
-    seconds        a cap on the whole run. Without one, it takes what its evidence needs, up to 10 minutes
-    max_memory     the memory cap, such as "2GiB"; the smaller of 4 GiB and half the free memory
-    callers        threads that call at once; 1
-    seed           for the schedule and the values; 0
-    owner          also find who allocated what grew
-    schedule_only  skip the experiment, and measure just the schedule
-    program        a command that starts a server, which is then what is measured; the target is its client
-    pid            in place of `program`, the id of a server that is running already
-    url            where the server listens, unless `program` has `{port}` in it
-    census         allow the short pauses of a census on a server that is running already
     out            where to write the recording; by default in the kit's cache folder
     overwrite      replace `out` if it exists
     progress       called a few times a second with an object that has `phase`, `seconds` and `steps`
@@ -179,6 +159,9 @@ def investigate(
     Raises `InputError` if something given is wrong. A run that breaks does not raise: its verdict says so.
     """
     return make_run(Request.of(target, **options), out, overwrite, progress, stop)
+
+
+investigate.__doc__ = f"{investigate.__doc__}{listing(RUN)}"
 
 
 def make_run(

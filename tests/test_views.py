@@ -15,7 +15,7 @@ from pytest import approx
 import kit
 from kit.request import Request
 from kit.views import report
-from kit.wording import OPTIONS, Interface, speaking_to
+from kit.wording import Interface, speaking_to
 
 
 @pytest.fixture(scope="module")
@@ -120,8 +120,6 @@ def test_a_note_on_the_cap_gives_the_level_that_was_met(workload):
         ("Give --column NAME, one of", "Give `column`, one of", "Give “Column”, one of"),
         ("as in --feed size=1,3.", "as in feeds={'size': '1,3'}.", "“Inputs” set to size=1,3."),
         *((text, text, text) for text in ("`python -m kit watch --pid 4`", "no '--owner'", "with --pid=host")),
-        ("It failed: RuntimeError: try --steps 100",) * 3,
-        ("It last printed:\nno --url given",) * 3,
     ],
 )
 def test_a_message_names_what_the_user_is_holding(written, in_python, in_the_workbench):
@@ -133,9 +131,8 @@ def test_a_message_names_what_the_user_is_holding(written, in_python, in_the_wor
         assert str(error) == written
 
 
-def test_every_option_that_a_message_can_name_exists():
-    own_arguments = {*Request.__dataclass_fields__, "out", "overwrite", "yes"}
-    assert {option.argument for option in OPTIONS.values()} <= own_arguments
+def test_what_another_program_said_stays_as_it_is():
+    assert str(kit.InputError("Give --url.", said="no --url given")) == "Give `url`.\nno --url given"
 
 
 def run_reproducer(run, folder, target):

@@ -8,8 +8,10 @@ from typing import Any, NoReturn
 import kit
 
 from ..errors import InputError
-from ..request import DICT_OPTIONS, FLAGS, Request
+from ..options import OPTIONS, READ, RUN, WATCH, Size, flag_of, help_for, names_for
+from ..request import pairs_of
 
+METAVARS: dict[object, str] = {int: "N", float: "N", dict: "KEY=VALUE", Size: "SIZE"}
 STATUS = (
     "Exit status: 0 memory is bounded, 1 a leak, a growing cache or over --max-peak, 2 wrong input, "
     "3 inconclusive or the program failed."
@@ -32,19 +34,17 @@ def parser() -> Parser:
     sub = command("run", "Investigate a model, a workload file, or a server.")
     _request_options(sub)
     _result_options(sub)
-    sub.add_argument("--out", metavar="FILE", help="where to write the recording (default: the kit's cache folder)")
+    _add(sub, "out")
 
     sub = command("watch", "Watch a command, or a running process, as it does its own work.")
-    _watch_options(sub)
-    _observing_options(sub)
+    sub.add_argument("words", nargs="*", metavar="-- COMMAND", help="the program to start, and its arguments")
+    _add(sub, *names_for(WATCH), "out")
+    _result_options(sub)
 
     sub = command("read", "Read a log of memory that another tool wrote.")
     sub.add_argument("file", metavar="LOG")
-    sub.add_argument("--column", metavar="NAME", help="the series to read, if the log has several")
-    sub.add_argument("--unit", metavar="UNIT", help="that of its numbers, such as MiB, if the log does not say")
-    sub.add_argument("--time-unit", metavar="UNIT", help="that of bare elapsed numbers: ms, s, min, h, d or step")
-    sub.add_argument("--dates", metavar="ORDER", help="day-first or month-first, if its dates could be either")
-    _observing_options(sub)
+    _add(sub, *names_for(READ), "out")
+    _result_options(sub)
 
     sub = command("show", "Give the verdict of a recording.")
     sub.add_argument("file", metavar="FILE")
@@ -53,13 +53,12 @@ def parser() -> Parser:
     sub = command("report", "Turn a recording into a page, a notebook, text for a bug tracker, or a reproducer.")
     sub.add_argument("file", metavar="FILE")
     sub.add_argument("--out", required=True, action="append", help="a name ending in .html, .ipynb, .md or .py")
-    sub.add_argument("--force", action="store_true", help="overwrite files that exist")
+    _add(sub, "overwrite")
 
     sub = command("repeat", "Make a recording's run again, and say what differs.")
     sub.add_argument("file", metavar="FILE")
-    sub.add_argument("--yes", action="store_true", help="do not ask before running and installing")
     sub.add_argument("--target", help="where the model or workload file is now")
-    sub.add_argument("--out", metavar="FILE", help="where to write the new recording")
+    _add(sub, "yes", "out")
     _result_options(sub)
 
     sub = command("remedies", "Try the settings that may save memory, and rank them.")
@@ -102,57 +101,20 @@ def _request_options(sub: Parser) -> None:
     sub.add_argument(
         "target", metavar="TARGET", help="a model, demo:NAME, hf://ORG/REPO/PATH, a workload file or a server's client"
     )
-    group = sub.add_argument_group("what to run")
-
-    def single(flag: str, metavar: str, about: str) -> None:
-        group.add_argument(flag, metavar=metavar, help=about)
-
-    def repeatable(option: str, metavar: str, about: str) -> None:
-        flag = FLAGS[option]
-        group.add_argument(flag, dest=option, action="append", metavar=metavar, help=f"{about}; can be repeated")
-
-    single("--backend", "NAME", "openvino (default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn")
-    single("--shapes", "SPEC", "such as 'batch_size=1,5,32 height=32..640/32 x[2]=8..256', or a CSV trace")
-    single("--schedule", "NAME", "random (default), fixed, alternate, cycle, ramp, spike or never-repeating")
-    single("--values", "WHICH", "fresh for each input (default), or the same for each shape")
-    single("--samples", "FOLDER", "real images or .npz files to feed")
-    single("--python", "PATH", "run the worker in this environment")
-    single("--max-memory", "SIZE", "the memory cap (default: the smaller of 4GiB and half the free memory)")
-    repeatable("settings", "KEY=VALUE", "a setting of the back end")
-    repeatable("env", "KEY=VALUE", "an environment variable for the worker")
-    repeatable("feeds", "INPUT=VALUES", "such as ones, 0..255, 0.667,1,0.8, length:DIMENSION or a .npy file")
-    repeatable("requirements", "REQUIREMENT", "run in an environment that has this, such as openvino==2024.3.0")
-    group.add_argument("--seconds", type=float, metavar="N", help="a cap on the run (default: as it needs, up to 600)")
-    group.add_argument("--steps", type=int, metavar="N", help="the length of the schedule")
-    group.add_argument("--callers", type=int, metavar="N", help="threads that call at once (default: 1)")
-    group.add_argument("--seed", type=int, metavar="N", help="for the schedule and the values (default: 0)")
-    group.add_argument("--owner", action="store_true", help="also find who allocated what grew")
-    group.add_argument("--schedule-only", action="store_true", help="measure just the schedule, with no verdict")
-
-    server = sub.add_argument_group("a server, whose client TARGET is: a workload file or a .jsonl file of requests")
-    server.add_argument("--program", metavar="COMMAND", help="start it so; {port} becomes a free port")
-    server.add_argument("--pid", type=int, metavar="N", help="it is running already, as this process")
-    server.add_argument("--url", metavar="URL", help="where it listens, unless COMMAND has {port}")
-    server.add_argument("--census", action="store_true", help="with --pid, allow the short pauses of a census")
+    _add(sub, *names_for(RUN))
 
 
-def _watch_options(sub: Parser) -> None:
-    sub.add_argument("words", nargs="*", metavar="-- COMMAND", help="the program to start, and its arguments")
-    sub.add_argument("--pid", type=int, metavar="N", help="watch this process instead, which is running already")
-    sub.add_argument("--census", action="store_true", help="with --pid, allow the short pauses of a census")
-    sub.add_argument(
-        "--seconds", type=float, metavar="N", help="how long at most (with --pid: 60, or 15 with --census)"
-    )
-    sub.add_argument("--step-on", metavar="REGEX", help="count a step for each line of its output that matches")
-    sub.add_argument("--owner", action="store_true", help="also find who allocated the blocks that are lost")
-    sub.add_argument("--env", action="append", metavar="KEY=VALUE", help="a variable for it; can be repeated")
-    sub.add_argument("--max-memory", metavar="SIZE", help="end it at this much")
-
-
-def _observing_options(sub: Parser) -> None:
-    sub.add_argument("--given", metavar="SIZE", help="a limit that you have: say when a rise would reach it")
-    sub.add_argument("--out", metavar="FILE", help="where to write the recording (default: the kit's cache folder)")
-    _result_options(sub)
+def _add(sub: Parser, *names: str) -> None:
+    for name in names:
+        kind = OPTIONS[name].kind
+        form: dict[str, Any] = {"metavar": METAVARS.get(kind), "help": help_for(name)}
+        if kind is bool:
+            form = {"action": "store_true", "help": help_for(name)}
+        elif kind in (list, dict):
+            form |= {"action": "append", "help": f"{help_for(name)}; can be repeated"}
+        elif kind in (int, float):
+            form["type"] = kind
+        sub.add_argument(flag_of(name), dest=name, **form)
 
 
 def _study_options(sub: Parser) -> None:
@@ -166,7 +128,7 @@ def _study_options(sub: Parser) -> None:
 def _output_options(sub: Parser) -> None:
     sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     sub.add_argument("--plot", metavar="FILE", help="save the figure, as .png, .svg or .pdf")
-    sub.add_argument("--force", action="store_true", help="overwrite files that exist")
+    _add(sub, "overwrite")
 
 
 def _result_options(sub: Parser) -> None:
@@ -178,19 +140,10 @@ def _result_options(sub: Parser) -> None:
     sub.epilog = STATUS
 
 
-def options_of(args: argparse.Namespace, mode: str = "run") -> dict[str, Any]:
+def options_of(args: argparse.Namespace, command: str = RUN) -> dict[str, Any]:
     """The arguments of `investigate`, `watch` or `read_log` that were given."""
-    options = {name: getattr(args, name) for name in Request.option_names(mode)}
-    for name in options.keys() & DICT_OPTIONS:
-        options[name] = _pairs(FLAGS[name], options[name] or [])
+    options = {name: getattr(args, name) for name in names_for(command)}
+    for name in options:
+        if OPTIONS[name].kind is dict:
+            options[name] = pairs_of(options[name] or [], flag_of(name))
     return options
-
-
-def _pairs(flag: str, entries: list[str]) -> dict[str, str]:
-    pairs = {}
-    for entry in entries:
-        key, equals, value = entry.partition("=")
-        if not equals:
-            raise InputError(f"{flag} takes KEY=VALUE, not {entry!r}.")
-        pairs[key] = value
-    return pairs

@@ -56,7 +56,7 @@ def watch(args: Namespace) -> int:
 
 def read(args: Namespace) -> int:
     _check_outputs(args)
-    return _present(kit.read_log(args.file, out=args.out, overwrite=args.force, **options_of(args, "read")), args)
+    return _present(kit.read_log(args.file, out=args.out, overwrite=args.overwrite, **options_of(args, "read")), args)
 
 
 def show(args: Namespace) -> int:
@@ -67,9 +67,9 @@ def show(args: Namespace) -> int:
 def report(args: Namespace) -> int:
     made = kit.load(args.file)
     for name in args.out:
-        refuse_existing(Path(name), args.force)
+        refuse_existing(Path(name), args.overwrite)
     for name in args.out:
-        print(f"Wrote {made.report(name, overwrite=args.force)}")
+        print(f"Wrote {made.report(name, overwrite=args.overwrite)}")
     return DONE
 
 
@@ -168,7 +168,7 @@ def _check_outputs(args: Namespace) -> None:
     if getattr(args, "max_peak", None):
         parse_size(args.max_peak)
     if args.plot:
-        refuse_existing(Path(args.plot), args.force)
+        refuse_existing(Path(args.plot), args.overwrite)
         if Path(args.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"{args.plot} must end in .png, .svg or .pdf.")
 
@@ -177,7 +177,7 @@ def _measure(make_run: Callable[..., Run], args: Namespace) -> Run:
     """After Ctrl-C, this gives what was measured."""
     try:
         with ProgressLine() as progress:
-            return make_run(out=args.out, overwrite=args.force, progress=progress)
+            return make_run(out=args.out, overwrite=args.overwrite, progress=progress)
     except Interrupted as interrupted:
         return interrupted.run
 
@@ -241,7 +241,7 @@ def _output(text: str, data: dict[str, Any], args: Namespace, plot: Callable[[],
         path = Path(args.plot)
         drawn = io.BytesIO()
         plot().savefig(drawn, format=path.suffix.removeprefix(".").lower())
-        write(path, drawn.getvalue(), args.force)
+        write(path, drawn.getvalue(), args.overwrite)
         if not args.json:
             print(printable(f"Figure: {args.plot}"), flush=True)
     if args.json:

@@ -222,7 +222,7 @@ class WorkerSubject(Subject):
         text = _in_our_words(ended, self._worker, backend, what)
         could_not_begin = backend or self._stage is Stage.IMPORT or ended.failure.missing_module
         if could_not_begin and not steps:
-            return InputError(text, ended.said)
+            return InputError(text, ended.said, "requirements" if ended.failure.missing_module else "")
         return Ended(Outcome.RAISED, text, ended.said)
 
     def _current_input(self) -> str:

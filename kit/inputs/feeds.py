@@ -87,7 +87,8 @@ def _guess_integers(spec: Input, inputs: Sequence[Input]) -> Recipe:
     rank = len(spec.dims or ())
     if spec.is_shape:
         raise InputError(
-            f"The model reads {spec.name!r} as a shape. Give its values, as in --feed {spec.name}=1,3,64,64."
+            f"The model reads {spec.name!r} as a shape. Give its values, as in --feed {spec.name}=1,3,64,64.",
+            option="feeds",
         )
     if "position" in name and rank > 0:
         return recipe(spec, "positions", [], "0, 1, 2 and so on, as it seems to hold positions")

@@ -59,7 +59,7 @@ def _request(line: str, folder: Path) -> HttpRequest:
             raise unknown("key", key, KEYS)
     path = row.get("path")
     if not isinstance(path, str) or not path.startswith("/"):
-        raise InputError('"path" must be text that starts with a slash. The host goes in --url.')
+        raise InputError('"path" must be text that starts with a slash. The host goes in --url.', option="url")
 
     headers, body = _headers(row.get("headers", {})), _body(row, folder)
     if "json" in row:

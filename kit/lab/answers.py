@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from ..errors import InputError
 from ..inputs.files import suffix_of
 from ..observe import watch_request
-from ..request import Request, split_words
+from ..options import OPTIONS, Size
+from ..request import Request, pairs_of, split_words
 from ..runners import BACKENDS
 from ..runners.base import Backend
 from ..targets.model import ModelFile, choose_backend
@@ -43,7 +44,7 @@ Answers = dict[Key, Value]
 # Each source has its own field for the target, so that what was typed for one is still there after a look at another.
 TARGETS = {source: Key("target", source.name) for source in Source} | {Source.PROCESS: Key("pid")}
 OF_A_WORKER = ("seconds", "owner", "max_memory", "env", "callers", "steps", "seed", "schedule_only", "python")
-OPTIONS: dict[Source, tuple[str, ...]] = {
+SHOWN: dict[Source, tuple[str, ...]] = {
     Source.MODEL: ("backend", "shapes", "schedule", "values", "samples", "requirements", *OF_A_WORKER),
     Source.WORKLOAD: ("requirements", *OF_A_WORKER),
     Source.SERVER: ("program", "pid", "url", "census", *OF_A_WORKER),
@@ -52,14 +53,13 @@ OPTIONS: dict[Source, tuple[str, ...]] = {
     Source.LOG: ("column", "unit", "time_unit", "dates", "given"),
     Source.RECORDING: (),
 }
-NUMBERS = ("seconds", "callers", "steps", "seed", "pid")
 MORE_SETTINGS = Key("settings")  # those that have no field of their own, as KEY=VALUE
 
 
 def request_of(source: Source, answers: Answers, target: object = None) -> Request:
     """`answers` are those of the fields that the source shows. `target` stands for one that no text can give."""
     options: dict[str, Any] = {}
-    for option in OPTIONS[source]:
+    for option in SHOWN[source]:
         if value := answers.get(Key(option)):
             options[option] = _parsed(option, value)
     target = target or answers[TARGETS[source]]
@@ -76,9 +76,11 @@ def request_of(source: Source, answers: Answers, target: object = None) -> Reque
     terms = [f"{_quoted(name)}={sizes}" for name, sizes in _entries(answers, "shapes").items()]
     options.setdefault("shapes", " ".join(terms) or None)
     options["feeds"] = _entries(answers, "feeds")
-    options["settings"] = _entries(answers, "settings") | _pairs(str(answers.get(MORE_SETTINGS, "")))
+    options["settings"] = _entries(answers, "settings") | pairs_of(_words(str(answers.get(MORE_SETTINGS, ""))), "--set")
     if source is Source.SERVER and not (options.get("program") or options.get("pid")):
-        raise InputError("Say which server to measure: give --program, or --pid if it is running already.")
+        raise InputError(
+            "Say which server to measure: give --program, or --pid if it is running already.", option="program"
+        )
     return Request.of(target, **options)
 
 
@@ -117,14 +119,14 @@ def backends_for(target: str) -> list[Backend]:
 
 def _parsed(option: str, value: Value) -> object:
     """What is no number is passed on as text, for the request to refuse in its own words."""
-    if option in NUMBERS:
+    if OPTIONS[option].kind in (int, float):
         for number in (int, float):
             with contextlib.suppress(ValueError):
                 return number(value)
     if option == "requirements":
         return _words(str(value))
     if option == "env":
-        return _pairs(str(value))
+        return pairs_of(_words(str(value)), "--env")
     return value
 
 
@@ -135,7 +137,7 @@ def _as_typed(option: str, value: Any) -> Value:
         return shlex.join(f"{name}={entry}" for name, entry in value.items())
     if isinstance(value, list):
         return shlex.join(value)
-    if option in ("max_memory", "given"):
+    if OPTIONS[option].kind is Size:
         for unit, name in ((GiB, "GiB"), (MiB, "MiB")):
             if value % unit == 0:
                 return f"{value // unit}{name}"
@@ -151,16 +153,6 @@ def _words(text: str) -> list[str]:
         return split_words(text)
     except ValueError:
         raise InputError(f"{text} has a quotation mark that is not closed.") from None
-
-
-def _pairs(text: str) -> dict[str, str]:
-    pairs = {}
-    for word in _words(text):
-        name, equals, value = word.partition("=")
-        if not equals:
-            raise InputError(f"Write each as NAME=VALUE, and not as {word!r}.")
-        pairs[name] = value
-    return pairs
 
 
 def _quoted(dimension: str) -> str:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 from ..errors import InputError
-from ..wording import CONTROLS
 from .answers import Answers, Key
 
 NEVER_BLANK = (Key("backend"), Key("program"), Key("pid"), Key("url"))  # that would only bring another error
@@ -22,9 +20,7 @@ def culprit(error: InputError, answers: Answers, check: Callable[[Answers], obje
 
 
 def named_by(error: InputError, answers: Answers) -> Key | None:
-    """The first whose label is in the message."""
-    keys = {label: Key(argument) for argument, label in CONTROLS.items() if Key(argument) in answers}
-    return next((keys[label] for label in re.findall("“(.*?)”", str(error)) if label in keys), None)
+    return Key(error.option) if Key(error.option) in answers else None
 
 
 def _fails_alike(error: InputError, answers: Answers, check: Callable[[Answers], object]) -> bool:

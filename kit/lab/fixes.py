@@ -10,17 +10,16 @@ from typing import Any
 import ipywidgets as w
 
 from ..errors import InputError
-from ..request import Request, call_text, split_words
+from ..options import OPTIONS
+from ..request import MOST_CALLERS, Request, call_text, split_words
 from ..studies.bisect import bisect
 from ..studies.compare import compare
 from ..studies.limit import memory_limit
 from ..studies.remedies import remedies
 from ..studies.variants import variants_of
 from ..units import parse_size
-from ..wording import CONTROLS
 from .fields import Field, button
 
-MOST_CALLERS = 256  # as many as a request takes
 RELEASES = "Releases"
 
 
@@ -38,7 +37,7 @@ class Fixes:
     def __init__(self, start: Callable[[str], None]) -> None:
         """`start` is given the title of a study."""
         self.callers = Field("Callers to allow for", w.BoundedIntText(1, min=1, max=MOST_CALLERS))
-        self.given = Field.text(CONTROLS["given"], "such as 2GiB")
+        self.given = Field.text(OPTIONS["given"].label, "such as 2GiB")
         self.vary = Field.text("Vary", hint="Or set.KEY=A,B env.KEY=A,B with.PACKAGE=A,B")
         self.vary.enter("backend=openvino,onnxruntime")
         self.package = Field.text("Package", "onnxruntime")

@@ -22,7 +22,7 @@ from ..views import html
 from ..views.drawing import figure_html
 from ..views.overlay import schedule_preview
 from . import questions
-from .answers import MORE_SETTINGS, OPTIONS, TARGETS, Answers, Key, Source, backends_for, request_of
+from .answers import MORE_SETTINGS, SHOWN, TARGETS, Answers, Key, Source, backends_for, request_of
 from .fields import Field, set_shown
 
 MODEL, BACKEND, SHAPES = TARGETS[Source.MODEL], Key("backend"), Key("shapes")
@@ -101,7 +101,7 @@ class Form:
         """Of the fields that the source has, in order."""
         source = Source(str(self.source.value))
         keys = [TARGETS[source]]
-        for option in OPTIONS[source]:
+        for option in SHOWN[source]:
             if option == "shapes":
                 keys += [key for key in self.fields if key.option in OF_ONE_MODEL and key.entry]
             keys.append(Key(option))

@@ -21,7 +21,7 @@ def run_cell(shell: Any, line: str, cell: str) -> Run:
     except ValueError:
         raise InputError("The line after %%leak_or_cache has a quotation mark that is not closed.") from None
     args = parser().parse_args(["run", NAME, *flags])
-    return investigate(_as_function(shell, cell), out=args.out, overwrite=args.force, **options_of(args))
+    return investigate(_as_function(shell, cell), out=args.out, overwrite=args.overwrite, **options_of(args))
 
 
 def _as_function(shell: Any, cell: str) -> Callable[[int], object]:

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 from .. import cache
 from ..inputs.schedules import SCHEDULES
+from ..options import OPTIONS
 from ..runners import BACKENDS
 from ..runners.base import Setting
 from ..targets.model import ModelFile
 from ..targets.native import NativeFile
-from ..wording import CONTROLS
-from .answers import MORE_SETTINGS, TARGETS, Key, Source
+from .answers import MORE_SETTINGS, SHOWN, TARGETS, Key, Source
 from .fields import Field, PathField
 
 UNSET = "(default)"
@@ -29,7 +29,7 @@ def target_fields() -> dict[Key, Field]:
         Source.WORKLOAD: PathField("Workload file", "workload.py, .c or .cpp", (".py", *NativeFile.suffixes)),
         Source.SERVER: PathField("Requests for it", "requests.jsonl, or client.py", (".jsonl", ".py")),
         Source.COMMAND: Field.text("Command", "./program --flag", "It is run as it is, with no shell"),
-        Source.PROCESS: Field.text(CONTROLS["pid"], "of a process that is running already"),
+        Source.PROCESS: Field.text(OPTIONS["pid"].label, OPTIONS["pid"].about),
         Source.LOG: PathField("Log", "memory.csv", ()),
         Source.RECORDING: PathField("Recording", "run.recording", (".recording",), lambda: cache.folder("recordings")),
     }
@@ -37,42 +37,26 @@ def target_fields() -> dict[Key, Field]:
 
 
 def option_fields() -> dict[Key, Field]:
-    def text(option: str, placeholder: str, hint: str = "") -> tuple[str, Field]:
-        return option, Field.text(CONTROLS[option], placeholder, hint)
-
-    def switch(option: str, hint: str) -> tuple[str, Field]:
-        return option, Field.switch(CONTROLS[option], hint)
-
-    schedules = choices(name for name in SCHEDULES if name not in ("trace", USUAL_SCHEDULE))
-    date_orders = [("as the log shows", ""), *choices(["day-first", "month-first"])]
-    fields = [
-        ("backend", Field.menu("Back end", choices(BACKENDS))),
-        ("schedule", Field.menu("Schedule", [(USUAL_SCHEDULE, ""), *schedules])),
-        ("values", Field.menu("Values", [("fresh for each input", ""), ("the same", "same")])),
-        ("samples", Field.text("Real samples", "a folder of images or .npz files")),
-        ("seed", Field.text("Seed", "0")),
-        ("dates", Field.menu(CONTROLS["dates"], date_orders)),
-        text("shapes", "a whole SPEC, or the path of a CSV trace", "Replaces the ranges above"),
-        text("program", "uvicorn app:app --port {port}", "The kit starts it, on a free {port}"),
-        text("url", "http://127.0.0.1:8000", "Unless the command has {port}"),
-        text("step_on", "a regular expression", "Otherwise amounts are by the second"),
-        text("column", "if the log has several"),
-        text("unit", "such as MiB, if the log does not say"),
-        text("time_unit", "s, ms or step, if the log does not say"),
-        text("given", "such as 2GiB", "To learn when it would be reached"),
-        text("seconds", "as it needs"),
-        text("max_memory", "such as 2GiB"),
-        text("env", "NAME=VALUE NAME=VALUE"),
-        text("requirements", "such as openvino==2024.3.0"),
-        text("python", "the path of an environment"),
-        text("callers", "1"),
-        text("steps", "as many as fit"),
-        switch("census", "Short pauses of a running process, to find lost blocks"),
-        switch("owner", "Who allocated what grew"),
-        switch("schedule_only", "Memory and latency, with no verdict"),
-    ]
-    more_settings = Field.text("More settings", "KEY=VALUE KEY=VALUE", "Any other that the runtime takes")
-    return {Key(option): field for option, field in fields} | {MORE_SETTINGS: more_settings}
+    menus = {
+        "backend": choices(BACKENDS),
+        "schedule": [
+            (USUAL_SCHEDULE, ""),
+            *choices(name for name in SCHEDULES if name not in ("trace", USUAL_SCHEDULE)),
+        ],
+        "values": [("fresh for each input", ""), ("the same", "same")],
+        "dates": [("as the log shows", ""), *choices(["day-first", "month-first"])],
+    }
+    fields = {MORE_SETTINGS: Field.text("More settings", "KEY=VALUE KEY=VALUE", "Any other that the runtime takes")}
+    for name in {name for names in SHOWN.values() for name in names} - {"pid"}:
+        option = OPTIONS[name]
+        hint = option.about[0].upper() + option.about[1:]
+        if name in menus:
+            fields[Key(name)] = Field.menu(option.label, menus[name])
+        elif option.kind is bool:
+            fields[Key(name)] = Field.switch(option.label, hint)
+        else:
+            fields[Key(name)] = Field.text(option.label, option.example and f"such as {option.example}", hint)
+    return fields
 
 
 def setting_field(name: str, setting: Setting) -> Field:

@@ -14,11 +14,11 @@ import ipywidgets as w
 
 from ..errors import InputError
 from ..experiment.progress import Progress
+from ..options import OPTIONS
 from ..units import roughly
 from ..views import html, observed
 from ..views.drawing import figure_html
 from ..views.overlay import live_curves, overlay
-from ..wording import CONTROLS
 from .background import Background
 from .entries import Entry, Origin, RunEntry, Step
 from .fields import Field, button, row, set_shown
@@ -55,7 +55,7 @@ class Desk:
         self.list.observe(lambda _: self._drawing.do(self._show_chosen), "value")
         save = button("Save", self._on_save, icon="download")
         self.name = Field("Save or export as", w.Text(), beside=[save])
-        self.overwrite = Field.switch(CONTROLS["overwrite"])
+        self.overwrite = Field.switch(OPTIONS["overwrite"].label)
         set_shown(self.overwrite, False)  # until there is a file in the way
         self._saved = w.HTML()
         hint = html.text("Runs and studies. Choose one to see it, or several runs to overlay them.", "margin-top:.8em")

@@ -53,7 +53,7 @@ def read(
         source = _source(text, dates, time_unit)
         return _log(source, choose(source.series, column), unit)
     except InputError as error:
-        raise InputError(printable(f"{path.name}: {error}")) from None
+        raise InputError(printable(f"{path.name}: {error.args[0]}"), option=error.option) from None
 
 
 def _source(text: str, dates: str | None, time_unit: str | None) -> Source:

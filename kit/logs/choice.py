@@ -18,7 +18,9 @@ def choose(series: list[Series], wanted: str | None) -> Series:
     if wanted is not None:
         matches = _matches(series, wanted)
         if not matches:
-            raise InputError(f"It has no series {wanted!r}. Give --column NAME, one of: {_names(series)}.")
+            raise InputError(
+                f"It has no series {wanted!r}. Give --column NAME, one of: {_names(series)}.", option="column"
+            )
         if len(matches) == 1:
             return matches[0]
     usual = [one for one in matches if one.is_usual]
@@ -26,12 +28,14 @@ def choose(series: list[Series], wanted: str | None) -> Series:
         return usual[0]
     if not usual and wanted is None:
         raise InputError(
-            f"None of its series is known to be memory in use: {_names(series)}. If one is, give --column NAME."
+            f"None of its series is known to be memory in use: {_names(series)}. If one is, give --column NAME.",
+            option="column",
         )
     others = [one for one in matches if not one.is_usual]
     raise InputError(
         "It is unclear which series is the memory to judge. Give --column NAME, with a name or some words "
-        f"that only it has: {_names(usual + others)}."
+        f"that only it has: {_names(usual + others)}.",
+        option="column",
     )
 
 

@@ -181,7 +181,8 @@ def _days_of_column(parts: list[Stamps], texts: list[str], order: str | None, us
         failures = [f"{texts[dated[np.isnan(days[dated])][0]]!r}" for days in readings.values()]
         raise InputError(
             f"{' or '.join(dict.fromkeys(failures))} is not a date, if all rows are in one order. "
-            f"Mend that row, or check --dates {DAY_FIRST} and --dates {MONTH_FIRST}."
+            f"Mend that row, or check --dates {DAY_FIRST} and --dates {MONTH_FIRST}.",
+            option="dates",
         )
     if order or not unordered:
         return valid[orders[0]]
@@ -196,7 +197,8 @@ def _days_of_column(parts: list[Stamps], texts: list[str], order: str | None, us
     if is_unclear or _may_start_with_year(unordered, days):
         raise InputError(
             f"The order of the date in {unordered[0].spelling.example} is unclear. Give --dates {DAY_FIRST} or "
-            f"--dates {MONTH_FIRST}. A year that comes first needs four digits."
+            f"--dates {MONTH_FIRST}. A year that comes first needs four digits.",
+            option="dates",
         )
     return days
 

@@ -80,7 +80,8 @@ def read_sizes(series: Series, dialect: Dialect, option: str | None) -> tuple[np
     if len(impossible):
         raise InputError(
             f"{series.name} comes to {impossible[0]:g} bytes in one row, which is no amount of memory. "
-            "Remove that row, or check --column NAME and --unit UNIT."
+            "Remove that row, or check --column NAME and --unit UNIT.",
+            option="column",
         )
     return sizes, notes
 
@@ -90,7 +91,7 @@ def _asked_unit(option: str | None) -> Unit | None:
         return None
     unit = unit_named(option)
     if unit is None:
-        raise InputError(f"--unit {option!r} is not a unit of size. Choose from {CHOICES}.")
+        raise InputError(f"--unit {option!r} is not a unit of size. Choose from {CHOICES}.", option="unit")
     return unit
 
 
@@ -98,10 +99,12 @@ def _unit_of_cells(part: Numbers, default: Unit | None, name: str) -> Unit:
     if part.unit:
         unit = unit_named(part.unit)
         if unit is None:
-            raise InputError(f"{name} is in {part.unit!r}, which is not a size. Pick another with --column NAME.")
+            raise InputError(
+                f"{name} is in {part.unit!r}, which is not a size. Pick another with --column NAME.", option="column"
+            )
         return unit
     if default:
         return default
     if not part.values.any():  # zero is the same in any unit
         return Unit(0, 1024)
-    raise InputError(f"{name} does not state its unit. Give it with --unit UNIT, one of {CHOICES}.")
+    raise InputError(f"{name} does not state its unit. Give it with --unit UNIT, one of {CHOICES}.", option="unit")

@@ -147,7 +147,8 @@ def _numeric_times(table: Table, unit: str | None) -> Times:
         return Times([column], seconds, not (seconds > EARLIEST_EPOCH).any(), counts_steps=unit == STEP)
     raise InputError(
         f"{table.headings[columns[0]]} does not state its unit of time. "
-        f"Give it with --time-unit UNIT, one of {', '.join(TIME_UNITS)}."
+        f"Give it with --time-unit UNIT, one of {', '.join(TIME_UNITS)}.",
+        option="time_unit",
     )
 
 

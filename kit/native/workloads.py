@@ -40,8 +40,8 @@ def build(source: Path, folder: Path, variables: Mapping[str, str]) -> Path:
         ) from None
     if done.returncode:
         raise InputError(
-            f"{source.name} could not be built. Give include paths in {language.flags}, and libraries in LDFLAGS.\n"
-            f"{shlex.join(command)}\n{done.stdout.decode(errors='replace').rstrip()}"
+            f"{source.name} could not be built. Give include paths in {language.flags}, and libraries in LDFLAGS.",
+            f"{shlex.join(command)}\n{done.stdout.decode(errors='replace').rstrip()}",
         )
     return library
 

@@ -66,7 +66,9 @@ def make_environment(base: str, asked: list[str], needed: list[str]) -> str:
             way_out = "Check the names and versions. An old release may need an older Python, given with --python."
             if cache.is_about_space(error.args[0]):
                 way_out = cache.make_room()
-            raise InputError(f"{' '.join(asked + needed)} could not be installed: {error.args[0]}\n{way_out}") from None
+            raise InputError(
+                f"{' '.join(asked + needed)} could not be installed. {way_out}", error.args[0], "requirements"
+            ) from None
 
     try:
         cache.require_executable()

@@ -33,7 +33,10 @@ class PythonTarget(Target):
     def prepare(self) -> list[str]:
         if self.request.owner and sys.platform != "win32" and not can_import(self.environment, "memray"):
             python = self.environment.python
-            raise InputError(f"Finding the owner needs memray. Run `{python} -m pip install memray`, or drop --owner.")
+            raise InputError(
+                f"Finding the owner needs memray. Run `{python} -m pip install memray`, or drop --owner.",
+                option="owner",
+            )
         return self.environment.notes
 
     def open(self, budget: Budget) -> Subject:

@@ -127,17 +127,25 @@ class Server(PythonTarget):
 
 def _check(request: Request) -> None:
     if bool(request.program) == bool(request.pid):
-        raise InputError('Name the server, by one of --program "COMMAND" and --pid N. It is what gets measured.')
+        raise InputError(
+            'Name the server, by one of --program "COMMAND" and --pid N. It is what gets measured.', option="program"
+        )
     if files.suffix_of(request.target) not in (REQUESTS, ".py"):
         raise InputError("A server's client must be a workload file in Python, or a .jsonl file of requests.")
     refuse_model_options(request, "A server")
     if request.settings or request.requirements:
-        raise InputError("A server has its own settings and packages. Change them in its command, or with --env.")
+        raise InputError(
+            "A server has its own settings and packages. Change them in its command, or with --env.", option="env"
+        )
     if request.pid and (request.env or request.owner):
-        raise InputError("A running process takes no --env or --owner. Let the kit start it, with --program.")
+        raise InputError(
+            "A running process takes no --env or --owner. Let the kit start it, with --program.", option="env"
+        )
     has_port = PORT in (request.program or "")
     if files.suffix_of(request.target) == REQUESTS and not (request.url or has_port):
-        raise InputError(f"Say where the requests go: give --url, or put {PORT} in the command of --program.")
+        raise InputError(
+            f"Say where the requests go: give --url, or put {PORT} in the command of --program.", option="url"
+        )
     if request.url:
         _check_url(request.url.replace(PORT, "1") if has_port else request.url)
 
@@ -146,10 +154,10 @@ def _check_url(url: str) -> None:
     with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         if parts.username or parts.query:
-            raise InputError("--url takes no login or query. Put them in each request's headers or path.")
+            raise InputError("--url takes no login or query. Put them in each request's headers or path.", option="url")
         if parts.scheme in ("http", "https", "tcp") and parts.hostname and parts.port != 0:
             return
-    raise InputError("--url must look like http://127.0.0.1:8000.")
+    raise InputError("--url must look like http://127.0.0.1:8000.", option="url")
 
 
 def _free_port() -> int:

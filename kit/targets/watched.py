@@ -32,7 +32,8 @@ class Watched(ObservedTarget):
         if request.pid and (request.step_on or request.owner or request.env):
             raise InputError(
                 "A running process is only read, so it takes no --step-on, --owner or --env. "
-                "For those, let the kit start it: watch -- COMMAND."
+                "For those, let the kit start it: watch -- COMMAND.",
+                option="step_on",
             )
         if request.pid:
             Program(request.pid)
