@@ -32,6 +32,8 @@ SAVED = {
     "decimal commas": PLAIN.replace(",", ";").replace("128", "128,0").encode(),
     "exponents": PLAIN.replace("128", "1.28E+02").encode(),
     "quotes": b'"batch_size","sequence_length"\n"1","128"\n"4","16"\n"1","128"',
+    "a label that looks like a comment": b"id,batch_size,sequence_length\n# 1,1,128\n# 2,4,16\n# 3,1,128\n",
+    "padding": PLAIN.encode() + bytes(200),
     "comments": PLAIN.replace("4,16", "# lunch\n4,16").encode(),
 }
 
@@ -52,14 +54,14 @@ def test_every_form_gives_the_same_schedule(tmp_path, form):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (PLAIN + "2,12.5\n", "row 5: sequence_length is '12.5'"),
-        (PLAIN + "2,1.024\n", "row 5.*could be 1024 or about 1"),
-        (PLAIN + "2,1,024\n", "row 5 has more cells"),
-        (PLAIN + "2,\n", "row 5: sequence_length is empty"),
-        (PLAIN + "-2,8\n", "row 5: batch_size is '-2'"),
-        (PLAIN + "#N/A,8\n", "row 5: batch_size is '#N/A'"),
-        (PLAIN + "Total,272\n", "row 5: batch_size is 'Total'"),
-        ("batch_size,Batch size\n1,2\n", "row 1: two columns"),
+        (PLAIN + "2,12.5\n", "row 5, sequence_length holds '12.5'"),
+        (PLAIN + "2,1.024\n", "row 5.*decimals or thousands"),
+        (PLAIN + "2,1,024\n", "Row 5 has more cells"),
+        (PLAIN + "2,\n", "row 5, sequence_length is empty"),
+        (PLAIN + "-2,8\n", "row 5, batch_size holds '-2'"),
+        (PLAIN + "#N/A,8\n", "row 5, batch_size holds '#N/A'"),
+        (PLAIN + "Total,272\n", "row 5, batch_size holds 'Total'"),
+        ("batch_size,Batch size\n1,2\n", "row 1, two columns"),
         ("1,128\n4,16\n", "no header.*batch_size, sequence_length"),
         ("batch_size\n", "no rows"),
         (b"PK\x03\x04", "spreadsheet"),

@@ -23,7 +23,6 @@ from .graph import Signature
 from .samples import read_samples
 from .schedules import USUAL_BUCKETS, Schedule, bucket_edges, label
 from .shapes import Axis, parse_spec
-from .traces import read_trace
 
 LARGEST_FEED = 4 * GiB  # unless the memory cap is larger; more than this is taken for a slip in the shapes
 SEARCHED_SHAPES = 2000  # they are scattered evenly, so the least of them is near the smallest
@@ -61,6 +60,8 @@ class ModelInputs(Inputs):
         spec = (self._request.shapes or "").strip()
         if not files.is_trace_path(spec):
             return parse_spec(spec)
+        from .traces import read_trace  # only now, so that other runs do not wait for pandas
+
         path = Path(spec).expanduser()
         axis, ignored = read_trace(path, addressable(self._signature.inputs))
         self._trace_sha256 = files.digest(path)

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ..errors import InputError, unknown
+from ..tables.text import read_text
 from ..units import GiB, size
-from .text import read_text
 
 KEYS = ("path", "method", "headers", "json", "body", "file")
 BODIES = ("json", "body", "file")
@@ -37,7 +37,7 @@ def read_requests(path: Path) -> list[HttpRequest]:
         try:
             requests.append(_request(line, path.parent))
         except InputError as error:
-            raise InputError(f"Line {number} of {path.name}: {error}") from None
+            raise InputError(f"Line {number} of {path.name}: {error.args[0]}") from None
         total += len(requests[-1].body or b"")
         if total > LARGEST:
             raise InputError(f"The bodies in {path.name} come to more than {size(LARGEST)}. Keep its first rows only.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, unknown
-from ..inputs.text import read_text
+from ..tables.text import read_text
 from ..units import MiB, counted, printable
 from . import columns, mprof, pidstat, printouts, prometheus, table
 from .choice import choose

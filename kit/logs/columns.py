@@ -8,12 +8,12 @@ from collections import Counter
 import numpy as np
 
 from ..errors import InputError
+from ..tables.numbers import NUMBER, is_number
+from ..tables.spellings import AS_SPELT
 from .groups import group_rows
 from .headings import names_memory, names_something_else, names_time
-from .numbers import NUMBER, is_number
 from .sizes import unit_named, unit_of_heading
 from .source import Series, Source, Table
-from .spellings import spellings
 from .times import read_times, sample
 
 NAMELESS = re.compile(r"column \d+|value|size|usage|used", re.IGNORECASE)
@@ -62,11 +62,8 @@ def _is_memory(table: Table, column: int) -> bool:
     heading = table.headings[column]
     if names_memory(heading) or unit_of_heading(heading):
         return True
-    for spelling in spellings(sample(table.columns[column])):
-        match = NUMBER.fullmatch(spelling.text)
-        if match and unit_named(match["unit"]):
-            return True
-    return False
+    numbers = (NUMBER.fullmatch(cell.translate(AS_SPELT)) for cell in sample(table.columns[column]))
+    return any(number and unit_named(number["unit"]) for number in numbers)
 
 
 def _usual(table: Table, offered: list[int], memory: list[int]) -> list[int]:

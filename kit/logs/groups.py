@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..tables.spellings import rows_by_code
 from .headings import words
 from .source import Table
-from .spellings import rows_by_code
 
 PID_HEADINGS = {"pid", "tgid", "process id"}
 KEY_HEADINGS = {

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
 
 from ..errors import InputError
+from ..tables.cells import DELIMITERS, split_line
+from ..tables.numbers import is_number
 from .dates import is_stamp
 from .headings import names_time
-from .numbers import is_number
 
-DELIMITERS = "\t;|, "  # the rarest in a cell comes first
 SAMPLED_LINES = 150  # a title and comments may come first, and the rows must outnumber them
 LONGEST_LINE = 1_000_000  # characters; perfmon's header for every process of a machine fits
 CELLS_TRIED = 30  # a row has a number or a date among its first cells
@@ -54,13 +53,6 @@ def find_layout(lines: list[str]) -> Layout:
     if layouts[0].delimiter == " ":
         return layouts[-1]
     return layouts[0]
-
-
-def split_line(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = line.replace("\t", " ").strip()
-    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
 
 
 def keep_cells_whole(text: str) -> str:

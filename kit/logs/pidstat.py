@@ -26,11 +26,11 @@ def recognises(text: str) -> bool:
 
 def read(text: str) -> Table:
     lines, notes = whole_lines(text)
-    rows = []
+    rows = {}
     names: list[str] = []
     dates = set()
     short = 0
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         if banner := BANNER.match(line):
             dates.add(banner["date"])
         elif "Command" in line and (header := HEADER.search(line)):
@@ -42,14 +42,14 @@ def read(text: str) -> Table:
                 continue
             cells = dict(zip(names, values, strict=True), time=row["time"])
             if cells["PID"] != "-":  # a thread, which repeats the figures of its process
-                rows.append([cells[heading] for heading in HEADINGS])
+                rows[number] = [cells[heading] for heading in HEADINGS]
     if not rows:
         raise InputError("It has pidstat's header, but no readings. Log with an interval, as in pidstat -r -p PID 5.")
-    if len(dates) > 1 and ":" in rows[0][0]:
+    if len(dates) > 1 and ":" in rows[min(rows)][0]:
         raise InputError("It joins runs of pidstat from different days. Split it, or log with pidstat -H.")
     if short:
         notes.append(f"The reader left out {counted(short, 'line')} with too few cells.")
 
-    frame = pd.DataFrame(rows, columns=HEADINGS, dtype=object)
+    frame = pd.DataFrame(list(rows.values()), list(rows), columns=HEADINGS, dtype=object)
     frame["Command"] = frame.groupby("PID")["Command"].transform("last")  # a process may change its name
     return Table(PIDSTAT, HEADINGS, [frame[heading] for heading in HEADINGS], notes)

@@ -68,11 +68,11 @@ def read(text: str, printout: Printout) -> Table:
     """
     lines, notes = whole_lines(text)
     row, opening = re.compile(printout.row), re.compile(printout.opening)
-    rows: list[dict[str, object]] = []
+    rows: dict[int, dict[str, object]] = {}
     names: set[object] = set()  # of this round
     time: str | None = None
     rounds = 0
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         if opened := opening.match(line):
             time = opened.groupdict().get("time", time)
             names.clear()
@@ -84,10 +84,12 @@ def read(text: str, printout: Printout) -> Table:
                 names.clear()
                 rounds += 1
             names.add(which)
-            rows.append({"time": time, "step": str(rounds), **cells})
+            rows[number] = {"time": time, "step": str(rounds), **cells}
         elif is_stamp(line.strip()):
             time = line.strip()
-    frame = pd.DataFrame(rows, columns=list(HEADINGS), dtype=object).dropna(axis=1, how="all")
+    frame = pd.DataFrame(list(rows.values()), list(rows), columns=list(HEADINGS), dtype=object).dropna(
+        axis=1, how="all"
+    )
     if "time" in frame:
         del frame["step"]
     return Table(printout.dialect, [HEADINGS[key] for key in frame], [frame[key] for key in frame], notes)

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
+from ..tables.numbers import Numbers, read_numbers
 from ..units import POWERS
 from .headings import BRACKETED, without_labels, words
-from .numbers import Numbers, read_numbers
 from .source import Dialect, Series
 
 UNIT = re.compile(r"(?:(?P<prefix>[kmgt])(?P<middle>i|ibi|ebi|ilo|ega|iga|era)?)?(?P<ending>b|bytes?)?")

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
 from dataclasses import replace
 
-import pandas as pd
-
 from ..errors import InputError
+from ..tables.cells import ragged, read_cells, split_line
+from ..tables.numbers import decimal_mark, is_number
 from ..units import counted
 from .dates import MONTH_FIRST, is_stamp
 from .headings import names_time
-from .layout import COMMENT, LONGEST_LINE, SAMPLED_LINES, Layout, find_layout, keep_cells_whole, split_line
-from .numbers import decimal_mark, is_number
+from .layout import COMMENT, LONGEST_LINE, SAMPLED_LINES, Layout, find_layout, keep_cells_whole
 from .source import CUT_OFF, Dialect, Table
 
 PSRECORD = Dialect("psrecord", usual="real|mem_real", unit="MiB", time_unit="s", base=1024)
@@ -30,21 +28,23 @@ GRAFANA_START = re.compile(r'(sep=.\n)?("Time"[,;\t]"|"?Series"?;"?Time"?;"?Valu
 COMMENT_LINE = re.compile(rf"\n{COMMENT.pattern}.*")
 LINES_COMPARED = 5  # with a last line that may be cut off
 TAIL = 100_000  # characters in which those are sought
-MOST_CELLS = 100_000_000  # each takes at least 8 bytes, even if it is missing
 
 
 def read(text: str) -> Table:
-    text = text.replace("\ufeff", "")  # each of several joined files may have a byte order mark
     lines = _first_lines(text)
     try:
         layout = find_layout(lines)
         if _has_short_header(lines, layout):
-            raise _ragged(layout)
+            raise ragged(layout.delimiter)
         body, notes = _body(text, lines, layout)
     except csv.Error as error:
         raise InputError(f"It is not a table ({error}). Save it as CSV again.") from None
     dialect = replace(_dialect(text, layout.headings), decimal=_decimal_mark(layout))
-    frame = _frame(body, layout, dialect.decimal)
+    width = max(len(cells) for cells in [layout.headings, *layout.rows])
+    frame = read_cells(body, layout.first_line + bool(layout.headings), layout.delimiter, width, dialect.decimal)
+    if layout.delimiter == " ":
+        # Spaces do not show which cell is missing, and those after it stand under the wrong headings.
+        frame = frame.mask(frame[width - 1].isna(), axis=0)
 
     headings = []
     columns = []
@@ -53,7 +53,7 @@ def read(text: str) -> Table:
         if column < len(layout.headings):
             heading = layout.headings[column]
         elif layout.headings and frame[column].notna().any():
-            raise _ragged(layout)
+            raise ragged(layout.delimiter)
         headings.append(heading or f"column {column + 1}")
         columns.append(frame[column])
     return Table(dialect, headings, columns, notes)
@@ -106,78 +106,39 @@ def _decimal_mark(layout: Layout) -> str | None:
 
 
 def _body(text: str, lines: list[str], layout: Layout) -> tuple[str, list[str]]:
-    """The rows alone, with a newline before each."""
+    """With the lines among its rows left blank that are no rows."""
     notes = []
     above = [line for line in lines[: layout.first_line] if line.strip() and not line.startswith(("#", "sep="))]
     if above:
         notes.append(f"The reader left out {counted(len(above), 'line')} above the table.")
-    body = "\n" + text[sum(len(line) + 1 for line in lines[: layout.first_line]) :]
+    body = text
     if layout.headings:
-        body = body.replace(f"\n{lines[layout.first_line]}\n", "\n")  # joined files repeat it
+        body = body.replace(f"\n{lines[layout.first_line]}\n", "\n\n")  # joined files repeat it
     if "#" in body or "//" in body:
-        body = COMMENT_LINE.sub("", body)
+        body = COMMENT_LINE.sub("\n", body)
     if layout.has_spaced_cells:
         body = keep_cells_whole(body)
-    if _is_cut_off(body, layout.delimiter):
+    if body.count("\n") > layout.first_line + bool(layout.headings) and _is_cut_off(body, layout):
         body = body[: body.rindex("\n")]
         notes.append(CUT_OFF)
     return body, notes
 
 
-def _is_cut_off(body: str, delimiter: str) -> bool:
+def _is_cut_off(body: str, layout: Layout) -> bool:
     """Many whole files lack the last newline too. A cut line also ends sooner than all those before it."""
     *before, last = body[-TAIL:].split("\n")
     if not last.strip():
         return False
     if last.count('"') % 2:
         return True
-    rows = [split_line(line, delimiter) for line in before[-LINES_COMPARED:] if line.strip()]
+    rows = [split_line(line, layout.delimiter) for line in before[-LINES_COMPARED:]]
+    rows = [row for row in rows if any(map(is_number, row))]
     if not rows:
         return False
-    cells = split_line(last, delimiter)
+    cells = split_line(last, layout.delimiter)
     if len(cells) != len(rows[-1]):
         return len(cells) < len(rows[-1])
     # Against the row before, only the digits ahead of a decimal mark count: 12.5 may well follow 12.25.
     has_lost_digits = len(re.split("[.,]", cells[-1])[0]) < len(re.split("[.,]", rows[-1][-1])[0])
     has_lost_unit = rows[-1][-1][-1:].isalpha() and cells[-1][-1:] != rows[-1][-1][-1:]
     return has_lost_digits or has_lost_unit or all(len(cells[-1]) < len(row[-1]) for row in rows)
-
-
-def _frame(body: str, layout: Layout, decimal: str | None) -> pd.DataFrame:
-    width = max(len(cells) for cells in [layout.headings, *layout.rows])
-    if width * body.count("\n") > MOST_CELLS:
-        raise InputError(f"It is above the limit of {MOST_CELLS:,} cells for a log. Export fewer columns.")
-    separator = layout.delimiter
-    if separator == " ":
-        separator = r"\s+"
-    dtype = None
-    if decimal is None or decimal == separator:  # pandas would take 1.024 for about one
-        dtype = object
-        decimal = "."
-    try:
-        frame = pd.read_csv(
-            io.BytesIO(body.encode()),
-            sep=separator,
-            names=range(width),
-            dtype=dtype,
-            decimal=decimal,
-            skipinitialspace=True,
-            low_memory=False,
-        )
-    except (ValueError, OverflowError):
-        raise _ragged(layout) from None
-    if not frame.index.equals(pd.RangeIndex(len(frame))):  # pandas makes an index of cells that have no name
-        raise _ragged(layout)
-    if layout.delimiter == " ":
-        # Spaces do not show which cell is missing, and those after it stand under the wrong headings.
-        is_short = frame[width - 1].isna()
-        if is_short.any():
-            frame = frame.mask(is_short, axis=0)
-    return frame
-
-
-def _ragged(layout: Layout) -> InputError:
-    return InputError(
-        "A row has more cells than the header, or a quote that never closes. "
-        f"Mend that row, and quote cells that hold {layout.delimiter!r}."
-    )

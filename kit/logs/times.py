@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..tables.numbers import is_number, read_numbers
+from ..tables.spellings import texts_of
 from .choice import listed
 from .dates import form_of, is_stamp, read_dates
 from .headings import SECONDS_IN, STEP, TIME_UNITS, names_a_count, names_processor_time, names_time, time_unit
-from .numbers import is_number, read_numbers
 from .source import Table
-from .spellings import texts_of
 
 SAMPLED_CELLS = 20  # enough to outvote a stray line
 # The years 2001 to 2096. They span less than a factor of 1,000, so the size of a number tells its unit.
@@ -37,7 +37,7 @@ def sample(cells: pd.Series) -> list[str]:
     first = cells.head(SAMPLED_CELLS).dropna()
     if len(first) < SAMPLED_CELLS:
         first = cells.dropna().head(SAMPLED_CELLS)
-    return texts_of(first)
+    return list(texts_of(first))
 
 
 def read_times(table: Table, order: str | None, unit: str | None) -> Times:
@@ -50,7 +50,8 @@ def read_times(table: Table, order: str | None, unit: str | None) -> Times:
         if _is_too_coarse(texts):
             if clocks:
                 used.append(_the_one(clocks, table))
-                texts = _joined(texts, texts_of(table.columns[used[1]]))
+                clock = texts_of(table.columns[used[1]]).str.strip()
+                texts = (texts.str.strip() + " " + clock).where((texts != "") & (clock != ""), "")
             elif _numeric_columns(table):
                 return _numeric_times(table, unit)
         return Times(used, read_dates(texts, table.headings[column], order, table.dialect.dates))
@@ -61,12 +62,12 @@ def read_times(table: Table, order: str | None, unit: str | None) -> Times:
     return _numeric_times(table, unit)
 
 
-def _is_too_coarse(texts: list[str]) -> bool:
+def _is_too_coarse(texts: pd.Series) -> bool:
     """Dates with no time of day, or one that never changes, such as the start of the run, need another column."""
-    if len(texts) > 1 and all(text == texts[0] for text in texts):
+    if len(texts) > 1 and (texts == texts.iloc[0]).all():
         return True
-    forms = [form_of(text) for text in texts[:SAMPLED_CELLS]]
-    return not any(form and form.text("hour") for form in forms)
+    forms = [form_of(text) for text in texts.head(SAMPLED_CELLS)]
+    return not any(form and form.has_clock for form in forms)
 
 
 def _stamped_columns(table: Table) -> tuple[list[int], list[int]]:
@@ -81,19 +82,11 @@ def _stamped_columns(table: Table) -> tuple[list[int], list[int]]:
         if not stamps or len(stamps) < len(first) / 2:
             continue
         form = form_of(stamps[0])
-        if form and form.has_date():
+        if form and form.has_date:
             dated.append(column)
         elif not names_processor_time(table.headings[column], table.headings):
             clocks.append(column)
     return dated, clocks
-
-
-def _joined(dates: list[str], clocks: list[str]) -> list[str]:
-    joined = [""] * len(dates)
-    for row, (date, clock) in enumerate(zip(dates, clocks, strict=True)):
-        if date and clock:
-            joined[row] = f"{date.strip()} {clock.strip()}"
-    return joined
 
 
 def _the_one(columns: list[int], table: Table) -> int:

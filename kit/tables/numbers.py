@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
-from .spellings import ALL_NINES, Spelling, spellings, texts_of
+from .spellings import AS_SPELT, Spelling, spellings, texts_of
 
 # All patterns here are for spellings, in which each digit is a 9. A spreadsheet puts ' before a number kept as text.
 NUMBER = re.compile(
@@ -34,13 +34,13 @@ class Numbers:
 
 
 def is_number(cell: str) -> bool:
-    return NUMBER.fullmatch(" ".join(cell.translate(ALL_NINES).split())) is not None
+    return NUMBER.fullmatch(" ".join(cell.translate(AS_SPELT).split())) is not None
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that these cells prove, if they prove one. 1,5 and 0,125 prove a comma, and 1,234 nothing."""
     proven = set()
-    for spelling in spellings([cell for cell in cells if is_number(cell)]):
+    for spelling in spellings(pd.Series([cell for cell in cells if is_number(cell)], dtype=object)):
         match = NUMBER.fullmatch(spelling.text)
         if match is None:
             continue
@@ -54,7 +54,10 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def read_numbers(cells: pd.Series, heading: str, decimal: str | None, are_whole: bool = False) -> list[Numbers]:
-    """The cells that hold a value. `decimal` and `are_whole` settle what the column itself leaves open."""
+    """The cells that hold a value. Their index gives the row in the file.
+
+    `decimal` and `are_whole` settle what the column itself leaves open.
+    """
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(dtype=float)
         rows = np.flatnonzero(np.isfinite(values))
@@ -66,10 +69,14 @@ def read_numbers(cells: pd.Series, heading: str, decimal: str | None, are_whole:
             continue
         match = NUMBER.fullmatch(spelling.text)
         if not match or not _possible_marks(match):
-            raise InputError(f"{heading} holds {spelling.example}, which is not a number. Mend or remove that row.")
+            raise InputError(f"{_place(heading, spelling)}, which is not a number. Mend or remove that row.")
         matches.append((spelling, match))
     mark = _mark_of_column(matches, heading, decimal, are_whole)
     return [Numbers(spelling.rows, _values(spelling, match, mark), match["unit"]) for spelling, match in matches]
+
+
+def _place(heading: str, spelling: Spelling) -> str:
+    return f"In row {spelling.cells.index[0]}, {heading} holds {spelling.example}"
 
 
 def _possible_marks(match: re.Match[str]) -> list[str]:
@@ -82,9 +89,8 @@ def _proven_mark(spelling: Spelling, match: re.Match[str]) -> str | None:
         return possible[0]
     for mark in possible:
         if mark in match["digits"]:
-            start = match.start("digits")
-            whole = spelling.number((start, start + match["digits"].index(mark)))
-            if match["exponent"] or (whole == 0).any():  # neither 0.125 nor 1.125e9 counts thousands
+            has_no_whole = spelling.cells.str.match(r"\D*0*[.,]").any()
+            if match["exponent"] or has_no_whole:  # neither 0.125 nor 1.125e9 counts thousands
                 return mark
     return None
 
@@ -107,21 +113,13 @@ def _mark_of_column(
             if are_whole and not match["unit"]:
                 return other
             raise InputError(
-                f"{heading} holds {spelling.example}, where {mark!r} could mark decimals or thousands. "
+                f"{_place(heading, spelling)}, where {mark!r} could mark decimals or thousands. "
                 "Save it without thousands separators, or give one value another count of decimals, as in 1.2340."
             )
     return "."
 
 
 def _values(spelling: Spelling, match: re.Match[str], mark: str) -> np.ndarray:
-    decimals = match["digits"].partition(mark)[2]
-    values = spelling.number(match.span("digits")) / 10.0 ** len(decimals)
-    if match["exponent"]:
-        exponent = spelling.number(match.span("exponent"))
-        if match["exponent"].startswith("-"):
-            exponent = -exponent
-        with np.errstate(over="ignore", invalid="ignore"):  # what is not finite is refused or left out later
-            values = values * 10.0**exponent
-    if match["sign"] in ("-", "−"):
-        return -values
-    return values
+    plain = str.maketrans({**dict.fromkeys(f"{OTHER_MARK[mark]}'’_ \xa0\u202f"), mark: ".", "−": "-"})
+    digits = spelling.cells.str.slice(match.start("sign"), max(match.end("digits"), match.end("exponent")))
+    return pd.to_numeric(digits.str.translate(plain), errors="coerce").to_numpy(float)

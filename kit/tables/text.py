@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import codecs
+import re
 from pathlib import Path
+
+import charset_normalizer
 
 from ..errors import InputError
 from ..units import size
 
-SNIFFED_BYTES = 64  # enough to tell UTF-16 from UTF-8
 ARCHIVE_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # zip and .xlsx, .xls, gzip
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+TERMINAL_CODE = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")  # `docker stats` writes these even into a file
 END_OF_FILE_MARKS = "\x1a\0"  # DOS's mark, and padding
 
 
@@ -23,26 +26,14 @@ def read_text(path: Path, what: str, largest: int, most_rows: int) -> str:
         raise InputError(f"The {what} {path} cannot be read ({error.strerror}). Check the path.") from None
     if data.startswith(ARCHIVE_STARTS):
         raise InputError(f"{path.name} is a spreadsheet or an archive. Save the {what} as CSV.")
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")  # what Excel writes on Windows
+    readings = charset_normalizer.from_bytes(TERMINAL_CODE.sub(b"", data), cp_isolation=ENCODINGS)
+    if not readings:
+        raise InputError(f"{path.name} is not text in UTF-8, UTF-16 or Windows-1252. Save the {what} in one of those.")
+    text = str(min(readings, key=lambda reading: reading.encoding != "utf_8"))
+    text = text.replace("\ufeff", "")  # each of several joined files may have a byte order mark
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     text = text.rstrip(END_OF_FILE_MARKS)
     if text.count("\n") > most_rows:
         raise InputError(f"{path.name} is above the limit of {most_rows:,} rows for a {what}. Use a part of it.")
     return text
-
-
-def _encoding(data: bytes) -> str:
-    """Not by charset-normalizer, which takes a log with a terminal's control codes for Chinese in UTF-16."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Half the bytes of Latin text are zero in UTF-16, and none in UTF-8. A quarter lies between.
-    start = data[:SNIFFED_BYTES]
-    if start.count(0) <= len(start) // 4:
-        return "utf-8-sig"
-    if start[0] == 0:
-        return "utf-16-be"
-    return "utf-16-le"

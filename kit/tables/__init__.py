@@ -1,0 +1,1 @@
+"""Text, cells and numbers as people and spreadsheets save them, for traces and logs alike."""
