@@ -82,12 +82,12 @@ class LiveFigure:
     def draw_last(self) -> None:
         from IPython.display import display
 
-        from .views import observed
+        from .views import plots
 
         recording = self._latest and self._latest.recording
-        if not recording:
+        if not (recording and recording.processes):
             return
-        figure = observed.draw(recording, None, observed.usual_panels(recording.main), "While it was watched")
+        figure = plots.so_far(recording)
         if self._shown is None:
             self._shown = display(figure, display_id=True)
         else:

@@ -531,6 +531,7 @@ class Experiment:
             driver.teardown()
             if self.inspector.has_losses:
                 self.inspector.census()  # what teardown freed was never lost
+        self.inspector.finish()
         if self._ended_by_census:
             growth = Growth(driver.process)
             families = (growth.lost, growth.lost_in_children)

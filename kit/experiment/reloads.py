@@ -22,6 +22,7 @@ LOADS_TO_SETTLE, SETTLING_OVERRUN = 2, 1 / 4
 OTHER_OVERRUN = 1 / 50  # a further one may end just a little late
 SLOW_LOAD = 1 / 30  # quicker loads can afford one more than the fewest
 QUIET_LOADS, QUIET_WAIT = 32, 1 / 50  # flat loads are believed after so many, or after this long
+FLAT_FOR = 1 / 2  # of the reloads, at least
 JUDGE_EVERY = 8  # loads, from then on, since each look takes longer than a quick load
 # A pool of the latest few models grows just like a leak, until it is full. No pool holds this many, or this much.
 POOLED_LOADS, POOLED_BYTES = 64, GiB
@@ -90,7 +91,7 @@ class Reloads:
         if loads < fewest or (reloads > QUIET_LOADS and reloads % JUDGE_EVERY):
             return False
         trends = self._trends().values()
-        if all(trend.flat and trend.span >= series.MOST * reloads for trend in trends):
+        if all(trend.flat and trend.span >= FLAT_FOR * reloads for trend in trends):
             return reloads >= QUIET_LOADS or waited >= QUIET_WAIT * self._budget
         if any(trend.growing and trend.rise >= POOLED_BYTES for trend in trends):
             return True

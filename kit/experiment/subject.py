@@ -36,7 +36,7 @@ class Subject(ABC):
         return 0
 
     def census_taker(self) -> CensusTaker:
-        return CensusTaker(self, can_tear_down=Ability.RELOAD in self.abilities)
+        return CensusTaker(self, Ability.RELOAD in self.abilities, self.why_no_census)
 
     def resident(self) -> Figures:
         return outside.resident(self.tree, {})

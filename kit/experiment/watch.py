@@ -9,7 +9,6 @@ from collections.abc import Callable
 import psutil
 
 from ..heap.census import CensusTaker
-from ..heap.pause import NoCensus, NotNow
 from ..heap.tracing import Tracer
 from ..probes import machine, outside
 from ..probes.gpu import GpuProbes
@@ -24,7 +23,7 @@ from ..record.words import Ending, HeapSampler, Mark, Outcome, Phase
 from ..units import MiB, size
 from ..verdict import lost
 from ..verdict.series import SECONDS
-from .inspection import MOST_FAILURES, no_census_note
+from .censuses import Censuses, Spacing
 from .owners import ranked
 from .progress import Progress
 
@@ -35,12 +34,10 @@ TIMES_A_READING, EARLY_REST_SHARE = 100, 1 / 30
 REPORT_EVERY, CHECK_EVERY = 0.25, 0.05  # seconds
 FIRST_CENSUS = 0.25  # seconds; sooner, a program that the kit started is still being linked
 PAUSED_SHARE = 0.04  # of the time watched, at most, apart from the first census
-# The next census comes after this share of the time so far. While it is losing, a proof needs them more closely.
-WHILE_HEALTHY, WHILE_LOSING = 1 / 2, 1 / 8
+SPACING = Spacing(while_healthy=1 / 2, while_losing=1 / 8)
 SHORTEST_INTERVAL = 0.3  # seconds, in which even a slow program does some work
-# The walk takes a core. So between a healthy program's censuses, at least the first of these times its cost passes.
-# The second passes if that leaves time for so many censuses.
-TIMES_THE_COST, UNHURRIED_TIMES_THE_COST, FEWEST_CENSUSES = 8, 24, 8
+# The walk takes a core. So this many times its cost passes, if that leaves time for so many censuses.
+UNHURRIED_TIMES_THE_COST, FEWEST_CENSUSES = 24, 8
 USUAL_LENGTH = 60  # seconds, of a watch whose end is not known
 MOST_EXITS = 100  # of workers are recorded
 # The machine is about to run out once it has less free than this, and than this share of what the program holds.
@@ -53,9 +50,8 @@ class Watch:
     ) -> None:
         self._program, self._relay, self._budget = program, relay, budget
         self._writer, self._report, self._reported = writer, report, 0.0
-        self._taker = CensusTaker(program, can_tear_down=False)
-        self._census_due, self._failures, self._paused = FIRST_CENSUS, 0, 0.0
-        self._put_off: NotNow | None = None
+        self._censuses = Censuses(CensusTaker(program, can_tear_down=False), SPACING, budget.now, writer.add)
+        self._census_due = FIRST_CENSUS
         self._reading_seconds = 0.0  # of the kit's own processor time
         self._live = 0.0
         self._tracer: Tracer | None = None
@@ -88,7 +84,7 @@ class Watch:
         try:
             while True:
                 self._note_exits()
-                if self._read() and takes_censuses and now() >= self._census_due and self._failures < MOST_FAILURES:
+                if self._read() and takes_censuses and now() >= self._census_due:
                     self._census()
                 for_its_cost = min(TIMES_A_READING * self._reading_seconds, EARLY_REST_SHARE * now())
                 if reason := self._rest(max(SHORTEST_REST, REST_SHARE * now(), for_its_cost)):
@@ -165,47 +161,32 @@ class Watch:
                 return reason
 
     def _census(self) -> None:
-        now = self._budget.now
-        began = now()
-        try:
-            census = self._taker.take(Phase.WATCH)
-        except NoCensus as why:
-            if isinstance(why, NotNow):
-                self._put_off = why
-            elif not self._program.has_ended():
-                self._failures += 1
-            if self._failures == MOST_FAILURES:
-                self._writer.add(no_census_note(self._writer.recording.main, why))
-            self._census_due = now() + max(SHORTEST_INTERVAL, (now() - began) / PAUSED_SHARE)
+        now, seconds, process = self._budget.now, self._budget.seconds, self._writer.recording.main
+        if not self._censuses.take(Phase.WATCH):
+            self._census_due = now() + max(SHORTEST_INTERVAL, self._censuses.cost / PAUSED_SHARE)
             return
-        self._failures = 0
-        self._writer.add(census)
-        self._paused += census.pause
-        is_losing = bool(lost.Lost(self._writer.recording.main, provisional=True).running(SECONDS, Phase.WATCH))
-        # The next must leave time for the one after it, which gives its losses their second look.
-        longest = (self._budget.seconds - now()) / 2
+        is_losing = bool(lost.Lost(process, provisional=True).running(SECONDS, Phase.WATCH))
+        longest = (seconds - now()) / 2  # which leaves time for one more, to give the losses their second look
+        rest = max(SHORTEST_INTERVAL, self._censuses.rest(now(), is_losing, longest))
         if is_losing:
-            rest = min(WHILE_LOSING * now(), longest)
             self._trace_losses()
         else:
-            cost = now() - began
-            unhurried = min(UNHURRIED_TIMES_THE_COST * cost, min(self._budget.seconds, USUAL_LENGTH) / FEWEST_CENSUSES)
-            wanted = max(WHILE_HEALTHY * now(), unhurried)
-            rest = max(min(wanted, longest), TIMES_THE_COST * cost)
-        self._census_due = max(now() + max(SHORTEST_INTERVAL, rest), (self._paused + census.pause) / PAUSED_SHARE)
+            unhurried = UNHURRIED_TIMES_THE_COST * self._censuses.cost
+            rest = max(rest, min(unhurried, min(seconds, USUAL_LENGTH) / FEWEST_CENSUSES, longest))
+        pauses = [taken.census.pause for taken in process.censuses]
+        self._census_due = max(now() + rest, (sum(pauses) + pauses[-1]) / PAUSED_SHARE)
 
     def _trace_losses(self) -> None:
         if self._tracer is None:
             return
-        lost_blocks = {pid: history.lost_blocks() for pid, history in self._taker.own.items()}
+        lost_blocks = {pid: history.lost_blocks() for pid, history in self._censuses.taker.own.items()}
         addresses = {pid: set(blocks["start"].tolist()) for pid, blocks in lost_blocks.items()}
         self._tracer.keep(lambda pid, address: address in addresses.get(pid, ()))
         self._tracer.trace({size for blocks in lost_blocks.values() for size in blocks["size"].tolist()})
 
     def _finish(self) -> None:
         process = self._writer.recording.main
-        if self._put_off and len(process.censuses) <= lost.INTERVALS:
-            self._writer.add(no_census_note(process, self._put_off))
+        self._censuses.note_what_is_missing(process)
         if self._program.ledgers and process.readings and not any(LIVE in each for each in process.readings):
             self._writer.add(Note(self._program.why_no_ledger()))
         if self._tracer is None:

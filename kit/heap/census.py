@@ -17,7 +17,7 @@ from ..record.entries import Census
 from ..record.words import Phase
 from ..units import KiB, size
 from .history import History, losses
-from .pause import NoCensus
+from .pause import NoCensus, NotNow
 from .walk import ANY_NUMBER, Walk, walk
 
 ATTEMPTS = 3  # a pause may catch a thread inside malloc
@@ -47,14 +47,17 @@ class Measured(Protocol):
 
 
 class CensusTaker:
-    def __init__(self, measured: Measured, can_tear_down: bool = True) -> None:
-        self._measured, self._can_tear_down = measured, can_tear_down
+    def __init__(self, measured: Measured, can_tear_down: bool = True, why_not: str | None = None) -> None:
+        """`why_not` is a clause, if it must not be paused."""
+        self._measured, self._can_tear_down, self._why_not = measured, can_tear_down, why_not
         self._histories: dict[psutil.Process, History] = {}
         self._taken = 0
         self.own: dict[int, History] = {}  # by pid, of the latest census
 
     def take(self, phase: Phase) -> Census:
         """Raises NoCensus."""
+        if self._why_not:
+            raise NoCensus(self._why_not)
         own = self._walk_all(self._measured.tree.own)
         children = {}
         with contextlib.suppress(NoCensus):
@@ -76,12 +79,13 @@ class CensusTaker:
 
     def _walk_all(self, processes: list[psutil.Process]) -> dict[psutil.Process, Walk]:
         """One may have ended, or be any kind of program. But one whose bytes the ledger counts must be there."""
-        walks, failure = {}, NoCensus("it has ended")
+        walks = {}
+        failure: NoCensus = NotNow("it had ended")
         for process in processes[:MOST_PROCESSES]:
             try:
                 walks[process] = self._walk(process)
             except NoCensus as why:
-                failure = why
+                failure = why if living(process) else failure
                 if self._measured.ledger_in(process.pid) and living(process):
                     raise
         if not walks:

@@ -16,9 +16,9 @@ from ..errors import InputError
 from ..experiment.progress import Progress
 from ..options import OPTIONS
 from ..units import roughly
-from ..views import html, observed
+from ..views import html, plots
 from ..views.drawing import figure_html
-from ..views.overlay import live_curves, overlay
+from ..views.overlay import overlay
 from .background import Background
 from .entries import Entry, Origin, RunEntry, Step
 from .fields import Field, button, row, set_shown
@@ -106,14 +106,8 @@ class Desk:
         recording = progress.recording
         if recording is None or time.monotonic() - self._drawn_at <= REDRAW_EVERY:
             return
-        readings = recording.processes[-1].readings
-        if len(readings) < FEWEST_TO_DRAW:
-            return
-        if recording.request.mode == "run":
-            figure = live_curves(readings)
-        else:
-            figure = observed.draw(recording, None, observed.usual_panels(recording.main), "So far")
-        self._live.value = figure_html(figure)
+        if len(recording.processes[-1].readings) >= FEWEST_TO_DRAW:
+            self._live.value = figure_html(plots.so_far(recording))
         self._drawn_at = time.monotonic()
 
     def follow_study(self, progress: Progress) -> None:

@@ -66,6 +66,8 @@ class Form:
         for name in sorted(self.parts.keys() - {"zone", "mark"}, key=self._match.start, reverse=True):
             start, end = self._match.span(name)
             pattern = f"{pattern[:start]}%{codes.get(name, name)}{pattern[end:]}"
+        if self.has_date and not self.has_year:
+            cells, pattern = cells + " 2000", pattern + " %Y"  # a leap year
         times = pd.to_datetime(cells, format=pattern, errors="coerce", utc=True, cache=False)
         seconds = (times - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
         return seconds if self.has_date else seconds % DAY

@@ -18,7 +18,7 @@ from . import holders, series
 from .corrections import trends_of
 from .evidence import FEWEST_NEW, Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
-from .series import INPUTS, MOST, SHAPES, Series, change
+from .series import EXPLAINS, INPUTS, SHAPES, Series, change
 from .trend import FEWEST_TO_GROW, State, Trend
 
 # What a runtime keeps for a shape is at least this large. Less is the odd object that a step leaves.
@@ -37,6 +37,10 @@ LEAK_PRECISION = 1 / 50
 STILL_CLIMBING = 1 / 10
 # RSS creeps by itself, so less than this share of new mappings does not show that they were touched.
 TOUCHED_SHARE = 1 / 1000
+# Shapes still cost something if this share of the later ones did.
+COSTLY_SHAPES = 1 / 2
+# So many new shapes must come after a larger one, to tell a cache from an arena.
+FEWEST_SMALLER = 6
 # From this share on, a sentence says "it" and gives no percentage.
 NEARLY_ALL = 0.9
 
@@ -72,7 +76,7 @@ def _came_with_the_inputs(e: Evidence, cache: Finding) -> bool:
         return False
     new = e.main.select(Phase.NEW_INPUTS) or schedule[:1]
     rise = (change(cache.gauge, e.first_step, schedule[-1]) or 0) + (change(cache.gauge, new[0], new[-1]) or 0)
-    return rise >= MOST * cache.amount
+    return rise >= EXPLAINS * cache.amount
 
 
 def _declared_bound(e: Evidence) -> Finding | None:
@@ -140,7 +144,7 @@ def _became_resident(e: Evidence, mapped: Trend) -> bool:
     readings = e.main.select(Phase.SCHEDULE) if e.schedule_stands_in else series.new_input_readings(e.main)
     floor = series.floor_of(e.main, MAPPED, "input")
     resident = e.outside_malloc(readings[0], readings[-1])
-    return resident >= max(min(floor.total, MOST * mapped.rise), TOUCHED_SHARE * mapped.rise)
+    return resident >= max(min(floor.total, EXPLAINS * mapped.rise), TOUCHED_SHARE * mapped.rise)
 
 
 def _new_work(e: Evidence, count: float) -> str:
@@ -157,7 +161,7 @@ def _reachable_and_unbounded(e: Evidence, trend: Trend) -> Trend | None:
     if e.lost_on_new_inputs is None:
         return trend
     lost = e.lost_on_new_inputs.rate
-    if trend.rate - lost < MOST * lost:  # the census undercounts
+    if trend.rate - lost < EXPLAINS * lost:  # the census undercounts
         return None
     return replace(trend, rate=trend.rate - lost, low=max(0, trend.low - lost), high=max(0, trend.high - lost))
 
@@ -183,7 +187,7 @@ def cost_of_the_last_shapes(e: Evidence) -> float | None:
     if not e.out_of_shapes or not e.while_loaded or e.input_shapes < FEWEST_NEW:
         return None
     cost = _cost_of_a_shape(e)
-    if cost is None or cost < LEAST_PER_SHAPE or _share_that_cost(e, e.while_loaded[-1].step) < MOST:
+    if cost is None or cost < LEAST_PER_SHAPE or _share_that_cost(e, e.while_loaded[-1].step) < COSTLY_SHAPES:
         return None
     return cost
 
@@ -211,7 +215,7 @@ def _repeats_explain(e: Evidence, gauge: Judged, trend: Trend) -> bool:
         return False  # that has been subtracted
     for source in (Source.REPLAY, Source.RECHECK):
         again = e.repeats[source].get(gauge)
-        if again and not again.flat and again.rate > MOST * trend.rate > 0:
+        if again and not again.flat and again.rate > EXPLAINS * trend.rate > 0:
             return True
     return False
 
@@ -283,7 +287,7 @@ def _what_the_control_found(e: Evidence, gauge: Judged, cache: Trend) -> str:
     if control is None:
         return ""
     on_new = trends_of(Series(control, control.select(Phase.NEW_INPUTS), INPUTS)).get(gauge)
-    if on_new and on_new.flat and on_new.limit < MOST * cache.rate:
+    if on_new and on_new.flat and on_new.limit < EXPLAINS * cache.rate:
         return " In a control run with the runtime's caches off, new inputs added nothing either."
     replayed = e.repeats[Source.CONTROL].get(gauge)
     if replayed is None or replayed.unclear:
@@ -408,7 +412,7 @@ def _steps_on_a_largest_shape(e: Evidence) -> list[int]:
 
 def has_smaller_shapes(e: Evidence) -> bool:
     """Whether enough new shapes came after a larger one, to tell a cache from an arena."""
-    return e.input_shapes - len(_steps_on_a_largest_shape(e)) >= MOST * FEWEST_NEW
+    return e.input_shapes - len(_steps_on_a_largest_shape(e)) >= FEWEST_SMALLER
 
 
 def kept_by_process(e: Evidence, gauge: Judged) -> float | None:
@@ -431,7 +435,7 @@ def _held_by(e: Evidence, gauge: Judged) -> tuple[str | None, str]:
     if kept >= NEARLY_ALL * leaked:
         kept -= leaked  # the leak outlived the model too
     share = kept / grown
-    if share < MOST:
+    if share < EXPLAINS:
         return "model", f" The model holds it: teardown frees {_part(1 - share)}."
     return "process", f" The process holds it: {_part(share)} outlives teardown."
 

@@ -27,7 +27,7 @@ from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import MiB
 from .lost import FOUND_SHARE, trend_of
-from .series import INPUTS, LOADS, MOST, Drift, Series, Trends, change, growing, pace
+from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, LOADS, Drift, Series, Trends, change, growing, pace
 from .trend import TIGHT_SPREAD, State, Trend
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Table:
             return True
         if source is None or source.flat or (resident.flat and not source.growing):
             return False
-        return source.stairs or source.rate >= MOST * resident.rate
+        return source.stairs or source.rate >= EXPLAINS * resident.rate
 
 
 def trends_of(series: Series, growth: Growth | None = None) -> Trends:
@@ -76,7 +76,7 @@ def over_loads(process: Process, drifts: Sequence[Drift]) -> Trends:
     lasting = []
     for drift in drifts:
         before = imported.level(drift.gauge, trimmed=True) or 0  # a GPU has no figure until it is used
-        if (readings[0].level(drift.gauge, trimmed=True) or 0) - before > MOST * drift.trend.rise:
+        if (readings[0].level(drift.gauge, trimmed=True) or 0) - before > EXPLAINS * drift.trend.rise:
             lasting.append(drift)
     return trends_of(Series(process, readings, LOADS, lasting))
 
@@ -98,7 +98,7 @@ def _childrens_heaps_explain_their_pages(t: Table) -> None:
 def _a_gpu_allocators_count_explains_nvmls(t: Table) -> None:
     counted = growing(t.trends).get(GPU_LIVE)
     for gauge, trend in list(t.trends.items()):
-        if counted and gauge.resource == "gpu" and gauge.coarse and counted.rate >= MOST * trend.rate:
+        if counted and gauge.resource == "gpu" and gauge.coarse and counted.rate >= EXPLAINS * trend.rate:
             del t.trends[gauge]
 
 
@@ -143,8 +143,10 @@ def _outside_malloc(series: Series, trend: Trend) -> Trend:
     start = next(reading for reading in series.readings if position(reading) >= position(last) - trend.span)
     uneven = trend.unclear and not trend.too_short
     inside_malloc = max(change(gauge, start, last) or 0 for gauge in (MALLOC, LIVE))
-    if uneven or inside_malloc > MOST * trend.rise:
-        limit = trend.rate / MOST if trend.rate > 0 else trend.limit  # a leak would have to outweigh the creep
+    if uneven or inside_malloc > EXPLAINS * trend.rise:
+        limit = (
+            trend.rate * CLEAR_OF_CREEP if trend.rate > 0 else trend.limit
+        )  # a leak would have to outweigh the creep
         return Trend(State.FLAT, trend.span, trend.rise, limit=limit)
     untouched = (change(LIVE, imported, last) or 0) - (change(ANONYMOUS, imported, last) or 0)
     if untouched > UNTOUCHED:

@@ -14,7 +14,7 @@ from .evidence import FEWEST_NEW, Evidence, Source
 from .failures import MEND_IT, failure
 from .findings import Estimate, Finding, quantity, rate
 from .leaks import OCCASIONS
-from .series import INPUTS, MOST, SHAPES, STEPS
+from .series import EXPLAINS, INPUTS, SHAPES, STEPS
 from .trend import FEWEST_POINTS, Trend
 
 # About how long a run that would settle it takes. None of these is ever less than LONGER times this run.
@@ -125,7 +125,7 @@ def _unfinished_recheck(e: Evidence) -> Finding | None:
     start, end = readings[-2:]
     for gauge, rise in series.risen(e.main, start, end, e.growth.drifts).items():
         first_time = e.new_inputs.get(gauge)
-        if first_time and first_time.rising and rise >= MOST * first_time.rate * (end.step - start.step):
+        if first_time and first_time.rising and rise >= EXPLAINS * first_time.rate * (end.step - start.step):
             amount = quantity(rise, gauge.resource)
             why = f"When the new inputs were run again, {e.subject(gauge)} rose by {amount} again."
             return _unjudged(e, why, f"{_more_room(e, Phase.RECHECK, 0)}, to see whether it always does.", gauge)

@@ -16,7 +16,7 @@ from . import series
 from .corrections import FEWEST_TRIMMED, over_loads, trends_of
 from .growth import Growth
 from .lost import Piling
-from .series import INPUTS, MOST, SHAPES, Series, Trends, change
+from .series import EXPLAINS, INPUTS, SHAPES, Series, Trends, change
 from .trend import FEWEST_TO_GROW, Trend
 
 # Loads are judged from the teardown of the first and two more.
@@ -25,6 +25,7 @@ FEWEST_LOADS = 3
 FEWEST_NEW = 12
 # An input's steps are uneven if their middle half spans this share of the larger, and more than a few small objects do.
 UNEVEN_BETWEEN, UNEVEN_SHARE, UNEVEN_BYTES = (25, 75), 1 / 4, KiB
+UNEVEN_INPUTS = 1 / 2  # the work is uneven if more than this share of the inputs are
 UNEVEN_SAMPLE = 2048  # steps, which give each input of a lap 64
 LARGE_POOL = 64 * MiB  # generated code and thread stacks seldom take more
 
@@ -107,7 +108,7 @@ class Evidence:
         warm = self.main.select(Phase.WARM)
         if self.main.has_shapes or len(warm) <= 1 or not trend.rising:
             return False
-        return (change(gauge, warm[-2], warm[-1]) or 0) > MOST * trend.rate * (warm[-1].step - warm[-2].step)
+        return (change(gauge, warm[-2], warm[-1]) or 0) > EXPLAINS * trend.rate * (warm[-1].step - warm[-2].step)
 
     @cached_property
     def untrimmed_creep(self) -> Trend | None:
@@ -150,7 +151,7 @@ class Evidence:
         for i in np.unique(inputs):
             low, high = np.percentile(amounts[inputs == i], UNEVEN_BETWEEN)
             uneven.append(high - low > max(UNEVEN_BYTES, UNEVEN_SHARE * high))
-        return bool(np.mean(uneven) > MOST) and len(steps) >= FEWEST_TO_GROW * len(uneven)
+        return bool(np.mean(uneven) > UNEVEN_INPUTS) and len(steps) >= FEWEST_TO_GROW * len(uneven)
 
     @cached_property
     def in_private_pool(self) -> float:
@@ -159,7 +160,7 @@ class Evidence:
             return 0
         most = max(self.while_loaded, key=lambda reading: reading.rss)
         outside = self.outside_malloc(self.imported, most)
-        if outside >= max(LARGE_POOL, MOST * (change(ANONYMOUS, self.imported, most) or 0)):
+        if outside >= max(LARGE_POOL, EXPLAINS * (change(ANONYMOUS, self.imported, most) or 0)):
             return outside
         return 0
 

@@ -13,7 +13,7 @@ from . import holders, series
 from .corrections import trends_of
 from .holders import Filling
 from .lost import FOUND_SHARE, Lost, Piling, total, with_hidden
-from .series import MOST, SECONDS, STEPS, Drift, Series, Trends, change, pace
+from .series import EXPLAINS, SECONDS, STEPS, Drift, Series, Trends, change, pace
 from .trend import State, Trend
 
 
@@ -72,7 +72,7 @@ class Growth:
             return self._with_all_ticks(gauge, idle, by_time)
         is_piling = gauge is LIVE and self.piling(Phase.REPLAY) is not None
         is_a_leak = by_time.growing or by_steps.growing or is_piling
-        if is_a_leak and pace(gauge, self._waits[0], self._waits[-1]) >= MOST * by_time.rate > 0:
+        if is_a_leak and pace(gauge, self._waits[0], self._waits[-1]) >= EXPLAINS * by_time.rate > 0:
             return replace(by_time, state=State.GROWING, too_short=False)
         if by_time.growing and by_steps.creeping and gauge.resource != "resident":
             return by_time  # steady against time and not against steps, as when a step checks the clock

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from ..record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
 from ..record.words import Outcome, Per, Phase
-from ..units import MiB, counted, size
+from ..units import MiB, counted, duration, size
 from . import holders, lost, series
 from .evidence import Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
 from .growth import Growth
 from .lost import FOUND_SHARE, Piling, trend_of
-from .series import INPUTS, MOST, STEPS, change
+from .series import EXPLAINS, INPUTS, STEPS, change
 from .trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 
 # A phase that was broken off may have been a buffer on its way to full, unless it had shown more than buffers hold.
@@ -147,18 +147,21 @@ def _lost_on_repeats(e: Evidence, source: Source, piling: Piling) -> Finding:
     average = None
     if source is Source.RECHECK:
         average = _over_all_inputs(e, LIVE, trend_of(piling))
-    return _by_census(piling, "step", OCCASIONS[source], source.value, average)
+    return by_census(piling, "step", OCCASIONS[source], source.value, average)
 
 
-def _by_census(piling: Piling, per: Per, occasion: str, phase: str, estimate: Estimate | None = None) -> Finding:
+def by_census(
+    piling: Piling, per: Per, occasion: str, phase: str, estimate: Estimate | None = None, outlook: str = ""
+) -> Finding:
     estimate = estimate or _estimate(trend_of(piling))
     unit = "new input" if per == "input" else "step"
     evidence = (
         f"{occasion}, censuses of the heap kept finding more blocks that nothing points to: "
-        f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, over {counted(piling.span, unit)}."
+        f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, "
+        f"over {duration(piling.span) if per == 'second' else counted(piling.span, unit)}."
     )
     teardown = FREED_BY_TEARDOWN[False] if piling.outlived_teardown else UNTESTED
-    meaning = f"{_projection(estimate.amount, LIVE, 'call' if per == 'step' else unit)} {teardown}"
+    meaning = f"{outlook or _projection(estimate.amount, LIVE, 'call' if per == 'step' else unit)} {teardown}"
     if piling.whole is None:
         meaning = f"It loses at least this much, since stale pointers hide some blocks. {meaning}"
     elif piling.whole > piling.bytes:
@@ -178,9 +181,9 @@ def _lost_besides(e: Evidence, found: list[Finding]) -> list[Finding]:
     # A replay too short for a proof of its own, whose losses went on after it.
     throughout = e.growth.lost.piling(STEPS, Phase.REPLAY, Phase.NEW_INPUTS, Phase.RECHECK)
     if throughout and e.growth.lost.running(STEPS, Phase.REPLAY):
-        return [_by_census(throughout, "step", "On repeated and new inputs alike", Source.REPLAY.value)]
+        return [by_census(throughout, "step", "On repeated and new inputs alike", Source.REPLAY.value)]
     if piling := e.lost_on_new_inputs:
-        return [_by_census(piling, "input", "As new inputs came", Phase.NEW_INPUTS.value)]
+        return [by_census(piling, "input", "As new inputs came", Phase.NEW_INPUTS.value)]
     return []
 
 
@@ -203,7 +206,7 @@ def _lost_in_children(e: Evidence) -> list[Finding]:
     ]
     for phase, per, piling in occasions:
         if piling and phase in e.main.phases:
-            return [replace(_by_census(piling, per, "In child processes", phase.value), in_children=True)]
+            return [replace(by_census(piling, per, "In child processes", phase.value), in_children=True)]
     return []
 
 
@@ -255,9 +258,9 @@ def _freed_by_teardown(e: Evidence, gauge: Judged, trend: Trend) -> bool | None:
     dropped = change(gauge, e.torn_down, e.loaded)
     if left is None or dropped is None or not leaked:
         return None
-    if left < MOST * leaked:
+    if left < EXPLAINS * leaked:
         return True
-    if dropped < MOST * leaked:
+    if dropped < EXPLAINS * leaked:
         return False
 
     # The model's own memory dwarfs the leak. But if teardown frees it, the steps of later loads leave nothing.
@@ -279,9 +282,9 @@ def _needs_change(e: Evidence, gauge: Judged, trend: Trend) -> bool | None:
     alone = e.growth.on_repeats(Phase.ONE_INPUT).get(gauge)
     if alone is None:
         return None
-    if alone.growing or (alone.rise > 0 and alone.rise >= MOST * trend.rate * alone.span):
+    if alone.growing or (alone.rise > 0 and alone.rise >= EXPLAINS * trend.rate * alone.span):
         return False
     long_enough = not trend.stairs or alone.span >= trend.span
-    if alone.flat and alone.limit < MOST * trend.rate and long_enough:
+    if alone.flat and alone.limit < EXPLAINS * trend.rate and long_enough:
         return True
     return None

@@ -12,7 +12,7 @@ from ..units import counted, size
 from .caches import ROUGHLY, kept_by_process
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Estimate, Finding, milestone
-from .series import MOST, change
+from .series import EXPLAINS, change
 
 PARTS = 4  # of the replay; free space that settles by itself does so in the first
 LEAST_SHARE = 1 / 8  # of its usual pace in each of those, and of it that is resident
@@ -85,7 +85,7 @@ def _retention(e: Evidence) -> Finding | None:
     # What the kit's own collection freed would still be live in a service.
     garbage = max(reading.figures.get(GARBAGE, 0) for reading in readings if reading.time <= most.time)
     amount = _given_back(most) - garbage
-    if amount < max(LEAST_RESIDENT, MOST * garbage):
+    if amount < max(LEAST_RESIDENT, EXPLAINS * garbage):
         return None
     when = "after teardown" if most.after == Mark.TEARDOWN else "while the model was loaded"
     evidence = f"A trim {when} lowered RSS by {size(amount)}. That memory had been freed already."

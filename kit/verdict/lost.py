@@ -13,7 +13,7 @@ from ..record.entries import Census, Cohort, Losses, Reading
 from ..record.recording import Process, Taken
 from ..record.words import Mark, Phase
 from ..units import KiB
-from .series import MOST, SECONDS, SHAPES, STEPS, Axis
+from .series import SECONDS, SHAPES, STEPS, Axis
 from .trend import State, Trend
 
 INTERVALS = 3  # running, must each lose something. Things that start lazily do so in one or two.
@@ -26,6 +26,8 @@ FEWEST_USED_AGAIN = 4  # blocks that show a ring at work; a healthy runtime may 
 FEWEST_BESIDE_A_RING = 16  # lost blocks, since the count of a ring's own wavers by a few
 FEWEST_FOR_A_RATE = 8  # blocks in an interval; a ring shows a few new ones at every census
 EVEN_PACE = 1 / 2  # the slowest interval against the fastest; a ring is uncovered in fits and starts
+MOSTLY_REPEATS = 1 / 2  # of the work, for the rest to be taken to lose as fast
+SEEN_SHARE = 1 / 2  # a range allows for a census that saw only this share of the loss
 HARMLESS = 256 * KiB  # healthy processes hold up to about 100 kB that looks lost
 # Stale pointers can hide most of the lost blocks. If they would have to hide more than this, other blocks are growing.
 MOST_HIDDEN = 15 / 16
@@ -218,7 +220,7 @@ def _whole(intervals: Sequence[Interval], axis: Axis) -> float | None:
     """If most of the work was repeated, the rest is taken to have lost as fast."""
     repeats = [interval for interval in intervals if interval.is_repeat]
     share = sum(interval.length(axis) for interval in repeats) / sum(interval.length(axis) for interval in intervals)
-    if share < MOST or (in_repeats := with_hidden(repeats)) is None:
+    if share < MOSTLY_REPEATS or (in_repeats := with_hidden(repeats)) is None:
         return None
     return max(total(intervals), in_repeats / share)
 
@@ -249,6 +251,6 @@ def lost_in_reloads(process: Process) -> float | None:
 
 def trend_of(piling: Piling) -> Trend:
     """Its range starts at the blocks that were seen to be lost, and takes in all others of their sizes."""
-    most = max((1 + ALIKE_ERROR) * (piling.whole or piling.alike), piling.bytes / MOST)
+    most = max((1 + ALIKE_ERROR) * (piling.whole or piling.alike), piling.bytes / SEEN_SHARE)
     low, high = piling.bytes / piling.span, most / piling.span
     return Trend(State.GROWING, piling.span, piling.rate * piling.span, piling.rate, low, high, by_census=True)

@@ -23,13 +23,14 @@ from .course import DAY, FEWEST_POINTS, Course, course, rising_through
 from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS
 from .failures import failure
 from .findings import Estimate, Finding, Horizon, Verdict, milestone, quantity, rank
-from .leaks import UNTESTED
+from .leaks import by_census
 from .notes import gpu_notes
-from .series import MOST, NEARLY_ALL, SECONDS
+from .series import EXPLAINS, NEARLY_ALL, SECONDS
 
 LAST_BEFORE_EXIT = 1 / 3  # of the readings, in which a program that ends may be freeing what it held
 LONG_ENOUGH = 1 / 2  # of the longest stretch between restarts; a shorter one may still be warming up
 MUCH_OF_RSS = 1 / 10  # less free memory than this share is no reason for what anybody sees
+USED_UP = 1 / 2  # of its seconds; a watch that ended sooner was not ended by them
 LONGER = 4  # times as long, for the next look
 CLIENT = "requests.jsonl"
 
@@ -109,17 +110,9 @@ def _leak(o: Observed) -> Finding | None:
     piling = o.lost.piling(axis, Phase.WATCH)
     if piling is None:
         return None
-    over = duration(piling.span) if axis is SECONDS else counted(piling.span, "step")
-    evidence = (
-        "Censuses of the heap kept finding more blocks that nothing points to: "
-        f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, over {over}."
-    )
     running = o.lost.running(axis, Phase.WATCH)
     a_second = piling.bytes / sum(interval.length(SECONDS) for interval in running)
-    meaning = f"It loses at least this much, since stale pointers hide some blocks. {_outlook(o, LIVE, a_second)}"
-    trend = lost.trend_of(piling)
-    estimate = Estimate(trend.rate, trend.low, trend.high)
-    return Finding.about(LIVE, "leak", axis.per, estimate, evidence, f"{meaning} {UNTESTED}", lost=True, phase="watch")
+    return by_census(piling, axis.per, "While it was watched", Phase.WATCH.value, outlook=_outlook(o, LIVE, a_second))
 
 
 def _is_besides(o: Observed, rising: Finding, leak: Finding) -> bool:
@@ -127,15 +120,15 @@ def _is_besides(o: Observed, rising: Finding, leak: Finding) -> bool:
     if rising.resource not in ("heap", "resident"):
         return True
     a_second = leak.amount * (o.main.steps_made / o.seconds if leak.per == "step" else 1)
-    return MOST * rising.amount > a_second
+    return EXPLAINS * rising.amount > a_second
 
 
 def _rising(o: Observed) -> list[Finding]:
     rising = {gauge: seen for gauge, seen in o.courses.items() if seen.rate}
-    if LIVE in rising and ANONYMOUS in rising and rising[LIVE].rate >= MOST * rising[ANONYMOUS].rate:
+    if LIVE in rising and ANONYMOUS in rising and rising[LIVE].rate >= EXPLAINS * rising[ANONYMOUS].rate:
         del rising[ANONYMOUS]
-    if LIVE not in o.courses and ANONYMOUS not in rising and (by_census := _reachable_rise(o)):
-        rising[LIVE] = by_census
+    if LIVE not in o.courses and ANONYMOUS not in rising and (reachable := _reachable_rise(o)):
+        rising[LIVE] = reachable
     return [_still_rising(o, gauge, seen) for gauge, seen in rising.items()]
 
 
@@ -207,7 +200,7 @@ def _doubt(o: Observed) -> Finding | None:
         return Finding.about(LIVE, "inconclusive", None, Estimate.exactly(0), why, remedy)
 
     end, longer = o.recording.end, "Watch it for longer"
-    if o.seconds >= MOST * o.request.seconds:  # otherwise the time was not what ended it
+    if o.seconds >= USED_UP * o.request.seconds:  # otherwise the time was not what ended it
         longer += f", with --seconds {max(1, round(LONGER * o.seconds))}"
     if end is None:
         return unsure("The recording has no end: the run was cut off, or is still going.", "What it holds is kept.")

@@ -11,8 +11,9 @@ from ..units import MiB, size
 from . import series
 from .evidence import Evidence, Source
 from .findings import Horizon
-from .series import MOST, SECONDS, Series, change
+from .series import CLEAR_OF_CREEP, SECONDS, Series, change
 
+UNSEEN_SHARE = 1 / 2  # of a floor's total may pass unseen where each reading is exact
 SMALLEST_ARENA = MiB  # less live memory than this could hide nothing worth a sentence
 
 
@@ -42,7 +43,7 @@ def limits(e: Evidence) -> dict[Resource, float]:
         if gauge not in e.leaks:
             limit = max(limit, _on_new_inputs(e, gauge))
         if gauge.is_count and not e.main.has_shapes:  # however often they came, only so many inputs were tried
-            limit = max(limit, MOST * gauge.floors["input"].total / e.main.readings[-1].inputs)
+            limit = max(limit, UNSEEN_SHARE * gauge.floors["input"].total / e.main.readings[-1].inputs)
         found[gauge.resource] = max(limit, found.get(gauge.resource, 0))
     return found
 
@@ -81,12 +82,12 @@ def _on_recheck(e: Evidence, gauge: Judged) -> float:
     if rise is None:
         return math.inf
     floor = series.floor_of(e.main, gauge, "step")
-    return max(floor.rate, (max(0, rise) + MOST * floor.total) / (readings[-1].step - readings[0].step))
+    return max(floor.rate, (max(0, rise) + UNSEEN_SHARE * floor.total) / (readings[-1].step - readings[0].step))
 
 
 def limit_by_the_clock(e: Evidence, gauge: Judged) -> float:
     by_time = Series(e.main, e.main.select(Phase.REPLAY, Mark.LAP), SECONDS).trend(gauge)
-    return by_time.limit if by_time.flat else by_time.rate / MOST
+    return by_time.limit if by_time.flat else by_time.rate * CLEAR_OF_CREEP
 
 
 def caveats(e: Evidence) -> list[str]:

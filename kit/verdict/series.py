@@ -41,8 +41,12 @@ Trends = dict[Judged, Trend]
 
 # A gauge is judged if this share of the readings have it. One that failed for longer says nothing of the whole.
 NEARLY_ALL = 0.9
-# One thing accounts for the growth of another if it makes up this share of it.
-MOST = 1 / 2
+# One amount of growth explains another if it makes up this share of it.
+EXPLAINS = 1 / 2
+# A leak would show if it were so many times as fast as what creeps by itself.
+CLEAR_OF_CREEP = 2
+# A series this much calmer than the replay may lie within one tooth of its saw.
+CALMER = 1 / 2
 # A leak's rate is taken to be off by this share at least, when it is subtracted from another series.
 LEAK_ERROR = 1 / 4
 # Between readings, CPython's uncollected garbage and type cache can add this much to a step's live bytes.
@@ -156,7 +160,7 @@ class Series:
             return classify_from_cold(x, y, floor)
         if self.axis is STEPS:
             return self._on_repeats(gauge, readings, x, y, floor)
-        if self.axis is INPUTS and noise_of(x, y) < MOST * (noise := self._noise_in_replay(gauge, floor)):
+        if self.axis is INPUTS and noise_of(x, y) < CALMER * (noise := self._noise_in_replay(gauge, floor)):
             return classify(x, y, floor, noise)
         return classify(x, y, floor)
 

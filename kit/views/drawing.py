@@ -146,3 +146,9 @@ def thin(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         chosen += [start + np.argmin(sliver), start + np.argmax(sliver)]
     keep = np.unique(chosen)
     return x[keep], y[keep]
+
+
+def gpu_gauges() -> list[gauges.Judged]:
+    """The coarse ones come first: they are the figures that people know from nvidia-smi."""
+    on_gpu = [gauge for gauge in gauges.JUDGED if gauge.resource == "gpu"]
+    return sorted(on_gpu, key=lambda gauge: not gauge.coarse)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..record.entries import Reading
 from ..record.gauges import LIVE, RSS, Gauge
 from ..record.recording import Process, Recording
 from ..record.words import Mark, Phase
@@ -20,11 +18,8 @@ from .drawing import (
     YELLOW,
     Picture,
     absent,
-    colour_of,
     keep_as_text,
-    legend,
     legend_beside,
-    levels,
     picture,
     style,
     thin,
@@ -91,24 +86,6 @@ def _draw_rises(axes: Axes, subject: str, rises: list[np.ndarray]) -> None:
 
 def _legend_label(name: str) -> str:
     return f" {name}"  # matplotlib hides a label that starts with an underscore
-
-
-def live_curves(readings: Sequence[Reading]) -> Picture:
-    """Quick to draw, because it is drawn again and again while the worker is being measured."""
-    made = picture(2.6)
-    axes = made.subplots()
-    seconds = [reading.time for reading in readings]
-    curves = {gauge: levels(readings, gauge) for gauge in (RSS, LIVE)}
-    unit = unit_for(*curves.values())
-    for gauge, values in curves.items():
-        axes.plot(seconds, values / unit.bytes, color=colour_of(gauge), label=gauge.label)
-    for earlier, later in pairwise(readings):
-        if later.phase != earlier.phase:
-            axes.axvline(earlier.time, color="#DDDDDD", zorder=0)
-    axes.set_ylim(0)
-    style(axes, "RSS and live bytes so far; the grey lines divide the phases", unit.name, "seconds")
-    legend(axes, loc="lower right")
-    return made
 
 
 def schedule_preview(shapes: Sequence[Mapping[str, int]]) -> Picture:

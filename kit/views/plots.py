@@ -9,35 +9,36 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from ..errors import unknown
-from ..record.recording import Recording
+from ..record.gauges import ALLOCATED, RSS
+from ..record.recording import Process, Recording
 from ..record.words import Mark, Phase
 from ..verdict.findings import Verdict
-from . import observed, questions, timeline
-from .drawing import FULL_WIDTH, Picture, absent, picture
+from . import questions, timeline
+from .drawing import FULL_WIDTH, Picture, absent, gpu_gauges, picture
+from .spans import Clock, Timeline
 
 WIDE_HEIGHT, NARROW_HEIGHT, HEADING_HEIGHT, ONE_PANEL_WIDTH = 2.2, 2.7, 0.35, 6.5  # inches
 NARROW_IN_A_ROW = 2
 LONGEST_SUBJECT = 50  # characters, which leaves the heading room for the verdict
+OF_A_WATCH = ("rss", "gap", "gpu", "cumulative", "census")
 
 Rows = list[list[str]]  # the names of panels
 
 
 def draw(recording: Recording, verdict: Verdict, names: Sequence[str], with_heading: bool = True) -> Picture:
     """These panels, or with no names the usual ones."""
-    known = [*observed.PANELS] if verdict.is_observed else [*timeline.PANELS, *questions.PANELS]
+    known = OF_A_WATCH if verdict.is_observed else [*timeline.PANELS, *questions.PANELS]
     for name in names:
         if name not in known:
             raise unknown("panel", name, known)
     chosen = list(dict.fromkeys(names)) or usual_panels(recording, verdict)
     heading = _heading(recording, verdict) if with_heading else ""
-    if verdict.is_observed:
-        return observed.draw(recording, verdict, chosen, heading)
 
     # Wide panels in a row share a part of the figure, so that their phases line up.
     groups = [_rows(list(alike)) for _, alike in itertools.groupby(chosen, timeline.PANELS.__contains__)]
     heights = [_height(rows) for rows in groups]
     width: float = FULL_WIDTH
-    if len(chosen) == 1 and is_narrow(chosen[0], verdict):
+    if len(chosen) == 1 and is_narrow(chosen[0]):
         width = ONE_PANEL_WIDTH
     made = picture(sum(heights) + HEADING_HEIGHT, width)
     made.suptitle(heading, fontsize=11, parse_math=False, color="#444444")
@@ -53,15 +54,31 @@ def draw(recording: Recording, verdict: Verdict, names: Sequence[str], with_head
     return made
 
 
-def is_narrow(name: str, verdict: Verdict) -> bool:
-    return name in questions.PANELS and not verdict.is_observed
+def so_far(recording: Recording) -> Picture:
+    """Quick to draw, because it is drawn again and again while something is being measured."""
+    span = Clock(recording.processes[-1], None)
+    names = _along_the_clock(span.process) if recording.request.mode == "watch" else ["rss"]
+    made = picture(WIDE_HEIGHT * len(names))
+    for axes, name in zip(made.subplots(len(names), squeeze=False)[:, 0], names, strict=True):
+        timeline.PANELS[name](axes, span)
+    return made
+
+
+def is_narrow(name: str) -> bool:
+    return name in questions.PANELS
+
+
+def _along_the_clock(process: Process) -> list[str]:
+    """Those that have something to show."""
+    needs = {"rss": [RSS], "cumulative": [ALLOCATED], "gpu": gpu_gauges()}
+    return [name for name, gauges in needs.items() if Clock(process, None).measured(*gauges)] or ["rss"]
 
 
 def usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
     """The one that decides the verdict comes first. One about a phase that did not run is left out."""
     main = recording.main
     if verdict.is_observed:
-        names = observed.usual_panels(main)
+        names = _along_the_clock(main) + ["census"] * (len(main.censuses) > 1)
         if verdict.kind in ("leak", "allocator-retention"):
             names.sort(key=lambda name: name != "census")
         return names
@@ -77,7 +94,7 @@ def usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
     narrow = [name for name, has_data in was_measured.items() if has_data]
     wide = ["cumulative", "gap", "per-step", "rss"]
     first_step = main.first(Mark.FIRST_STEP)
-    if first_step and any(gauge in first_step for gauge in timeline.gpu_gauges()):
+    if first_step and any(gauge in first_step for gauge in gpu_gauges()):
         wide.append("gpu")
     deciding = _deciding_panel(verdict)
     if deciding not in narrow:
@@ -138,11 +155,11 @@ def _add_axes(part: SubFigure, rows: Rows) -> dict[str, Axes]:
 
 
 def _fill(panels: dict[str, Axes], recording: Recording, verdict: Verdict) -> None:
-    shared_axis = timeline.Timeline(recording.main, verdict)
+    span = (Clock if verdict.is_observed else Timeline)(recording.main, verdict)
     for name, axes in panels.items():
-        if not recording.main.count:
+        if not (recording.main.count or verdict.is_observed):
             absent(axes, name, questions.NO_STEPS)
         elif name in timeline.PANELS:
-            timeline.PANELS[name](axes, shared_axis)
+            timeline.PANELS[name](axes, span)
         else:
             questions.PANELS[name](axes, recording, verdict)

@@ -11,7 +11,7 @@ from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, CHILDREN, LIVE, Judged
 from ..record.recording import Process, Recording
 from ..record.words import Mark, Per, Phase
-from ..units import GiB, KiB, MiB, counted, size
+from ..units import KiB, counted, size, time_unit
 from ..verdict.account import MEANINGS, account, lost_by_part
 from ..verdict.evidence import Source
 from ..verdict.findings import Finding, Verdict
@@ -21,6 +21,7 @@ from .drawing import (
     BLUE,
     GREEN,
     HALF_TITLE,
+    LABEL_FONT,
     ORANGE,
     PURPLE,
     RED,
@@ -40,8 +41,6 @@ TOO_FEW_STEPS = "Too few steps."
 # An axis reaches at least this high, or it would magnify a few bytes into a trend.
 LEAST_OVER_STEPS, LEAST_OVER_LOADS, LEAST_COUNT = 16 * KiB, 64 * KiB, 4
 BELOW_ZERO = 1 / 4  # of that height, so that a flat line does not lie on the axis
-CENSUS_TICKS = (0, KiB, 32 * KiB, MiB, 32 * MiB, GiB, 32 * GiB)
-ROOM_FOR_LEGEND = 16  # times the highest point, on a logarithmic axis
 SIGHT_COLOURS = dict(zip(SIGHTS, (RED, BLUE, SKY), strict=True))
 PART_COLOURS = (SKY, GREEN, RED, PURPLE, ORANGE, BLUE, "#BBBBBB", YELLOW)
 
@@ -87,29 +86,30 @@ def _idle(axes: Axes, process: Process, finding: Finding) -> None:
 
 def census(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     question = "Is anything lost?"
-    so_far = Lost(recording.main).so_far()
+    so_far = Lost(recording.main).with_standing() if verdict.is_observed else Lost(recording.main).so_far()
     if len(so_far) < 2:
         absent(axes, question, "No two censuses were made.")
         return
-    steps = [taken.reading.step for taken, _ in so_far]
+    x_label, seconds = time_unit(so_far[-1][0].reading.time) if verdict.is_observed else ("step", 1)
+    x = [taken.reading.time / seconds if verdict.is_observed else taken.reading.step for taken, _ in so_far]
     lost = np.array([amount for _, amount in so_far], float)
     reachable = np.array([taken.census.live for taken, _ in so_far]) - lost
     reachable -= reachable[0]
-    axes.plot(steps, np.maximum(reachable, 0), "s--", color=GREEN, markersize=4, label="still reachable")
-    axes.plot(steps, lost, "o-", color=RED, markersize=4, label="lost: nothing points to it")
-    # A few lost kilobytes must show beside a cache of hundreds of megabytes.
-    axes.set_yscale("symlog", linthresh=KiB, linscale=0.5)
-    highest = max(LEAST_OVER_STEPS, lost.max(), reachable.max())
-    ticks = [tick for tick in CENSUS_TICKS if tick <= ROOM_FOR_LEGEND * highest]
-    axes.set_yticks(ticks, [size(tick).replace(".00", "").replace(".0", "") for tick in ticks])
-    axes.set_ylim(-KiB / 4, ROOM_FOR_LEGEND * highest)
-    axes.minorticks_off()
-    axes.xaxis.set_major_formatter("{x:,.0f}")
+    # Each has its own scale, since a few lost kilobytes must show beside a cache of hundreds of megabytes.
+    right = axes.twinx()
+    title = f"{question} {_what_is_lost(verdict, lost[-1], max(0, reachable[-1]))}"
+    style(axes, title, "", f"{x_label} (each dot is a census)", HALF_TITLE)
+    style(right, "")
+    for side, y, look, colour, name in (
+        (axes, reachable, "s--", GREEN, "added, and reachable"),
+        (right, lost, "o-", RED, "lost"),
+    ):
+        unit = unit_for(y)
+        side.plot(x, y / unit.bytes, look, color=colour, markersize=4)
+        side.set_ylabel(f"{name} ({unit.name})", color=colour, fontsize=LABEL_FONT)
+        highest = max(y.max(), LEAST_OVER_STEPS) / unit.bytes
+        side.set_ylim(min(y.min() / unit.bytes, 0) - highest / 20, 1.05 * highest)
     axes.locator_params(axis="x", nbins=6, integer=True)
-    legend(axes, loc="upper left", ncols=2)
-
-    answer = _what_is_lost(verdict, lost[-1], max(0, reachable[-1]))
-    style(axes, f"{question} {answer}", "since the first census", "step (each dot is a census)", HALF_TITLE)
 
 
 def _what_is_lost(verdict: Verdict, lost: float, reachable: float) -> str:
@@ -121,7 +121,7 @@ def _what_is_lost(verdict: Verdict, lost: float, reachable: float) -> str:
         if leak.phase == Source.CONTROL:
             return "With the runtime's caches off, yes"
         return f"Yes, at least {size(lost)}"
-    if verdict.kind == "inconclusive" and lost:
+    if verdict.kind == "inconclusive" and lost > LEAST_OVER_STEPS:
         return "Unclear"
     return f"No loss piles up; the {size(reachable)} added is reachable"
 

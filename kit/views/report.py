@@ -162,7 +162,7 @@ def evidence(run: Run) -> Fragment:
     panels = []
     for name in plots.usual_panels(run.recording, run.verdict):
         figure = plots.draw(run.recording, run.verdict, [name], with_heading=False)
-        if plots.is_narrow(name, run.verdict):
+        if plots.is_narrow(name):
             panels.append(html.plain(figure_html(figure), NARROW))
         else:
             panels.append(html.plain(figure_html(figure, LEAST_WIDE), WIDE))

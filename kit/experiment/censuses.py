@@ -1,0 +1,65 @@
+"""When a census is due. Each takes time, so a healthy process gets few, ever further apart, and a suspect many."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..heap.census import CensusTaker
+from ..heap.pause import NoCensus, NotNow
+from ..record.entries import Entry, Note
+from ..record.recording import Process
+from ..record.words import Phase
+from ..verdict import lost
+
+MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
+TIMES_THE_COST = 8  # of a census, at least, go by before the next one of a healthy process
+
+
+class Spacing(NamedTuple):
+    """The rest after a census, as a share of the time so far.
+
+    While blocks are being lost, the last interval must be short enough to show whether that has stopped.
+    """
+
+    while_healthy: float
+    while_losing: float
+
+
+class Censuses:
+    def __init__(
+        self, taker: CensusTaker, spacing: Spacing, now: Callable[[], float], record: Callable[[Entry], None]
+    ) -> None:
+        self.taker, self._spacing, self._now, self._record = taker, spacing, now, record
+        self.cost = 0.0  # seconds, of the latest try
+        self._failures = 0
+        self._why_not: NoCensus | None = None
+
+    def take(self, phase: Phase) -> bool:
+        """Whether one could be made."""
+        if self._failures >= MOST_FAILURES:
+            return False
+        began = self._now()
+        try:
+            self._record(self.taker.take(phase))
+        except NoCensus as why:
+            self._why_not = why
+            self._failures += not isinstance(why, NotNow)
+            return False
+        finally:
+            self.cost = self._now() - began
+        self._failures = 0
+        return True
+
+    def rest(self, so_far: float, is_losing: bool, longest: float = math.inf) -> float:
+        if is_losing:
+            return min(self._spacing.while_losing * so_far, longest)
+        return max(min(self._spacing.while_healthy * so_far, longest), TIMES_THE_COST * self.cost)
+
+    def note_what_is_missing(self, process: Process) -> None:
+        """At the end."""
+        was_put_off = isinstance(self._why_not, NotNow) and len(process.censuses) <= lost.INTERVALS
+        if was_put_off or self._failures >= MOST_FAILURES:
+            which = "No further census" if process.censuses else "No census"
+            self._record(Note(f"{which} was made, so lost blocks were not told from reachable ones: {self._why_not}."))
