@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from ..errors import unknown
-from ..record.gauges import ALLOCATED, RSS
+from ..record.gauges import ALLOCATED, RSS, Gauge
 from ..record.recording import Process, Recording
 from ..record.words import Mark, Phase
 from ..verdict.findings import Verdict
@@ -70,7 +70,7 @@ def is_narrow(name: str) -> bool:
 
 def _along_the_clock(process: Process) -> list[str]:
     """Those that have something to show."""
-    needs = {"rss": [RSS], "cumulative": [ALLOCATED], "gpu": gpu_gauges()}
+    needs: dict[str, Sequence[Gauge]] = {"rss": [RSS], "cumulative": [ALLOCATED], "gpu": gpu_gauges()}
     return [name for name, gauges in needs.items() if Clock(process, None).measured(*gauges)] or ["rss"]
 
 

@@ -40,7 +40,8 @@ def cumulative(axes: Axes, span: Span) -> None:
         return
     curves = {gauge: _from_zero(span.values(gauge)) for gauge in (ALLOCATED, FREED)}
     allocated, freed = map(np.nanmax, curves.values())
-    title = f"After {span.start}, {size(allocated)} was allocated and {size(freed)} freed: they end {size(allocated - freed)} apart"
+    title = f"After {span.start}, {size(allocated)} was allocated and {size(freed)} freed"
+    title += f": they end {size(allocated - freed)} apart"
     _draw_curves(axes, span, curves, title, "cumulative")
 
 
