@@ -7,7 +7,7 @@ BIN := .venv/bin
 READY := .venv/ready-$(DEVICE)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-slow test-windows test-gpu lint lab notebooks benchmarks
+.PHONY: setup demo test test-integration test-slow test-windows test-gpu lint lab notebooks benchmarks
 
 setup: $(READY)
 
@@ -25,7 +25,10 @@ demo: setup
 
 # Most tests wait for a time budget to pass, so three at once suit even two cores.
 test: setup
-	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "not slow"
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "not slow and not integration"
+
+test-integration: setup
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "integration and not slow"
 
 test-slow: setup
 	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m slow

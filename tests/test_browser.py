@@ -18,6 +18,8 @@ from playwright.sync_api import expect, sync_playwright
 import kit
 from kit.request import Request
 
+pytestmark = pytest.mark.integration
+
 # Every name but our own server's fails to resolve, so the browser cannot call out either.
 QUIET = [
     "--disable-background-networking",

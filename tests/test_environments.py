@@ -19,6 +19,8 @@ from kit.request import Request
 from kit.runners import BACKENDS
 from kit.runners.base import release
 
+pytestmark = pytest.mark.integration
+
 # The oldest that each back end takes, of those with a wheel for Python 3.9.
 OLDEST = {"onnxruntime": "1.10.0", "openvino": "2023.1.0", "opencv": "4.5.1.48", "mnn": "3.0.0"}
 

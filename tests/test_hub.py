@@ -16,6 +16,8 @@ import kit
 from kit.inputs import hub
 from kit.inputs.files import companions
 
+pytestmark = pytest.mark.integration
+
 EXTERNAL = {"save_as_external_data": True, "location": "model.onnx_data", "size_threshold": 0}
 
 

@@ -98,7 +98,9 @@ def work(i): KEPT.append(bytes(200))
 """
 
 
-@pytest.mark.parametrize(("start", "most"), [("fork", None), ("spawn", None), ("fork", 5)])
+@pytest.mark.parametrize(
+    ("start", "most"), [("fork", None), pytest.param("spawn", None, marks=pytest.mark.slow), ("fork", 5)]
+)
 def test_a_small_leak_in_a_pools_child_is_counted_by_its_ledger(workload, start, most):
     setup = f"return multiprocessing.get_context({start!r}).Pool(1)"
     path = workload("state.apply(work, [i])", setup, POOL.format(most), "state.terminate(); state.join()")

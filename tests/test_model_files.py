@@ -12,6 +12,8 @@ from kit import targets
 from kit.request import Request
 from kit.worker.arrays import make_feeds
 
+pytestmark = pytest.mark.integration
+
 X, Y = ("x", "float32", ["n", 4]), ("y", "float32", ["n", 4])
 
 

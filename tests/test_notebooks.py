@@ -15,6 +15,8 @@ from nbclient import NotebookClient
 import kit
 from kit.teaching import Quiz, Shelf, under_traffic
 
+pytestmark = pytest.mark.integration
+
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

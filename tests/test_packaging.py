@@ -11,6 +11,8 @@ from helpers import ROOT, needs, other_python, uv, with_enough
 
 import kit
 
+pytestmark = pytest.mark.integration
+
 SHIPPED = ["kit", "notebooks", "data", "pyproject.toml", "README.md", ".gitignore"]
 
 

@@ -12,6 +12,8 @@ from pytest import approx
 
 from kit.inputs.files import locate
 
+pytestmark = pytest.mark.integration
+
 KEYPOINTS = ROOT / "data" / "workloads" / "keypoints.cpp"
 
 

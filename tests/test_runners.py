@@ -25,6 +25,8 @@ from kit import targets
 from kit.inputs.files import locate
 from kit.request import Request
 
+pytestmark = pytest.mark.integration
+
 SHAPES = "batch_size=1..4 sequence_length=8..64"
 OLD_OPENCV = "opencv-python-headless==4.12.0.88"
 

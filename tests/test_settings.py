@@ -13,6 +13,8 @@ from kit.process.environments import environment
 from kit.request import Request
 from kit.runners import BACKENDS
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def model(tmp_path):

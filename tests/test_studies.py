@@ -23,6 +23,8 @@ from kit.studies.jobs import Jobs
 from kit.studies.outputs import same_outputs
 from kit.studies.repeat import request_to_repeat
 
+pytestmark = pytest.mark.integration
+
 HOLDS = "state[:] = state or [b'x' * (int(os.environ['HOLD']) << 20)]\nif os.getenv('LOSE'): malloc(264)"
 VARIANTS = {
     "small": {"env": {"HOLD": 40}},

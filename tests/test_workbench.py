@@ -14,6 +14,8 @@ from kit.lab.fields import Field
 from kit.observe import watch_request
 from kit.request import Request
 
+pytestmark = pytest.mark.integration
+
 MODEL, BACKEND, SECONDS = TARGETS[Source.MODEL], Key("backend"), Key("seconds")
 LEAK = ROOT / "tests" / "samples" / "version-1.recording"
 

@@ -37,7 +37,7 @@ def resident(tree: Tree, known: Figures) -> Figures:
     """
     each = _of_each(tree, _resident)
     sums = {gauge: sum(figures[gauge] for figures in each) for gauge in each[0]}
-    overlap = _overlap(tree.own)
+    overlap = _overlap(tree.own, sums[gauges.RSS])
     if not overlap:
         return sums
     sums[gauges.RSS] -= overlap
@@ -51,14 +51,17 @@ def resident(tree: Tree, known: Figures) -> Figures:
     return {**sums, gauges.OVERLAP: overlap}
 
 
-def _overlap(processes: list[psutil.Process]) -> float:
-    """The bytes that a sum of their RSS counts more than once."""
+def _overlap(processes: list[psutil.Process], total: float) -> float:
+    """The bytes that the `total` of their RSS counts more than once. One of them may have ended since that was read."""
     if len(processes) <= 1 or portable():
         return 0
     each = []
     for process in processes:
-        with contextlib.suppress(OSError):
-            each.append(_sizes(f"/proc/{process.pid}/smaps_rollup"))
+        with contextlib.suppress(*UNREADABLE):
+            try:
+                each.append(_sizes(f"/proc/{process.pid}/smaps_rollup"))
+            except PermissionError:
+                total -= process.memory_info().rss
     each = [sizes for sizes in each if b"Rss" in sizes]
     if not each:
         return 0
@@ -66,7 +69,7 @@ def _overlap(processes: list[psutil.Process]) -> float:
     anonymous = sum(sizes.get(b"Pss_Anon", sizes[b"Pss"]) for sizes in each)
     of_files = sum(sizes[b"Pss"] for sizes in each) - anonymous
     once = anonymous + max(of_files, *(sizes[b"Rss"] - sizes[b"Anonymous"] for sizes in each))
-    return max(0, sum(sizes[b"Rss"] for sizes in each) - once)
+    return max(0, total - once)
 
 
 def _sizes(path: str) -> dict[bytes, int]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ..record.gauges import (
     ANONYMOUS,
@@ -26,12 +26,10 @@ from ..record.gauges import (
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import MiB
-from .lost import FOUND_SHARE, trend_of
+from .holders import Filling
+from .lost import FOUND_SHARE, Piling, trend_of
 from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, LOADS, Drift, Series, Trends, change, growing, pace
 from .trend import TIGHT_SPREAD, State, Trend
-
-if TYPE_CHECKING:
-    from .growth import Growth
 
 # So many trimmed readings give a trend of their own, without the untrimmed ones before them.
 FEWEST_TRIMMED = 5
@@ -43,10 +41,20 @@ STILL = 1 / 4
 LEDGER_AGREES = 0.9
 
 
+class Repeated(Protocol):
+    """What else is known of repeated work."""
+
+    @property
+    def heap_follows_steps(self) -> bool: ...
+    def filling(self, phase: Phase) -> Filling | None: ...
+    def piling(self, phase: Phase) -> Piling | None: ...
+    def is_lost(self, phase: Phase, trend: Trend) -> bool | None: ...
+
+
 class Table:
     """The trends of a series, while they are being corrected. Repeated work also has its `growth`."""
 
-    def __init__(self, series: Series, growth: Growth | None) -> None:
+    def __init__(self, series: Series, growth: Repeated | None) -> None:
         self.series, self.process, self.growth = series, series.process, growth
         self.trends = series.uncorrected()
         self.phase = series.readings[0].phase if series.readings else Phase.REPLAY
@@ -60,7 +68,7 @@ class Table:
         return source.stairs or source.rate >= EXPLAINS * resident.rate
 
 
-def trends_of(series: Series, growth: Growth | None = None) -> Trends:
+def trends_of(series: Series, growth: Repeated | None = None) -> Trends:
     table = Table(series, growth)
     for correct in CORRECTIONS:
         correct(table)
