@@ -21,7 +21,10 @@ from kit.worker.nvml import has_nvml
 
 STANDINS = Path(__file__).parent / "standins"
 GPU_PACKAGE = "onnxruntime-gpu==1.32.0"  # the stand-in has the layout of its CUDA, 13
-pytestmark = pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="for Linux on x86-64")
+pytestmark = [
+    pytest.mark.integration,
+    pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="for Linux on x86-64"),
+]
 
 
 def python_with(*requirements):
