@@ -147,7 +147,8 @@ def owned_by_children(tree: Tree) -> float:
     """What they add to their parent's RSS, with shared pages counted once. It drifts up as those are copied."""
     if portable():
         return _over_children(tree, lambda child: child.memory_full_info().uss)
-    return max(0, _over_children(tree, _rss) - _overlap([*tree.own, *tree.children]))
+    theirs = _over_children(tree, _rss)
+    return max(0, theirs - _overlap([*tree.own, *tree.children], over_own(tree, _rss) + theirs))
 
 
 def held_above(tree: Tree, level: float) -> float | None:
@@ -155,7 +156,8 @@ def held_above(tree: Tree, level: float) -> float | None:
     with contextlib.suppress(*UNREADABLE):
         held = over_own(tree, _rss) + _over_children(tree, _rss)
         if held > level:  # the exact figure is slow to read
-            held = over_own(tree, _rss) - _overlap(tree.own) + owned_by_children(tree)
+            own = over_own(tree, _rss)
+            held = own - _overlap(tree.own, own) + owned_by_children(tree)
         if held > level:
             return held
     return None
