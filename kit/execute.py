@@ -15,7 +15,7 @@ from . import __version__, cache, targets, waiting
 from .errors import InputError
 from .experiment.driver import Driver
 from .experiment.limits import limits_met
-from .experiment.owners import OwnerSearch
+from .experiment.owners import OwnerSearch, ranked
 from .experiment.phases import Experiment
 from .experiment.progress import Progress
 from .probes import machine
@@ -195,7 +195,8 @@ class Conductor:
         try:
             with target.open_traced(Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)) as subject:
                 search = OwnerSearch(subject, target.inputs, main, seconds, self.budget.cap)
-                owner = replace(owner, stacks=search.find(finding))
+                kept = search.find(finding)
+                owner = replace(owner, stacks=ranked(kept), traced=sum(kept.values()))
         except (Ended, InputError) as error:
             _pass_on_a_stop(error)
             owner = replace(owner, failure=self.scrubber.message(error.args[0]).rstrip("."))

@@ -35,7 +35,7 @@ def assert_no_leak(
         run = target
     excess = over_budget(run, budget)
     if excess or is_as_bad(run.verdict, fail_on):
-        raise AssertionError(f"{excess}\n\n{run.verdict}\n\nRecording: {run.path}".lstrip())
+        raise AssertionError(f"{excess}\n\n{run.verdict}\n\n{run.verdict.details}\n\nRecording: {run.path}".lstrip())
     return run
 
 

@@ -75,7 +75,7 @@ class Options:
         str, "A step is a line with", "a regular expression; each line of output that matches is a step", "", WATCH
     )
     given: int | None = _option(
-        Size, "A limit that you have", "say when a rise would reach this limit", "2GiB", WATCH, READ
+        Size, "A limit that you have", "say when a rise would reach this limit", "2GiB", RUN, WATCH, READ
     )
     column: str | None = _option(str, "Column", "the series to read, if the log has several", "", READ)
     unit: str | None = _option(str, "Unit", "that of its numbers, if the log does not say", "MiB", READ)

@@ -81,7 +81,7 @@ class Run:
 
     def plot(self, *panels: str) -> Figure:
         """The usual figure, or just these panels: cumulative, gap, per-step, rss, gpu, replay, shapes, time,
-        account, loads, census."""
+        account, loads, census, holder, objects."""
         from .views.plots import draw
 
         return draw(self.recording, self.verdict, panels)

@@ -137,7 +137,7 @@ class Simulated(Subject):
     def census_taker(self):
         return SimpleNamespace(take=self.census)
 
-    def census(self, phase):
+    def census(self, phase, names):
         self.take(self.costs.census)
         p = self.program
         if self.counted and p.lost > self.counted[-1][0]:

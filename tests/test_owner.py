@@ -50,7 +50,7 @@ def test_a_native_leak_inside_minilm_is_sized_and_named_first(workload, codec):
 
 
 def test_a_block_that_another_thread_replaced_is_not_taken_for_the_owner():
-    leak, main, helper = (Site(name, None, None) for name in ("leak", "main", "helper"))
+    leak, main, helper = (Site(name, None, ()) for name in ("leak", "main", "helper"))
     windows = [
         (Counter({leak: 200 * 32, main: 50_000, helper: 24_000}), 32),
         (Counter({leak: 200 * 128, main: 74_000}), 128),  # on a busy machine, the helper never got a turn
@@ -59,7 +59,7 @@ def test_a_block_that_another_thread_replaced_is_not_taken_for_the_owner():
     ]
     search = OwnerSearch(None, None, None, seconds=60, cap=0)
     search._window = lambda work, count: windows.pop(0)
-    assert [(stack["name"], stack["bytes"]) for stack in search._difference(None, 32)] == [("leak", 200)]
+    assert search._difference(None, 32) == {leak: 200}
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,6 @@ def parser() -> Parser:
 
     sub = command("limit", "Work out a container's memory limit for a number of concurrent callers.")
     _request_options(sub)
-    sub.add_argument("--given", metavar="SIZE", help="a limit that you have: say whether, or when, it is reached")
     sub.add_argument("--out", metavar="FOLDER", help="keep the recordings here")
     sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
@@ -137,6 +136,7 @@ def _result_options(sub: Parser) -> None:
         "--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one (default: growing-cache)"
     )
     sub.add_argument("--max-peak", metavar="SIZE", help="exit with 1 if memory peaks above this budget")
+    sub.add_argument("--verbose", action="store_true", help="print the evidence, the limits and the account of RSS too")
     sub.epilog = STATUS
 
 

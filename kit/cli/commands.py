@@ -111,7 +111,7 @@ def remedies(args: Namespace) -> int:
 
 def limit(args: Namespace) -> int:
     with ProgressLine() as progress:
-        result = kit.memory_limit(args.target, given=args.given, out=args.out, progress=progress, **options_of(args))
+        result = kit.memory_limit(args.target, out=args.out, progress=progress, **options_of(args))
     _output(str(result), result.to_dict(), args)
     status = _status(result.run)
     if status == BOUNDED and result.bytes is None:
@@ -222,7 +222,7 @@ def _differences_text(differences: dict[str, dict[str, str]]) -> str:
 
 
 def _present(made: Run, args: Namespace, more_text: Sequence[str] = (), more_data: dict[str, Any] | None = None) -> int:
-    paragraphs, data = [terminal.summary(made), *more_text], terminal.as_json(made) | (more_data or {})
+    paragraphs, data = [terminal.text_of(made, args.verbose), *more_text], terminal.as_json(made) | (more_data or {})
     if args.json and made.verdict.said:
         print(printable(made.verdict.said), file=sys.stderr)
     excess = ""

@@ -11,9 +11,11 @@ from ..heap.pause import NoCensus, NotNow
 from ..record.entries import Entry, Note
 from ..record.recording import Process
 from ..record.words import Phase
+from ..units import KiB
 from ..verdict import lost
 
 MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
+WORTH_A_NAME = 16 * KiB  # of growth; finding what holds it makes a census several times as long, but not its pause
 TIMES_THE_COST = 8  # of a census, at least, go by before the next one of a healthy process
 
 
@@ -32,23 +34,23 @@ class Censuses:
         self, taker: CensusTaker, spacing: Spacing, now: Callable[[], float], record: Callable[[Entry], None]
     ) -> None:
         self.taker, self._spacing, self._now, self._record = taker, spacing, now, record
-        self.cost = 0.0  # seconds, of the latest try
+        self.cost = 0.0  # seconds, of the latest try that was of the usual kind
         self._failures = 0
         self._why_not: NoCensus | None = None
 
-    def take(self, phase: Phase) -> bool:
+    def take(self, phase: Phase, names: bool = False) -> bool:
         """Whether one could be made."""
         if self._failures >= MOST_FAILURES:
             return False
         began = self._now()
         try:
-            self._record(self.taker.take(phase))
+            self._record(self.taker.take(phase, names))
         except NoCensus as why:
             self._why_not = why
             self._failures += not isinstance(why, NotNow)
             return False
         finally:
-            self.cost = self._now() - began
+            self.cost = self.cost if names and self.cost else self._now() - began
         self._failures = 0
         return True
 

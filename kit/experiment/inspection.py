@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from ..record.entries import Containers, Reading
-from ..record.gauges import LIVE
-from ..record.words import Phase
+from ..record.gauges import ANONYMOUS, LIVE
+from ..record.words import Mark, Phase
 from ..units import KiB
 from ..verdict import lost
 from ..verdict.growth import Growth
 from ..verdict.series import change
 from ..verdict.trend import Trend
-from .censuses import Censuses, Spacing
+from .censuses import WORTH_A_NAME, Censuses, Spacing
 from .driver import Driver
 
 FIRST_LOOK = 16  # steps into a phase: a loss on every step is plain by then, even if stale pointers hide some
@@ -27,6 +27,7 @@ class Inspector:
     def __init__(self, driver: Driver) -> None:
         self._driver, self._now = driver, driver.budget.now
         self._censuses = Censuses(driver.subject.census_taker(), SPACING, self._now, driver.record)
+        self._named: Reading | None = None  # at the latest census that looked for holders
         self._counted: tuple[Reading, dict[int, int]] | None = None  # when the containers were, and their lengths
 
     def begin(self, with_census: bool = True) -> None:
@@ -80,20 +81,22 @@ class Inspector:
 
         Not if the growth is lost: no container holds that, and the count leaves stale pointers that would hide some.
         """
-        if self._counted is not None:
-            return
-        if not Growth(self._driver.process, provisional=True).is_lost(self._driver.phase, trend):
+        if self._counted is None and not Growth(self._driver.process, provisional=True).is_lost(
+            self._driver.phase, trend
+        ):
             self.count_containers(trend.rise)
 
     def count_containers(self, rise: float) -> None:
         if rise >= WORTH_A_COUNT:
+            if self._named is None:
+                self.census(names=True)
             with self._driver.as_scratch():
                 self._counted = self._driver.last, self._driver.subject.count_containers()
 
-    def end(self) -> None:
+    def end(self, is_proved_lost: bool = False) -> None:
         """At the last reading of a phase."""
         if self._takes_censuses:
-            self.census_unless_current()
+            self.census_unless_current(may_name=not is_proved_lost)
         if self._counted is None:
             return
         start, lengths = self._counted
@@ -104,15 +107,25 @@ class Inspector:
             added = change(LIVE, start, end) or 0
             self._driver.record(Containers(self._driver.phase, end.step - start.step, added, grown))
 
-    def census_unless_current(self) -> None:
-        censuses = self._driver.process.censuses
-        if not censuses or censuses[-1].reading.step < self._driver.last.step:
-            self.census()
+    def census_unless_current(self, may_name: bool = True) -> None:
+        """Between two phases. If memory has risen, it looks for holders too, so each phase gets its own."""
+        censuses, names = self._driver.process.censuses, may_name and self._has_risen()
+        if names or not censuses or censuses[-1].reading.step < self._driver.last.step:
+            self.census(names)
 
-    def census(self) -> bool:
+    def _has_risen(self) -> bool:
+        if self._named is None and self._driver.inputs.has_shapes:
+            return True  # a runtime's caches fill from the first steps on
+        last = self._driver.last
+        since = self._named or self._driver.process.first(Mark.FIRST_STEP)
+        return (change(LIVE if LIVE in last else ANONYMOUS, since, last) or 0) >= WORTH_A_NAME
+
+    def census(self, names: bool = False) -> bool:
         """Whether one could be made."""
+        if names:
+            self._named = self._driver.last
         with self._driver.budget.aside():
-            return self._censuses.take(self._driver.phase)
+            return self._censuses.take(self._driver.phase, names)
 
     def finish(self) -> None:
         self._censuses.note_what_is_missing(self._driver.process)

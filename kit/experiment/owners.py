@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from ..heap.tracing import Site
@@ -39,8 +39,8 @@ class OwnerSearch:
         self._subject, self._inputs, self._main = subject, inputs, main
         self._seconds, self._cap = seconds, cap
 
-    def find(self, finding: Finding) -> list[Stack]:
-        """The stacks that hold most, in bytes for each step, input, load or second; for a bounded cache, in all."""
+    def find(self, finding: Finding) -> Mapping[Site, float]:
+        """What each site keeps, in bytes for each step, input, load or second; for a bounded cache, in all."""
         self._lap = self._main.lap(Phase(finding.phase or Phase.REPLAY)) or self._main.lap(Phase.REPLAY) or [0]
         self._new = (i for i in self._inputs.new(self._lap) if i is not None)
         self._resource = finding.resource
@@ -48,7 +48,7 @@ class OwnerSearch:
         self._subject.load()
         self._run([0])
         if finding.kind == "bounded-cache":
-            return ranked(self._subject.kept_during(self._fill, self._resource))
+            return self._subject.kept_during(self._fill, self._resource)
 
         fits = self._warm_up(finding)
         if finding.per == "second":
@@ -100,7 +100,7 @@ class OwnerSearch:
         entries = self._subject.take_entries(Phase.REPLAY)
         return sum(len(entry.inputs) for entry in entries if isinstance(entry, Steps))
 
-    def _difference(self, work: Callable[[int], int], short: int) -> list[Stack]:
+    def _difference(self, work: Callable[[int], int], short: int) -> Mapping[Site, float]:
         """Blocks that are merely replaced weigh the same in a short window and a long one. What is kept does not."""
         until = time.monotonic() + self._seconds
         best: dict[Site, float] = {}
@@ -115,7 +115,7 @@ class OwnerSearch:
                 best = {site: amount / max(1, many_done - few_done) for site, amount in gains.items()}
             if least_moved < LITTLE_MOVED or time.monotonic() > until:
                 break
-        return ranked(best)
+        return best
 
     def _window(self, work: Callable[[int], int], count: int) -> tuple[Counter[Site], int]:
         """What the work kept, and how much of it was done."""
@@ -125,15 +125,24 @@ class OwnerSearch:
 
 
 def ranked(kept: Mapping[Site, float]) -> list[Stack]:
-    sites = sorted(kept, key=lambda site: -kept[site])[:SHOWN]
-    return [
-        Stack(name=_name(site), function=site.function, library=site.library, python=site.line, bytes=kept[site])
-        for site in sites
-        if kept[site] > 0 and kept[site] >= LEAST_SHOWN * kept[sites[0]]
-    ]
+    """A line's stacks stand together, the heaviest line's first. Among many small ones, chance would pick the first."""
+    by_line: dict[object, float] = defaultdict(float)
+    for site, amount in kept.items():
+        by_line[site.frames[:1] or site] += max(0, amount)
+    least = LEAST_SHOWN * max(kept.values(), default=0)
+    sites = [site for site in kept if kept[site] > 0 and kept[site] >= least]
+    sites.sort(key=lambda site: (-by_line[site.frames[:1] or site], -kept[site]))
+    return [_stack(site, kept[site]) for site in sites[:SHOWN]]
+
+
+def _stack(site: Site, amount: float) -> Stack:
+    line, frames = next(iter(site.frames), None), list(site.frames)
+    return Stack(
+        name=_name(site), function=site.function, library=site.library, python=line, bytes=amount, frames=frames
+    )
 
 
 def _name(site: Site) -> str:
     if site.function and site.library:
         return f"{site.function} in {site.library}"
-    return site.function or site.line or "a native thread, in code without symbols"
+    return site.function or next(iter(site.frames), "") or "a native thread, in code without symbols"

@@ -35,6 +35,7 @@ from ..verdict.corrections import trends_of
 from ..verdict.evidence import FEWEST_LOADS
 from ..verdict.findings import rate
 from ..verdict.growth import Growth
+from ..verdict.lost import FEWEST_BLOCKS
 from ..verdict.series import INPUTS, SECONDS, STEPS, Drift, Series, Trends
 from . import laps, largest_shape
 from .driver import MOST_OF_THE_ROOM, Driver
@@ -421,7 +422,7 @@ class Experiment:
         return trends
 
     def _end_phase(self, answer: Answer, ended: Ending, lap: list[int]) -> None:
-        self.inspector.end()
+        self.inspector.end(is_proved_lost=answer.rests_on_census)
         if self._ended_by_census and ended == Ending.TIME:
             ended = Ending.ANSWERED  # it was kept short by choice, and not by the budget
         if answer.rests_on_census:
@@ -526,7 +527,8 @@ class Experiment:
             driver.record(Note(note))
         driver.read(Mark.LOADED, trim=True)
         if self.inspector.has_losses:
-            self.inspector.census()  # the second look that the latest losses need
+            are_many = driver.process.censuses[-1].census.own.young >= FEWEST_BLOCKS
+            self.inspector.census(names=are_many)  # the second look that the latest losses need
         if driver.can(Ability.RELOAD):
             driver.teardown()
             if self.inspector.has_losses:

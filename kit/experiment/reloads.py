@@ -40,7 +40,7 @@ class Reloads:
         self._driver.phase = Phase.RELOAD
         ended = self._load_again_and_again(first, lap, load_seconds, until)
         if LIVE in series.growing(self._trends()) and self._driver.last.after == Mark.TEARDOWN:
-            self._inspector.census()
+            self._inspector.census(names=True)
         self._driver.finish(ended)
 
     def _load_again_and_again(self, first: int, lap: list[int], seconds: float, until: float) -> Ending:
@@ -57,6 +57,8 @@ class Reloads:
                 return Ending.CUT
             driver.teardown()
             seconds = self._now() - began
+            if loads == FEWEST_LOADS and (heap := self._trends().get(LIVE)) and heap.rising:
+                self._inspector.census(names=True)  # for the last one to be compared with
             if self._is_answered(loads, seconds, self._now() - started):
                 break
         return Ending.ANSWERED

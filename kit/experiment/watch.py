@@ -17,13 +17,14 @@ from ..process.program import Program
 from ..process.relay import Relay
 from ..record.entries import Exit, Note, Owner, PhaseEnd, ProcessStart, Reading
 from ..record.file import Writer
-from ..record.gauges import LEAST_RESIDENT, LINES, LIVE, RSS, Gauge
+from ..record.gauges import ANONYMOUS, LEAST_RESIDENT, LINES, LIVE, RSS, Gauge
+from ..record.recording import Process
 from ..record.statuses import how_it_ended
 from ..record.words import Ending, HeapSampler, Mark, Outcome, Phase
 from ..units import MiB, size
 from ..verdict import lost
-from ..verdict.series import SECONDS
-from .censuses import Censuses, Spacing
+from ..verdict.series import SECONDS, change
+from .censuses import WORTH_A_NAME, Censuses, Spacing
 from .owners import ranked
 from .progress import Progress
 
@@ -38,6 +39,8 @@ SPACING = Spacing(while_healthy=1 / 2, while_losing=1 / 8)
 SHORTEST_INTERVAL = 0.3  # seconds, in which even a slow program does some work
 # The walk takes a core. So this many times its cost passes, if that leaves time for so many censuses.
 UNHURRIED_TIMES_THE_COST, FEWEST_CENSUSES = 24, 8
+NAMES_APART = 1.5  # times the time so far
+LISTENERS_APART = 4  # likewise
 USUAL_LENGTH = 60  # seconds, of a watch whose end is not known
 MOST_EXITS = 100  # of workers are recorded
 # The machine is about to run out once it has less free than this, and than this share of what the program holds.
@@ -53,7 +56,7 @@ class Watch:
         self._censuses = Censuses(CensusTaker(program, can_tear_down=False), SPACING, budget.now, writer.add)
         self._census_due = FIRST_CENSUS
         self._reading_seconds = 0.0  # of the kit's own processor time
-        self._live = 0.0
+        self._live = self._listeners_due = 0.0
         self._tracer: Tracer | None = None
         self._gpu = GpuProbes()
         self._probes = [*outside.OUTSIDE, self._gpu.of_program]
@@ -137,6 +140,10 @@ class Watch:
                 figures |= probe(tree, figures)
         if RSS not in figures or self._program.has_ended():
             return False
+        if self._budget.now() >= self._listeners_due:
+            self._listeners_due = LISTENERS_APART * self._budget.now()
+            with contextlib.suppress(*outside.UNREADABLE):
+                figures |= outside.listening(tree)
         if self._relay and self._relay.count:
             figures[LINES] = self._relay.count
             if steps := self._relay.take_steps():
@@ -162,7 +169,7 @@ class Watch:
 
     def _census(self) -> None:
         now, seconds, process = self._budget.now, self._budget.seconds, self._writer.recording.main
-        if not self._censuses.take(Phase.WATCH):
+        if not self._censuses.take(Phase.WATCH, self._wants_names(process)):
             self._census_due = now() + max(SHORTEST_INTERVAL, self._censuses.cost / PAUSED_SHARE)
             return
         is_losing = bool(lost.Lost(process, provisional=True).running(SECONDS, Phase.WATCH))
@@ -175,6 +182,17 @@ class Watch:
             rest = max(rest, min(unhurried, min(seconds, USUAL_LENGTH) / FEWEST_CENSUSES, longest))
         pauses = [taken.census.pause for taken in process.censuses]
         self._census_due = max(now() + rest, (sum(pauses) + pauses[-1]) / PAUSED_SHARE)
+
+    def _wants_names(self, process: Process) -> bool:
+        """Now and then while memory rises, since the program may end at any time."""
+        if not process.censuses:
+            return not self._program.is_ours  # a large one may have time for only two
+        named = [taken.reading for taken in process.censuses if taken.census.held]
+        since, last = named[-1] if named else process.censuses[0].reading, process.readings[-1]
+        rise = max(change(gauge, since, last) or 0 for gauge in (LIVE, ANONYMOUS))
+        if len(process.censuses) > 1:  # it may rise into pages that are resident already
+            rise = max(rise, process.censuses[-1].census.live - process.censuses[-2].census.live)
+        return rise >= WORTH_A_NAME and (len(named) < 2 or last.time >= NAMES_APART * since.time)
 
     def _trace_losses(self) -> None:
         if self._tracer is None:

@@ -203,7 +203,7 @@ class WorkerSubject(Subject):
             work()
             kept = self._worker.ask("kept", replies.Kept)
         wanted = [allocation for allocation in kept.allocations if allocation.is_mapping == (resource == "mappings")]
-        return Counter({Site(a.function, a.library, a.python): a.bytes for a in wanted})
+        return Counter({Site(a.function, a.library, tuple(a.frames)): a.bytes for a in wanted})
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
         """A model that never ran, or a file that cannot be imported, is wrong input. Later, the run broke."""

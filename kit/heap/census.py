@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Protocol
 
@@ -13,11 +13,13 @@ from ..errors import InputError
 from ..native import build
 from ..probes.machine import portable
 from ..probes.tree import Tree, living
-from ..record.entries import Census
+from ..record.entries import Census, Held, largest_first, merged
 from ..record.words import Phase
 from ..units import KiB, size
 from .history import History, losses
+from .holders import held
 from .pause import NoCensus, NotNow
+from .snapshot import Baseline, Snapshot
 from .walk import ANY_NUMBER, Walk, walk
 
 ATTEMPTS = 3  # a pause may catch a thread inside malloc
@@ -51,20 +53,28 @@ class CensusTaker:
         """`why_not` is a clause, if it must not be paused."""
         self._measured, self._can_tear_down, self._why_not = measured, can_tear_down, why_not
         self._histories: dict[psutil.Process, History] = {}
-        self._taken = 0
+        self._baselines: dict[psutil.Process, Baseline] = {}
+        self._taken = self._named = 0
         self.own: dict[int, History] = {}  # by pid, of the latest census
 
-    def take(self, phase: Phase) -> Census:
-        """Raises NoCensus."""
+    def take(self, phase: Phase, names: bool = False) -> Census:
+        """Raises NoCensus. With `names`, it also finds what has grown since the last such census, and what holds it."""
         if self._why_not:
             raise NoCensus(self._why_not)
-        own = self._walk_all(self._measured.tree.own)
+        found: list[Held] | None = [] if names else None
+        own = self._walk_all(self._measured.tree.own, found)
         children = {}
         with contextlib.suppress(NoCensus):
-            children = self._walk_all(sorted(self._measured.tree.children, key=lambda child: child.pid))
+            children = self._walk_all(sorted(self._measured.tree.children, key=lambda child: child.pid), None)
+        together = None
+        if found:
+            holders = merged(holder for each in found for holder in each.holders)
+            lost = largest_first(objects for each in found for objects in each.lost)
+            together, self._named = Held(self._named, sum(each.growth for each in found), holders, lost), self._taken
         self._taken += 1
         walked = own | children
         self._histories = {each: past for each, past in self._histories.items() if each in walked or each.is_running()}
+        self._baselines = {each: past for each, past in self._baselines.items() if each in self._histories}
         self.own = {process.pid: self._histories[process] for process in own}
         blocks = [done.blocks for done in own.values()]
         return Census(
@@ -75,15 +85,16 @@ class CensusTaker:
             pause=round(max(done.pause for done in own.values()), 4),
             own=losses(list(self.own.values())),
             children=losses([self._histories[child] for child in children]),
+            held=together,
         )
 
-    def _walk_all(self, processes: list[psutil.Process]) -> dict[psutil.Process, Walk]:
+    def _walk_all(self, processes: list[psutil.Process], found: list[Held] | None) -> dict[psutil.Process, Walk]:
         """One may have ended, or be any kind of program. But one whose bytes the ledger counts must be there."""
         walks = {}
         failure: NoCensus = NotNow("it had ended")
         for process in processes[:MOST_PROCESSES]:
             try:
-                walks[process] = self._walk(process)
+                walks[process] = self._walk(process, found)
             except NoCensus as why:
                 failure = why if living(process) else failure
                 if self._measured.ledger_in(process.pid) and living(process):
@@ -92,20 +103,35 @@ class CensusTaker:
             raise failure
         return walks
 
-    def _walk(self, process: psutil.Process) -> Walk:
+    def _walk(self, process: psutil.Process, found: list[Held] | None) -> Walk:
         history = self._histories.get(process) or History(self._taken, self._can_tear_down)
-        done = walk_checked(process.pid, history.harmless, self._measured.ledger_in(process.pid))
-        history.add(self._taken, done.blocks)
-        self._histories[process] = history
-        return done
+
+        def take_in(done: Walk) -> None:
+            history.add(self._taken, done.blocks)
+            self._histories[process] = history
+            if found is None:
+                return
+            with contextlib.suppress(NoCensus, OSError):  # the census stands without its names
+                before = self._baselines.pop(process, None)
+                now = Snapshot(done, before)
+                found.append(held(now, before, history.young_and_lost()))
+                self._baselines[process] = now.baseline()
+
+        return walk_checked(process.pid, history.harmless, self._measured.ledger_in(process.pid), take_in)
 
 
-def walk_checked(pid: int, harmless: int = ANY_NUMBER, ledger: int | None = None) -> Walk:
-    """Raises NoCensus, after several attempts."""
+def walk_checked(
+    pid: int, harmless: int = ANY_NUMBER, ledger: int | None = None, then: Callable[[Walk], object] = id
+) -> Walk:
+    """Raises NoCensus, after several attempts. `then` is called while the walk is open."""
+
+    def check(done: Walk) -> None:
+        _check_against_ledger(done)
+        then(done)
+
     for attempts_left in reversed(range(ATTEMPTS)):
         try:
-            done = walk(census_program(), pid, harmless, ledger)
-            _check_against_ledger(done)
+            done = walk(census_program(), pid, harmless, ledger, check)
             break
         except NoCensus:
             if not attempts_left:
@@ -116,6 +142,6 @@ def walk_checked(pid: int, harmless: int = ANY_NUMBER, ledger: int | None = None
 def _check_against_ledger(done: Walk) -> None:
     if done.ledger_live is None:
         return
-    live = int(done.blocks["size"].sum())
+    live = int(done.blocks["size"].sum()) - done.in_pools
     if abs(live - done.ledger_live) > AGREE_WITHIN + AGREE_WITHIN_SHARE * live:
         raise NoCensus(f"its walk found {size(live)} live, and the ledger {size(done.ledger_live)}")

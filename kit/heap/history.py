@@ -56,9 +56,9 @@ class History:
 
     def lost_blocks(self) -> np.ndarray:
         """Of those that were allocated since the first census."""
-        return np.asarray(self._blocks[self._young_and_lost()])
+        return np.asarray(self._blocks[self.young_and_lost()])
 
-    def _young_and_lost(self) -> np.ndarray:
+    def young_and_lost(self) -> np.ndarray:
         """A lost block cannot be found again, so one that seems to be has met a stale pointer.
 
         That can hide many at once, since lost blocks hold stale pointers to each other.
@@ -68,7 +68,7 @@ class History:
         return lost & ~np.isin(self._blocks["size"], self._sizes_in_disguise)
 
     def losses(self) -> Losses:
-        young = self._young_and_lost()
+        young = self.young_and_lost()
         counted = young & ((self._times_lost >= LOOKS) | (self._found_by == self._latest))
         found_by, sizes = self._found_by[counted], self._blocks["size"][counted]
         lost_sizes = np.unique(sizes).tolist()

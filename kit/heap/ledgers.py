@@ -15,7 +15,7 @@ from ..probes.tree import Tree
 from ..record.gauges import ALLOCATED, CHILD_LIVE, FREED, LEDGER, LIVE, Figures, Gauge
 from ..scratch import Scratch
 from ..worker.ledger import COUNTERS, totals
-from .walk import mappings
+from .libraries import mappings
 
 # --- As in ledger.h
 

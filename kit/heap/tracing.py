@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-import bisect
 import contextlib
 import ctypes
-import functools
-import os
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from ..probes.tree import Tree
 from ..record.gauges import ANONYMOUS, Figures
+from ..worker.frames import telling_frames
 from ..worker.stacks import native_owner
 from .ledgers import SIZE_CLASSES, SIZE_STEP, Ledgers, Part, Sample, Tracing
-from .walk import mappings
+from .libraries import INTERPRETER, Libraries, mappings
 
 UNSCATTER = pow(0x9E3779B97F4A7C15, -1, 2**64)  # undoes what trace.c does to an address
 NOT_TRACING, TRACING, ONLY_FREES = range(3)  # as in ledger.h
 KEY = ctypes.sizeof(ctypes.c_uint64)
-NOT_THE_USERS = re.compile(r"-packages/|/lib/python3\.\d+t?/|^<(frozen|shim)")
-SYMBOL = re.compile(r"^([0-9a-f]+) ([0-9a-f]+) [TtWwi] ([^@\n]*)", re.MULTILINE)
+RUNS_PYTHON = re.compile("_?PyEval_Eval")
 MOST_KEPT = 4096  # samples, which give the shares to within a few percent
-FIXED_ADDRESSES = 2  # the type, in its ELF header, of an executable that is not moved as it is loaded
-INTERPRETER = re.compile(r"libpython|libffi|_ctypes\.|^python[\d.]*$")
 
 
 class Site(NamedTuple):
@@ -34,14 +30,7 @@ class Site(NamedTuple):
 
     function: str | None
     library: str | None
-    line: str | None  # of Python
-
-
-class Mapped(NamedTuple):
-    start: int
-    end: int
-    base: int  # where its file begins
-    path: str
+    frames: tuple[str, ...]  # of Python, from the user's line inwards
 
 
 class Tracer:
@@ -49,7 +38,7 @@ class Tracer:
         self._ledgers = ledgers
         self._is_traced = bytearray(SIZE_CLASSES)
         # With the files of their process, so that owners can still be named once the program has ended.
-        self._kept: dict[tuple[int, int], tuple[Sample, list[Mapped]]] = {}
+        self._kept: dict[tuple[int, int], tuple[Sample, Libraries]] = {}
 
     def _parts(self) -> Iterator[tuple[int, Part]]:
         for pid, ledger in self._ledgers.by_pid.items():
@@ -84,7 +73,7 @@ class Tracer:
         """Set aside the samples whose pid and address are wanted. Their blocks have not been freed."""
         for pid, tracing in self._parts():
             with contextlib.suppress(OSError):
-                mapped = _mapped_files(pid)
+                mapped = Libraries(pid, mappings(pid))
                 for place, key in enumerate(memoryview(tracing.read(Tracing.keys)).cast("Q")):
                     if key and len(self._kept) < MOST_KEPT and is_wanted(pid, key * UNSCATTER % 2**64):
                         sample = tracing.read(Tracing.samples, place * ctypes.sizeof(Sample), ctypes.sizeof(Sample))
@@ -99,65 +88,24 @@ class Tracer:
         return {site: amount / found.total() for site, amount in found.items()}
 
 
-def _site(sample: Sample, mapped: list[Mapped]) -> Site:
+def _site(sample: Sample, mapped: Libraries) -> Site:
     frames = []
     for address in sample.frames:
-        file = next((each for each in mapped if each.start <= address < each.end), None)
-        library = os.path.basename(file.path) if file else ""
-        if file is None or INTERPRETER.search(library):
-            break  # from here on the Python line says more
-        if library != "ledger.so":
-            frames.append((_function(file, address - 1), library))  # the address is the one after the call
-    line = _python_line(sample.python)
-    for function, library in frames:
+        library = mapped.holding(address)
+        if library is None:
+            break
+        (symbol,) = library.symbols_at(np.array([address - 1]))  # the address is the one after the call
+        function = library.symbol(symbol)
+        if not (library.name == "ledger.so" or INTERPRETER.search(library.name)):
+            frames.append((function, library.name))
+        elif RUNS_PYTHON.match(function) or library.name.startswith(("libffi", "_ctypes")):
+            break  # from here on the Python line says more. Before it, an extension may be making an object.
+    rows = [row.decode("unicode_escape").rsplit("\t", 2) for row in sample.python.split(b"\n")[:-1]]
+    lines = telling_frames([(name, path, int(line)) for path, name, line in rows])
+    for function, file in frames:
         if name := native_owner(function):
-            return Site(name, library, line)
+            return Site(name, file, lines)
     unnamed = [library for function, library in frames if not function]
-    if unnamed and not line:
-        return Site("code without symbols", unnamed[0], None)
-    return Site(None, None, line)
-
-
-def _python_line(listing: bytes) -> str | None:
-    """The innermost line of the user's own code; failing that, of a library."""
-    frames = [[cell.decode("unicode_escape") for cell in line.split(b"\t")] for line in listing.split(b"\n")[:-1]]
-    own = [frame for frame in frames if not NOT_THE_USERS.search(frame[0])]
-    return next((f"{name} ({os.path.basename(path)}:{line})" for path, name, line in own or frames), None)
-
-
-def _mapped_files(pid: int) -> list[Mapped]:
-    found, bases = [], {}
-    for mapping in mappings(pid):
-        if mapping.path and mapping.offset == 0:
-            bases[mapping.path] = mapping.start
-        if "x" in mapping.rights and mapping.path in bases:
-            found.append(Mapped(mapping.start, mapping.end, bases[mapping.path], mapping.path))
-    return found
-
-
-def _function(file: Mapped, address: int) -> str:
-    """Empty unless a symbol covers the address. The nearest one before it would blame a bystander."""
-    try:
-        has_fixed_addresses, symbols = _symbols(file.path, os.stat(file.path).st_mtime_ns)
-    except OSError:
-        return ""
-    if not has_fixed_addresses:
-        address -= file.base
-    at = bisect.bisect_right(symbols, address, key=lambda symbol: symbol[0]) - 1
-    if at < 0 or address >= symbols[at][1]:
-        return ""
-    return symbols[at][2]
-
-
-@functools.lru_cache(32)
-def _symbols(path: str, changed: int) -> tuple[bool, list[tuple[int, int, str]]]:
-    """Whether its addresses are fixed, and the start, end and name of each function. binutils comes with gcc."""
-    with open(path, "rb") as file:
-        kind = int.from_bytes(file.read(18)[16:], "little")
-    symbols = set()
-    for table in ([], ["--dynamic"]):
-        command = ["nm", "--demangle", "--print-size", "--defined-only", *table, path]
-        listing = subprocess.run(command, capture_output=True).stdout.decode(errors="replace")
-        for start, length, name in SYMBOL.findall(listing):
-            symbols.add((int(start, 16), int(start, 16) + int(length, 16), name))
-    return kind == FIXED_ADDRESSES, sorted(symbols)
+    if unnamed:
+        return Site("code without symbols", unnamed[0], lines)
+    return Site(None, None, lines)

@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +18,9 @@ import psutil
 
 from ..probes import machine
 from ..worker.ledger import totals
+from .copy import Copy
 from .kernel_roots import kernel_roots
+from .libraries import Libraries, Mapping, mappings
 from .pause import NO_RIGHT, NoCensus, while_paused
 
 KNOWN_GLIBC = range(27, 42)  # minor versions; before and after these, malloc's own structures differ
@@ -35,26 +38,28 @@ FIRST_TO_BE_KILLED = "1000"  # as oom_score_adj
 class Walk:
     blocks: np.ndarray  # of BLOCK: the live ones, in order of address
     free_resident: int
+    in_pools: int  # bytes of them that are Python's own, and not malloc's
     pause: float  # seconds
     ledger_live: int | None  # at the same moment
+    copy: Copy  # which can be read only while the walk is open
 
 
-class Mapping(NamedTuple):
-    start: int
-    end: int
-    rights: str
-    offset: int  # in its file
-    path: str
-
-
-def walk(program: Path, pid: int, harmless: int = ANY_NUMBER, ledger: int | None = None) -> Walk:
+def walk(
+    program: Path,
+    pid: int,
+    harmless: int = ANY_NUMBER,
+    ledger: int | None = None,
+    while_open: Callable[[Walk], object] = lambda walk: None,
+) -> Walk:
     """Raises NoCensus. `ledger` is the address of the ledger's slots.
 
     Disguised pointers are only sought if more than `harmless` blocks look lost.
     """
     try:
         with contextlib.ExitStack() as stack:
-            return _walk(stack, program, pid, harmless, ledger)
+            done = _walk(stack, program, pid, harmless, ledger)
+            while_open(done)
+            return done
     except PermissionError:
         raise NoCensus(NO_RIGHT) from None
     except (OSError, psutil.Error) as error:
@@ -81,13 +86,15 @@ def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, l
     with contextlib.suppress(OSError):
         Path(f"/proc/{walker.pid}/oom_score_adj").write_text(FIRST_TO_BE_KILLED)
     ledger_live = None
+    regions: list[Mapping] = []
 
     def copy(registers: list[int]) -> None:
         nonlocal ledger_live
         assert walker.stdin
-        lines = _region_lines(mappings(pid)) + [f"root {value:x}" for value in registers + kernel_roots(pid)]
-        with walker.stdin as given:
-            given.write("\n".join(lines).encode())
+        regions.extend(mappings(pid))
+        lines = _region_lines(regions) + [f"root {value:x}" for value in registers + kernel_roots(pid)]
+        walker.stdin.write("\n".join([*lines, "end\n"]).encode())
+        walker.stdin.flush()
         if ledger:
             ledger_live = _ledger_live(memory, ledger)
         _expect(walker, "copied")
@@ -96,12 +103,9 @@ def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, l
     began = time.monotonic()
     while_paused(pid, copy)
     pause = time.monotonic() - began
-    free_resident = int(_expect(walker, "done"))
-    assert walker.stdout
-    rows = walker.stdout.read()
-    if walker.wait():
-        raise NoCensus("the walk of its heap was cut off")
-    return Walk(np.frombuffer(rows, BLOCK), free_resident, pause, ledger_live)
+    free_resident, in_pools, count = map(int, _expect(walker, "done").split())
+    made = Copy(walker, functools.cache(lambda: Libraries(pid, regions)))
+    return Walk(made.take(BLOCK, count), free_resident, in_pools, pause, ledger_live, made)
 
 
 def _open(stack: contextlib.ExitStack, path: str) -> int:
@@ -120,18 +124,6 @@ def _expect(walker: subprocess.Popen[bytes], wanted: str) -> str:
     return rest
 
 
-def mappings(pid: int, of: str = "") -> list[Mapping]:
-    """All of them, or those of one file."""
-    found = []
-    for line in os.fsdecode(Path(f"/proc/{pid}/maps").read_bytes()).split("\n")[:-1]:
-        if of not in line:
-            continue
-        span, rights, offset, _device, _inode, *path = line.split(maxsplit=5)
-        start, end = (int(place, 16) for place in span.split("-"))
-        found.append(Mapping(start, end, rights, int(offset, 16), "".join(path)))
-    return found
-
-
 def _region_lines(regions: list[Mapping]) -> list[str]:
     lines = []
     for mapping in regions:
@@ -140,7 +132,8 @@ def _region_lines(regions: list[Mapping]) -> list[str]:
         if not mapping.rights.startswith("r") or DEVICE.match(mapping.path) or (is_shared and not is_writable):
             continue
         is_libc_data = is_writable and LIBC.search(mapping.path) is not None
-        lines.append(f"region {mapping.start:x} {mapping.end:x} {is_shared:d} {is_libc_data:d}")
+        is_file = mapping.path.startswith("/")
+        lines.append(f"region {mapping.start:x} {mapping.end:x} {is_shared:d} {is_libc_data:d} {is_file:d}")
     return lines
 
 

@@ -13,7 +13,7 @@ from .. import cache
 from ..errors import InputError, last_lines
 
 HERE = Path(__file__).parent
-CENSUS_FILES = ["census.h", "census.c", "memory.c", "heap.c", "decoys.c", "reach.c"]
+CENSUS_FILES = ["census.h", "census.c", "memory.c", "heap.c", "decoys.c", "pools.c", "reach.c", "kinds.c", "tree.c"]
 LEDGER_FILES = ["ledger.h", "ledger.c"]
 LEDGER_FLAGS = ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"]
 COMPILERS = ("cc", "gcc", "clang")

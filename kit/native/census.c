@@ -2,11 +2,11 @@
  *
  *   census PID MEMORY_FD PAGEMAP_FD EXPECTED_BYTES ROOM_BYTES HARMLESS_BLOCKS
  *
- * It says "ready", and the kit pauses the process. Then it reads lines of "region START END SHARED LIBC" and
- * "root VALUE", in hexadecimal, to the end of its input. A root is a value in a register, or one that the kernel keeps
- * for the process. It says "copied", and the kit lets the process go. Last comes "done FREE_RESIDENT", and a
- * `struct row` for each live block.
- * In place of any of these it may say "failed WHY".
+ * It says "ready", and the kit pauses the process. Then it reads lines of "region START END SHARED LIBC FILE" and
+ * "root VALUE", in hexadecimal, up to one of "end". A root is a value in a register, or one that the kernel keeps for the
+ * process. It says "copied", and the kit lets the process go. Next comes "done FREE_RESIDENT IN_POOLS BLOCKS", and a
+ * `struct row` for each live block. In place of any of these it may say "failed WHY".
+ * From then on it answers the questions of kit/heap/copy.py, until its input ends.
  */
 #include "census.h"
 
@@ -43,12 +43,12 @@ static void say(const char *word) {
 
 static void read_input(void) {
     char line[128];
-    while (fgets(line, sizeof line, stdin)) {
+    while (fgets(line, sizeof line, stdin) && line[0] != 'e') {
         address start, end, value;
-        int is_shared, is_libc;
-        if (sscanf(line, "region %" SCNx64 " %" SCNx64 " %d %d", &start, &end, &is_shared, &is_libc) == 4) {
+        int is_shared, is_libc, is_file;
+        if (sscanf(line, "region %" SCNx64 " %" SCNx64 " %d %d %d", &start, &end, &is_shared, &is_libc, &is_file) == 5) {
             regions = with_room(regions, region_count, sizeof *regions);
-            regions[region_count++] = (struct region){start, end, is_shared, is_libc, NULL};
+            regions[region_count++] = (struct region){start, end, is_shared, is_libc, is_file, NULL};
         } else if (sscanf(line, "root %" SCNx64, &value) == 1) {
             roots = with_room(roots, root_count, sizeof *roots);
             roots[root_count++] = value;
@@ -62,24 +62,59 @@ struct row {
     uint32_t is_lost, digest;
 };
 
-/* Of the start of a block, to tell it from a later one at the same address. */
-static uint32_t digest_of(const struct block *block) {
-    enum { DIGESTED = 8 * WORD };
-    const uint64_t scatter = 0x9E3779B97F4A7C15; /* 2^64 over the golden ratio */
-    uint64_t digest = 0;
-    for (uint64_t offset = 0; offset < block->size && offset < DIGESTED; offset += WORD) {
-        digest = (digest ^ word_at(block->start + offset)) * scatter;
-        digest ^= digest >> 32;
-    }
-    return digest;
+static uint64_t digest;
+
+static void add_to_digest(address place, const uint64_t *words, size_t count) {
+    uint64_t sum = digest;
+    for (size_t k = 0; k < count; k++) /* a page that was never touched must count as one of zeros */
+        sum += (words[k] ^ words[k] >> 32) * ((place + k * WORD) * SCATTER | 1);
+    digest = sum;
+}
+
+static uint32_t digest_of(const struct block *block, uint64_t longest) {
+    digest = 0;
+    visit(block->start, block->start + (block->size < longest ? block->size : longest), add_to_digest);
+    return digest ^ digest >> 32;
+}
+
+void answer(const void *bytes, size_t size) {
+    if (size) fwrite_unlocked(bytes, size, 1, stdout);
 }
 
 static void write_blocks(void) {
-    printf("done %" PRIu64 "\n", free_resident);
+    enum { DIGESTED = 8 * WORD }; /* enough to tell a block from a later one at the same address */
+    printf("done %" PRIu64 " %" PRIu64 " %zu\n", free_resident, in_pools, block_count);
     for (const struct block *block = blocks; block < blocks + block_count; block++) {
-        if (block->state == FREE) continue;
-        struct row row = {block->start, block->size, block->state == LOST, digest_of(block)};
-        fwrite_unlocked(&row, sizeof row, 1, stdout);
+        struct row row = {block->start, block->size, block->state == LOST, digest_of(block, DIGESTED)};
+        answer(&row, sizeof row);
+    }
+}
+
+static void *taken(size_t count, size_t size) {
+    void *array = zeroed(count + 1, size);
+    if (fread(array, size, count, stdin) != count) exit(0);
+    return array;
+}
+
+static void answer_questions(void) {
+    enum { WORDS, KINDS, TREE };
+    struct { uint64_t what, count; } question;
+    while (fflush(stdout) == 0 && fread(&question, sizeof question, 1, stdin)) {
+        if (question.what == WORDS) {
+            address *places = taken(question.count, WORD);
+            for (size_t k = 0; k < question.count; k++) answer(&(uint64_t){word_at(places[k])}, WORD);
+            free(places);
+        } else if (question.what == KINDS) {
+            find_kinds();
+            answer(&(uint64_t){kind_count}, WORD);
+            answer(kinds, kind_count * sizeof *kinds);
+            answer(kind_of, block_count * sizeof *kind_of);
+            for (size_t k = 0; k < block_count; k++) answer(&(uint32_t){digest_of(blocks + k, -1)}, sizeof(uint32_t));
+        } else {
+            const struct named_root *named = taken(question.count, sizeof *named);
+            const uint8_t *tolls = taken(kind_count, 1), *marks = taken(block_count, 1);
+            write_tree(named, question.count, tolls, marks);
+        }
     }
 }
 
@@ -99,5 +134,6 @@ int main(int count, char **arguments) {
     walk_heap();
     find_lost(roots, root_count, given[HARMLESS_BLOCKS]);
     write_blocks();
+    answer_questions();
     return 0;
 }

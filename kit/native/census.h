@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 typedef uint64_t address;
+static const uint64_t SCATTER = 0x9E3779B97F4A7C15; /* 2^64 over the golden ratio */
 enum { WORD = 8 };
 enum { HEADER = 2 * WORD }; /* a chunk of malloc's is this, and then the block */
 
@@ -20,6 +21,7 @@ struct region {
     address start, end;
     bool is_shared;  /* and writable, so its pages count although they belong to a file */
     bool is_libc;    /* the C library's data, where malloc keeps its own */
+    bool is_file;
     /* For each page: 1 + its place in the copy, or 0. A stretch with no page in the copy has no table. */
     uint32_t **tables;
 };
@@ -46,11 +48,11 @@ struct block {
     enum state state;
 };
 
-/* Memory that malloc cuts into chunks: one heap of an arena, or the mapping of one large block. */
+/* Memory that malloc cuts into chunks: one heap of an arena, or the mapping of one large block. Or a pool. */
 struct segment {
     address start, end, first_chunk;
     address top; /* the free chunk at an arena's end, if it is in here */
-    bool is_mapping;
+    bool is_mapping, is_pool;
     size_t first_block, block_count;
     uint32_t *blocks_before; /* for each stride of its addresses, how many of its blocks end before that */
 };
@@ -59,7 +61,7 @@ extern struct block *blocks; /* in order of address */
 extern struct segment *segments;
 extern size_t block_count, segment_count;
 extern address main_arena, main_arena_end;
-extern uint64_t free_resident;
+extern uint64_t free_resident, in_pools;
 
 void walk_heap(void);
 struct block *block_holding(address place);
@@ -76,12 +78,57 @@ struct candidate {
 /* Whether the others add up to malloc's `total`. The candidates are in order of address. */
 bool find_decoys(struct candidate *all, size_t count, uint64_t total);
 
+/* pools.c: Python's own blocks */
+
+enum { SMALLER_POOL = 4 << 10 };
+
+struct pool {
+    address first, end;
+    uint32_t size, count; /* of the blocks that have ever been handed out */
+    bool is_free[1024];
+};
+
+bool read_pool(address start, struct pool *pool); /* whether there is one */
+
 /* reach.c: what points to them */
 
+typedef void visitor(address place, const uint64_t *words, size_t count);
+
+void visit(address start, address end, visitor *look);
+void visit_roots(visitor *look);
+uint64_t two_digits(uint64_t word);
 void find_lost(const uint64_t *roots, size_t root_count, size_t harmless);
+
+/* kinds.c: what they are */
+
+enum { MOST_KINDS = 1 << 16 };
+enum role { PYTHON = 1, CPP, CPP_INSIDE };
+
+struct kind {
+    address word; /* the type, or the table of virtual functions */
+    uint32_t role;
+    uint32_t offset; /* of a Python object in its block */
+};
+
+extern struct kind kinds[];
+extern size_t kind_count;
+extern uint16_t *kind_of; /* for each block */
+
+void find_kinds(void);
+
+/* tree.c: what holds them */
+
+/* A library's data. If it has no length, it is one block. */
+struct named_root {
+    address start, end;
+    uint64_t toll;
+};
+
+void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *tolls, const uint8_t *marks);
 
 /* census.c */
 
+void answer(const void *bytes, size_t size);
 _Noreturn void give_up(const char *why);
 void *zeroed(size_t count, size_t size);
 void *with_room(void *array, size_t count, size_t size); /* for one more */

@@ -11,7 +11,7 @@ struct block *blocks;
 struct segment *segments;
 size_t block_count, segment_count;
 address main_arena, main_arena_end;
-uint64_t free_resident;
+uint64_t free_resident, in_pools;
 
 /* The second word of a chunk's header is its size. The block also has the use of the first word of the next chunk. */
 enum { SIZE = WORD, ALIGNMENT = 16, SMALLEST_CHUNK = 32 };
@@ -25,7 +25,7 @@ enum { MAPPED_BYTES_BEFORE = 16, BIN_COUNT_AFTER = 8 };
 enum { THREAD_BINS = 64, MANGLING_SHIFT = 12 };
 /* More than any process has, so that a chain that loops is cut. */
 enum { MOST_ARENAS = 1 << 14, MOST_HEAPS = 1 << 16 };
-enum { ROOM_FOR_A_BLOCK = 128 }; /* here, and in the kit as it compares two censuses */
+enum { ROOM_FOR_A_BLOCK = 192 }; /* here, and in the kit as it compares two censuses */
 enum { STRIDE = 256 }; /* of the index from addresses to blocks: at most eight of them */
 static const address HIGHEST_ADDRESS = 1ull << 56;
 
@@ -157,6 +157,25 @@ static void find_mapped_chunks(void) {
     qsort(segments, segment_count, sizeof *segments, by_start);
 }
 
+/* --- Python's pools, which lie outside malloc's segments */
+
+static void find_pools(void) {
+    size_t of_malloc = segment_count, count = 0;
+    for (struct region *region = regions; region < regions + region_count; region++) {
+        if (!region->tables || region->is_shared || region->is_file) continue;
+        for (address page = region->start; page < region->end; page = past_holes(page + SMALLER_POOL)) {
+            struct pool pool;
+            segment_count = of_malloc; /* only those are in order */
+            if (segment_holding(page) || !read_pool(page, &pool)) continue;
+            segment_count += count++;
+            add_segment((struct segment){.start = page, .end = pool.end, .first_chunk = page, .is_pool = true});
+            page = pool.end - SMALLER_POOL;
+        }
+    }
+    segment_count = of_malloc + count;
+    qsort(segments, segment_count, sizeof *segments, by_start);
+}
+
 /* --- The chunks of a segment */
 
 static void add_block(address start, uint64_t size) {
@@ -184,9 +203,19 @@ static void walk_chunks(const struct segment *heap) {
     free_resident += resident_between(chunk, heap->end);
 }
 
+static void walk_pool(const struct segment *segment) {
+    struct pool pool;
+    read_pool(segment->start, &pool);
+    for (uint32_t k = 0; k < pool.count; k++) {
+        if (!pool.is_free[k]) add_block(pool.first + k * pool.size, pool.size);
+        *(pool.is_free[k] ? &free_resident : &in_pools) += pool.size;
+    }
+}
+
 static void index_blocks(struct segment *heap) {
     size_t strides = (heap->end - heap->start) / STRIDE + 1, before = 0;
     const struct block *own = blocks + heap->first_block;
+    free(heap->blocks_before);
     heap->blocks_before = zeroed(strides, sizeof *heap->blocks_before);
     for (size_t k = 0; k < strides; k++) {
         while (before < heap->block_count && own[before].start + own[before].size <= heap->start + k * STRIDE)
@@ -200,6 +229,7 @@ static void walk_segment(struct segment *segment) {
     if (segment->start < regions[0].start || segment->end > regions[region_count - 1].end) give_up(NOT_TILED);
     segment->first_block = block_count;
     if (segment->is_mapping) add_block(segment->start + HEADER, segment->end - segment->start - HEADER);
+    else if (segment->is_pool) walk_pool(segment);
     else walk_chunks(segment);
     segment->block_count = block_count - segment->first_block;
     if (!segment->is_mapping) index_blocks(segment);
@@ -270,9 +300,24 @@ static void free_thread_cache(const struct block *cache, unsigned count_bytes) {
     }
 }
 
+static void drop_free_blocks(void) {
+    size_t kept = 0;
+    for (struct segment *segment = segments; segment < segments + segment_count; segment++) {
+        size_t first = kept;
+        for (size_t k = segment->first_block; k < segment->first_block + segment->block_count; k++)
+            if (blocks[k].state != FREE) blocks[kept++] = blocks[k];
+        bool has_changed = kept - first != segment->block_count;
+        segment->first_block = first;
+        segment->block_count = kept - first;
+        if (has_changed) index_blocks(segment);
+    }
+    block_count = kept;
+}
+
 void walk_heap(void) {
     find_arenas();
     find_mapped_chunks();
+    find_pools();
     for (size_t k = 0; k < segment_count; k++) walk_segment(segments + k);
     address arena = main_arena;
     do {
@@ -283,4 +328,5 @@ void walk_heap(void) {
         free_thread_cache(blocks + k, 1);
         free_thread_cache(blocks + k, 2);
     }
+    drop_free_blocks();
 }

@@ -5,8 +5,6 @@
  */
 #include "census.h"
 
-typedef void visitor(const uint64_t *words, size_t count);
-
 static size_t *pending, pending_count; /* blocks that were reached, and have not been looked into */
 
 static void reach(struct block *block) {
@@ -15,12 +13,12 @@ static void reach(struct block *block) {
     pending[pending_count++] = block - blocks;
 }
 
-static void visit(address start, address end, visitor *look) {
+void visit(address start, address end, visitor *look) {
     while ((start = past_holes(start)) + WORD <= end) {
         address next = (start | (page_size - 1)) + 1;
         if (next > end) next = end;
         const uint64_t *words = words_at(start);
-        if (words) look(words, (next - start) / WORD);
+        if (words) look(start, words, (next - start) / WORD);
         start = next;
     }
 }
@@ -34,7 +32,7 @@ static void visit_root(address start, address end, visitor *look) {
     visit(start, end, look);
 }
 
-static void visit_roots(visitor *look) {
+void visit_roots(visitor *look) {
     const struct segment *segment = segments, *last = segments + segment_count;
     for (const struct region *region = regions; region < regions + region_count; region++) {
         if (!region->tables) continue;
@@ -64,12 +62,12 @@ static void visit_pending(visitor *look) {
 enum { DIGIT_BITS = 30, ADDRESS_BITS = 48 };
 static const uint64_t DIGIT = (1ull << DIGIT_BITS) - 1, ADDRESS = (1ull << ADDRESS_BITS) - 1;
 
-static uint64_t two_digits(uint64_t word) { return (word & DIGIT) | (word >> 32) << DIGIT_BITS; }
+uint64_t two_digits(uint64_t word) { return (word & DIGIT) | (word >> 32) << DIGIT_BITS; }
 
 /* The word before the digits gives their count: as it is up to Python 3.11, and times 8 from then on. */
 static bool counts_one_digit(uint64_t word) { return word == 1 || word == 8; }
 
-static void look_for_pointers(const uint64_t *words, size_t count) {
+static void look_for_pointers(address place, const uint64_t *words, size_t count) {
     uint64_t before = 0;
     for (size_t k = 0; k < count; before = words[k++]) {
         uint64_t word = words[k];
@@ -111,8 +109,8 @@ static inline void try_forms(uint64_t number) {
     }
 }
 
-static void look_for_disguises(const uint64_t *words, size_t count) {
-    look_for_pointers(words, count);
+static void look_for_disguises(address place, const uint64_t *words, size_t count) {
+    look_for_pointers(place, words, count);
     for (size_t k = 0; k < count; k++) {
         uint64_t word = words[k], next = k + 1 < count ? words[k + 1] : 0;
         if (word == next) continue;
@@ -151,7 +149,7 @@ static void find_disguised(void) {
  * disguised pointers is spared. */
 void find_lost(const uint64_t *roots, size_t root_count, size_t harmless) {
     pending = zeroed(block_count + 1, sizeof *pending);
-    look_for_pointers(roots, root_count);
+    look_for_pointers(0, roots, root_count);
     visit_roots(look_for_pointers);
     visit_pending(look_for_pointers);
     if (count_lost() > harmless) find_disguised();

@@ -203,3 +203,9 @@ def descriptor_limit(process: psutil.Process) -> float:
     if limit <= 0:
         return NO_LIMIT
     return float(min(limit, NO_LIMIT))
+
+
+def listening(tree: Tree) -> Figures:
+    """Too slow for every reading."""
+    connections = [each for process in tree.own for each in process.net_connections("inet")]
+    return {gauges.LISTENING: sum(each.status == psutil.CONN_LISTEN for each in connections)}

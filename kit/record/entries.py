@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from ..worker.replies import Container
 from .gauges import RSS, Figures, Gauge
@@ -96,6 +96,59 @@ class Losses:
     cohorts: list[Cohort] = field(default_factory=list)
 
 
+UNNAMED = "[...]"  # in a path, in place of a key, which is the user's data
+MOST_OBJECTS, MOST_HOLDERS = 12, 8  # are recorded
+
+
+class Objects(TypedDict):
+    """Those of one class. It is a dict, because users find it in `Finding.objects`."""
+
+    type: str
+    count: int
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Holder:
+    path: list[str]  # from a root. It is empty if nothing with a name holds these bytes.
+    bytes: int
+    objects: list[Objects]
+    type: str = ""  # its own, if it is a Python object
+    entries: int | None = None
+    entry_type: str = ""  # of those of its new entries that retain most
+
+
+@dataclass(frozen=True)
+class Held:
+    """What grew since an earlier census, and what holds it."""
+
+    since: int  # that one's place among the censuses
+    growth: int
+    holders: list[Holder]
+    lost: list[Objects]  # of all that were allocated since the first census
+
+
+def largest_first(objects: Iterable[Objects]) -> list[Objects]:
+    """With those of one class added up."""
+    sums: dict[str, Objects] = {}
+    for each in objects:
+        total = sums.setdefault(each["type"], Objects(type=each["type"], count=0, bytes=0))
+        total["count"] += each["count"]
+        total["bytes"] += each["bytes"]
+    return sorted(sums.values(), key=lambda each: -each["bytes"])[:MOST_OBJECTS]
+
+
+def merged(holders: Iterable[Holder]) -> list[Holder]:
+    """With those of one path added up, the largest first."""
+    sums: dict[tuple[str, ...], Holder] = {}
+    for each in holders:
+        if other := sums.get(tuple(each.path)):
+            objects = largest_first(each.objects + other.objects)
+            each = replace(max(each, other, key=lambda one: one.bytes), bytes=each.bytes + other.bytes, objects=objects)
+        sums[tuple(each.path)] = each
+    return sorted(sums.values(), key=lambda each: -each.bytes)[:MOST_HOLDERS]
+
+
 @dataclass(frozen=True)
 class Census:
     """A walk of the heap, at the reading before it. A block is lost if nothing points to it."""
@@ -107,6 +160,7 @@ class Census:
     pause: float  # seconds
     own: Losses
     children: Losses
+    held: Held | None = None  # only some censuses look for that
 
 
 @dataclass(frozen=True)
@@ -170,6 +224,7 @@ class Stack(TypedDict):
     library: str | None
     python: str | None
     bytes: float
+    frames: NotRequired[list[str]]  # of Python, from that line to the innermost
 
 
 @dataclass(frozen=True)
@@ -181,6 +236,7 @@ class Owner:
     stacks: list[Stack]
     resource: str | None = None  # the first release searched the heap and the mappings as one
     failure: str = ""  # why the search broke off
+    traced: float = 0  # the bytes of all its stacks, of which only the first are kept
 
 
 @dataclass(frozen=True)

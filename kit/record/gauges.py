@@ -93,6 +93,7 @@ CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
 OVERLAP = Gauge("overlap", "shared between processes")  # what a plain sum of their RSS would count again
 LINES = Gauge("lines", "steps")  # so far, in a watch or in a log that has no clock
 PROCESSES = Gauge("processes", "processes")  # that the figures are summed over
+LISTENING = Gauge("listening", "sockets that listen")  # now and then, in a watch
 GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed
 SCRATCH = Gauge("scratch", "the kit's scratch")  # what its counts of containers left resident, since the last trim
 PYTHON_THREADS = Gauge("python_threads", "the workload's own Python threads")

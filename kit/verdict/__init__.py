@@ -4,7 +4,7 @@
 2. corrections.py corrects that table, by an ordered list of named cases.
 3. The rules turn the table into findings: leaks.py, doubts.py, caches.py, leftovers.py and failures.py.
    judge.py puts those in order.
-4. reach.py and notes.py say how far the verdict holds.
+4. holders.py names the cause. advice.py, summary.py, reach.py and notes.py make the sentences.
 
 observed.py does the same for a watch or a log, where no work could be repeated.
 """

@@ -13,7 +13,7 @@ PARTS = {
     "loaded model": "Live after loading and one step",
     "cache": "Live, added by later steps, and not a leak",
     "leak": "Live, and added by a leak",
-    "freed but resident": "Given back by a trim",
+    "freed but resident": "Given back by a trim at that moment. One at another time may give back more.",
     "outside malloc": "Resident in mappings of their own: generated code, stacks, private allocators",
     "file-backed": "Code and mapped files, which the kernel can drop",
     "unexplained": "Malloc's headers and fragments; below zero, memory that is live but was never touched",

@@ -14,7 +14,7 @@ from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, GARBAGE, LEAST_COUNTED, LIVE, MALLOC, MAPPED, Judged
 from ..record.words import Ability, Ending, Mark, Phase, Resource
 from ..units import counted, size
-from . import holders, series
+from . import containers, series
 from .corrections import trends_of
 from .evidence import FEWEST_NEW, Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
@@ -90,10 +90,15 @@ def _declared_bound(e: Evidence) -> Finding | None:
             f"{buffer.name} was still filling at the end, with {buffer.entries:,} entries. It declares a bound of "
             f"{buffer.bound:,}, and at the size of its entries so far, that is {size(filling.full_size)}."
         )
-        error = holders.ESTIMATE_ERROR * filling.full_size
+        error = containers.ESTIMATE_ERROR * filling.full_size
         estimate = Estimate(filling.full_size, filling.full_size - error, filling.full_size + error)
         meaning = "Allow for it in the memory limit: the run did not see it full."
-        facts = {"holder": buffer.name, "phase": phase.value, "still_to_fill": filling.rate * filling.steps_to_full}
+        facts = {
+            "holder": buffer.name,
+            "holder_path": [buffer.name],
+            "phase": phase.value,
+            "still_to_fill": filling.rate * filling.steps_to_full,
+        }
         return Finding.about(LIVE, "bounded-cache", None, estimate, evidence, meaning, **facts)
     return None
 
@@ -106,11 +111,9 @@ def _garbage(e: Evidence) -> list[Finding]:
         steps = np.nan_to_num(e.main.column(LIVE)[e.main.during(Phase.LEFT_ALONE)])
         most = max(most, steps.max(initial=0) - reading.figures.get(LIVE, np.inf))
     evidence = f"Up to {size(most)} at a time was garbage in reference cycles, which the kit's own collection freed."
-    meaning = (
-        "A service holds it until Python's collector next runs, which may be much later. "
-        "Break the cycle, or call gc.collect() now and then."
-    )
-    return [Finding.about(LIVE, "bounded-cache", None, Estimate.exactly(most), evidence, meaning)]
+    meaning = "A service holds it until Python's collector next runs, which may be much later."
+    advice = "It is garbage that waits for Python's collector. Break the cycle, or call gc.collect() now and then."
+    return [Finding.about(LIVE, "bounded-cache", None, Estimate.exactly(most), evidence, meaning, advice=advice)]
 
 
 def _growing_caches(e: Evidence) -> list[Finding]:
@@ -274,11 +277,8 @@ def _growing(e: Evidence, gauge: Judged, trend: Trend, evidence: str, unit: str)
         meaning += f". Only {size(e.outside_malloc(e.first_step, e.loaded))} of it had become resident."
     else:
         meaning += ", so it can still end a service."
-    holder = holders.holder(e.main.containers.get(Phase.NEW_INPUTS)) if gauge is LIVE else None
-    if holder:
-        evidence += f" {holder.name} grew to {holder.entries:,} entries."
     held_by, words = _held_by(e, gauge)
-    facts = {"held_by": held_by, "holder": holder and holder.name, "phase": Phase.NEW_INPUTS.value}
+    facts = {"held_by": held_by, "phase": Phase.NEW_INPUTS.value}
     return Finding.about(gauge, "growing-cache", "input", estimate, evidence, meaning + words, **facts)
 
 

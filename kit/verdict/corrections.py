@@ -26,7 +26,7 @@ from ..record.gauges import (
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import MiB
-from .holders import Filling
+from .containers import Filling
 from .lost import FOUND_SHARE, Piling, trend_of
 from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, LOADS, Drift, Series, Trends, change, growing, pace
 from .trend import TIGHT_SPREAD, State, Trend

@@ -114,7 +114,7 @@ def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> F
     else:
         why = f"{rose}: neither steadily enough for a leak, nor levelling off."
     remedy = _more_room(e, source.phase, ONE_IN * steps * _step_seconds(e))
-    return _unclear(gauge, "step", trend, why, f"{remedy}, to see whether it stops.")
+    return _unclear(gauge, "step", trend, why, f"{remedy}, to see whether it stops.", source.value)
 
 
 def _unfinished_recheck(e: Evidence) -> Finding | None:
@@ -274,12 +274,12 @@ def _more_room(e: Evidence, phase: Phase, seconds: float) -> str:
     return "Run it again with a larger --max-memory"
 
 
-def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, remedy: str) -> Finding:
+def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, remedy: str, phase: str | None = None) -> Finding:
     """The range is that of the rate so far. A rise with no even pace may be nothing, or twice as fast."""
     estimate = Estimate(trend.rate, 0, 2 * trend.rate)
     if trend.high:
         estimate = Estimate(trend.rate, min(trend.low, trend.rate), max(trend.high, trend.rate))
-    return Finding.about(gauge, "inconclusive", per, estimate, why, remedy)
+    return Finding.about(gauge, "inconclusive", per, estimate, why, remedy, advice=remedy, phase=phase)
 
 
 def _unjudged(e: Evidence, why: str, remedy: str, gauge: Judged = LIVE) -> Finding:

@@ -7,10 +7,10 @@ import textwrap
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypedDict
 
-from ..record.entries import Stack
+from ..record.entries import Holder, Objects, Stack
 from ..record.gauges import COUNTED, Judged
 from ..record.words import Kind, Per, Resource
-from ..units import GiB, counted, duration, roughly, size
+from ..units import GiB, MiB, counted, duration, roughly, size
 from ..wording import worded
 
 # In order of precedence: the verdict is the first kind that a run has.
@@ -23,10 +23,6 @@ KINDS: dict[Kind, str] = {
     "one-time": "The first load leaves something behind, and later loads add nothing.",
     "steady": "Nothing grows.",
 }
-OTHER_LEAKS: dict[Per | None, str] = {
-    "input": "New work keeps adding blocks that nothing points to.",
-    "second": "It keeps adding by the clock, with or without work.",
-}
 WHERE: dict[Resource, str] = {
     "heap": "on the heap",
     "mappings": "in mappings",
@@ -36,6 +32,9 @@ WHERE: dict[Resource, str] = {
 }
 MANY_HANDLES = 1000  # about where the usual limit on descriptors lies
 RARE = 0.75  # a lower count for each step reads better as "one in so many"
+MOST_SHOWN = 5  # classes of what grew
+MATTERS = 32 * MiB  # a level that is not the verdict itself is left out of the short form below this
+UNMEASURED = ("unmeasured", "not measured")  # a note that says so limits a verdict too much to be left out
 TEXT_WIDTH = 100
 HOUR = 3600  # seconds
 
@@ -117,10 +116,15 @@ class Finding:
     held_by: str | None = None  # "model" or "process"
     phase: str | None = None  # where the evidence comes from
     lost: bool | None = None  # for a heap leak: whether nothing points to it; None if no census was made
-    holder: str | None = None  # the Python container that grew
+    holder: str | None = None  # what holds the growth, by a name that can be searched for
+    holder_path: list[str] = field(default_factory=list)  # from a root
+    objects: list[Objects] = field(default_factory=list)  # what grew, the largest first
+    advice: str = ""
 
     # For the kit's own use, and not in the JSON.
     gauge: Judged | None = field(default=None, repr=False, compare=False)
+    brief: str = field(default="", repr=False)  # it, in a line or two
+    shares: list[tuple[Holder, float]] = field(default_factory=list, repr=False)  # of the growth
     still_to_fill: float = field(default=0, repr=False)  # of a declared bound
     rests_on_census: bool = field(default=False, repr=False)  # the curves alone did not show it
     in_children: bool = field(default=False, repr=False)
@@ -160,6 +164,16 @@ class Finding:
             lines.append(f"{who}: {rate(stack['bytes'], self.resource, self.per)}")
         return lines
 
+    @property
+    def detail_lines(self) -> list[str]:
+        lines = [f"Held by {' '.join(holder.path)}: {share:.0%}" for holder, share in self.shares]
+        lines += [
+            f"Grew: {each['count']:,} {each['type']}, {size(each['bytes'])}" for each in self.objects[:MOST_SHOWN]
+        ]
+        for stack, line in zip(self.stacks, self.owner_lines, strict=True):
+            lines += [f"Owner: {line}", *(f"  through {frame}" for frame in stack.get("frames", [])[1:])]
+        return lines
+
     def to_dict(self) -> dict[str, Any]:
         return {part.name: copy.deepcopy(getattr(self, part.name)) for part in fields(self) if part.repr}
 
@@ -173,6 +187,7 @@ class Verdict:
     limits: dict[Resource, float]  # the smallest steady leak a step that would have shown
     notes: list[str]
     is_observed: bool = False  # the kit did not steer the work, and the limits are by the second
+    summary: str = ""  # the kind, the size, the cause and the next action, in at most 60 words
     said: str = ""  # by code that failed. Only the run itself has it, since it may hold the user's data.
 
     @property
@@ -190,17 +205,6 @@ class Verdict:
     @property
     def retention_rises(self) -> bool:
         return any(finding.kind == "allocator-retention" and finding.per for finding in self.findings)
-
-    @property
-    def gist(self) -> str:
-        """What the verdict means, in a sentence."""
-        if self.kind == "leak" and self.is_observed:
-            return "Blocks that nothing points to keep piling up."
-        if self.kind == "leak" and self.findings[0].per in OTHER_LEAKS:
-            return OTHER_LEAKS[self.findings[0].per]
-        if self.retention_rises and rank(self.kind) > rank("growing-cache"):
-            return "Memory is freed, but the allocator keeps ever more of it resident."
-        return KINDS[self.kind]
 
     @property
     def reach(self) -> str:
@@ -245,6 +249,7 @@ class Verdict:
     def to_dict(self) -> dict[str, Any]:
         return {
             "verdict": self.kind,
+            "summary": self.summary,
             "findings": [finding.to_dict() for finding in self.findings],
             "horizon": self.horizon,
             "smallest_leak": self.limits,
@@ -260,16 +265,43 @@ class Verdict:
     def __hash__(self) -> int:
         return hash(self.kind)
 
-    def __str__(self) -> str:
-        parts = [f"Verdict: {self.kind}. {self.gist}"]
+    @property
+    def briefs(self) -> list[str]:
+        """What the short form says after the summary."""
+        lines = [f.brief for f in self.findings[1:] if f.per or f.kind == "inconclusive" or f.amount >= MATTERS]
+        if (
+            self.kind == "inconclusive"
+            and not self.findings[0].amount
+            and self.findings[0].evidence not in self.summary
+        ):
+            lines.insert(0, self.findings[0].evidence)
+        return lines + [note for note in self.notes if any(words in note for words in UNMEASURED)]
+
+    @property
+    def short_reach(self) -> str:
+        if self.is_observed:
+            return self.reach.rpartition(" They say")[0]
+        h = self.horizon
+        text = (
+            f"It looked at {counted(h['steps'], 'step')} and {counted(h['inputs'], 'input')}, in {h['seconds']:.0f} s."
+        )
+        limits = [limit for resource, limit in self.limits.items() if resource in WHERE]
+        if limits and rank(self.kind) > rank("inconclusive"):
+            text += f" A leak of {size(max(limits))} a step would have shown."
+        return text
+
+    @property
+    def details(self) -> str:
+        """The evidence for each finding, the limits and the notes."""
+        parts = []
         for finding in self.findings:
-            owners = [f"Owner: {line}" for line in finding.owner_lines]
-            details = _wrapped([finding.evidence, finding.meaning, *owners], "  ")
-            parts.append(f"* {finding.headline}\n{details}")
-        if self.said:
-            parts.append(self.said)
-        parts.append(_wrapped([self.reach, *self.notes], ""))
-        return "\n\n".join(parts)
+            lines = _wrapped([finding.evidence, finding.meaning, *finding.detail_lines], "  ")
+            parts.append(f"* {finding.headline}\n{lines}")
+        return "\n\n".join([*parts, _wrapped([self.reach, *self.notes], "")])
+
+    def __str__(self) -> str:
+        parts = [_wrapped([self.summary], ""), _wrapped(self.briefs, ""), self.said, self.short_reach]
+        return "\n\n".join(filter(None, parts))
 
     __repr__ = __str__
 
@@ -280,5 +312,5 @@ class Verdict:
 
 
 def _wrapped(paragraphs: list[str], indent: str) -> str:
-    wrapper = textwrap.TextWrapper(TEXT_WIDTH, indent, indent, break_long_words=False)
+    wrapper = textwrap.TextWrapper(TEXT_WIDTH, indent, indent, break_long_words=False, break_on_hyphens=False)
     return "\n".join(wrapper.fill(line) for paragraph in paragraphs for line in worded(paragraph).splitlines())

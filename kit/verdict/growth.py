@@ -9,9 +9,9 @@ from functools import cached_property
 from ..record.gauges import LIVE, Judged
 from ..record.recording import Process
 from ..record.words import Mark, Phase
-from . import holders, series
+from . import containers, series
+from .containers import Filling
 from .corrections import trends_of
-from .holders import Filling
 from .lost import FOUND_SHARE, Lost, Piling, total, with_hidden
 from .series import EXPLAINS, SECONDS, STEPS, Drift, Series, Trends, change, pace
 from .trend import State, Trend
@@ -30,7 +30,7 @@ class Growth:
         return self.lost.piling(STEPS, phase)
 
     def filling(self, phase: Phase) -> Filling | None:
-        return holders.filling(self.process.containers.get(phase))
+        return containers.filling(self.process.containers.get(phase))
 
     def is_lost(self, phase: Phase, trend: Trend) -> bool | None:
         """Whether nothing points to the heap's growth a step. None if no census covers the phase."""

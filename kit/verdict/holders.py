@@ -1,82 +1,81 @@
-"""What the count of Python's containers shows: which one holds the growth, and whether it says where it will stop."""
+"""Gives each finding the objects that grew, and what holds them. A wrong name is worse than none."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 
-from ..inputs.base import LAP
-from ..record.entries import Containers
-from ..record.gauges import LEAST_COUNTED, LIVE
-from ..units import KiB
-from ..worker.replies import Container
+from ..record.entries import Held, Holder, largest_first, merged
+from ..record.recording import Process, Recording
+from ..record.words import Phase
+from . import containers
+from .evidence import Source
+from .findings import Finding
+from .series import INPUTS, LOADS, SECONDS, STEPS
 
-ESTIMATE_ERROR = 1 / 4  # of the size of an entry, which is worked out from a sample
-WOBBLE = 4 * KiB  # live bytes differ by up to this much between any two readings
-SIGNIFICANT = 1 / 10  # of the growth; a container that gained less may be a log that is about to be flushed
-HOLDS_IT = 1 / 4  # containers that gained less of the growth than this are bystanders
-
-
-def _gain(containers: list[Container]) -> float:
-    return sum(container.added * container.entry_bytes for container in containers)
-
-
-def holder(counted: Containers | None) -> Container | None:
-    """The container without a bound that gained most, if such containers hold much of the growth."""
-    if counted is None:
-        return None
-    unbounded = [container for container in counted.grown if container.bound is None]
-    if unbounded and _gain(unbounded) >= HOLDS_IT * (counted.live_added - _gain(_bounded(counted))):
-        return unbounded[0]
-    return None
+AXES = {axis.per: axis for axis in (STEPS, INPUTS, LOADS, SECONDS)}
+FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)
+LEAST_SEEN = 1 / 4  # of what a finding added meanwhile must show between two censuses, or they are of something else
+LEAST_SHARE = 1 / 10  # of that growth; a holder with less is a bystander
+NO_NAME = "a global in "  # and then its library
 
 
-def _bounded(counted: Containers) -> list[Container]:
-    return [container for container in counted.grown if container.bound is not None]
+def with_holder(finding: Finding, recording: Recording) -> Finding:
+    is_of_blocks = finding.resource in ("heap", "resident") and not (finding.gauge and finding.gauge.of_children)
+    if not is_of_blocks or finding.in_children or finding.holder or finding.kind in ("allocator-retention", "one-time"):
+        return finding
+    process = recording.control if finding.phase == Source.CONTROL and recording.control else recording.main
+    if finding.lost:
+        lost = [taken.census.held.lost for taken in process.censuses if taken.census.held]
+        return replace(finding, objects=lost[-1] if lost else [])
+
+    comparisons = _comparisons(finding, process)
+    objects = largest_first(each for held in comparisons for holder in held.holders for each in holder.objects)
+    if shares := shares_in(comparisons):
+        first = shares[0][0]
+        return replace(finding, holder=name_of(first), holder_path=first.path, objects=objects, shares=shares)
+    if container := containers.holder(process.containers.get(_phase_of(finding))):
+        return replace(finding, holder=container.name, holder_path=[container.name], objects=objects)
+    return replace(finding, objects=objects)
 
 
-@dataclass(frozen=True)
-class Filling:
-    """Containers with a bound that were still filling. Rates are in bytes a step."""
-
-    largest: Container
-    rate: float
-    full_size: float
-    steps_to_full: float
-    explains_all: bool
-    beside_unbounded: bool  # another container, with no bound, gained much too
-    may_hold_more: bool  # than their estimate, and so perhaps all of the growth
-    hidden_rate: float  # what else could have been growing, and gone unnoticed
-
-    @property
-    def is_sized(self) -> bool:
-        return (
-            self.explains_all or self.beside_unbounded or (not self.may_hold_more and self.full_size >= LEAST_COUNTED)
-        )
+def shares_in(comparisons: list[Held]) -> list[tuple[Holder, float]]:
+    """The holders that have a name, each with its share of the growth. One that can be searched for comes first."""
+    growth = sum(held.growth for held in comparisons)
+    holders = merged(holder for held in comparisons for holder in held.holders)
+    shares = [(holder, min(1, holder.bytes / growth)) for holder in holders if holder.path]
+    shares = [(holder, share) for holder, share in shares if share >= LEAST_SHARE]
+    return sorted(shares, key=lambda each: name_of(each[0]).startswith(NO_NAME))
 
 
-def filling(counted: Containers | None) -> Filling | None:
-    if counted is None or counted.live_added <= 0:
-        return None
-    bounded = _bounded(counted)
-    gain = _gain(bounded)
-    if not gain:
-        return None
-    others = _gain(counted.grown) - gain
-    others_matter = others >= LIVE.floors["step"].rate * counted.steps
-    is_near = abs(counted.live_added - gain) <= ESTIMATE_ERROR * gain + WOBBLE
-    explains_all = is_near and not others_matter
-    steps_to_full = max(((c.bound or 0) - c.entries) / c.added * counted.steps for c in bounded)
-    if steps_to_full <= 0 and not explains_all:
-        return None  # they are full, so whatever still grows is something else
+def _phase_of(finding: Finding) -> Phase:
+    if finding.phase in (Source.CONTROL, Phase.IDLE):
+        return Phase.REPLAY
+    return Phase(finding.phase or Phase.LOAD)
 
-    scale = counted.live_added / gain if explains_all else 1  # the ledger is more exact than the estimate
-    return Filling(
-        largest=bounded[0],
-        rate=scale * gain / counted.steps,
-        full_size=scale * sum((c.bound or 0) * c.entry_bytes for c in bounded),
-        steps_to_full=steps_to_full,
-        explains_all=explains_all,
-        beside_unbounded=others_matter and others >= SIGNIFICANT * counted.live_added,
-        may_hold_more=any(c.is_opaque and c.added * LAP >= counted.steps for c in bounded),  # else no even rise
-        hidden_rate=(max(0, counted.live_added - gain) + ESTIMATE_ERROR * gain) / counted.steps,
-    )
+
+def _comparisons(finding: Finding, process: Process) -> list[Held]:
+    """Those of two censuses between which the finding's growth came."""
+    pairs = [(taken, held) for taken in process.censuses if (held := taken.census.held) and held.growth > 0]
+    if finding.per is None or finding.ran_out_of_guesses:
+        found = [held for taken, held in pairs if taken.census.phase in FILL_CACHES]
+        is_seen = sum(held.growth for held in found) >= LEAST_SEEN * finding.amount
+        return found if is_seen and finding.kind != "inconclusive" and not finding.advice else []
+    for taken, held in reversed(pairs):
+        if taken.census.phase == _phase_of(finding) and 0 <= held.since < len(process.censuses):
+            start, position = process.censuses[held.since].reading, AXES[finding.per].position
+            length = (
+                taken.reading.shapes - start.shapes
+                if finding.per_output_shape
+                else position(taken.reading) - position(start)
+            )
+            return [held] if held.growth >= LEAST_SEEN * finding.amount * length else []
+    return []
+
+
+def name_of(holder: Holder) -> str:
+    """The Python name, or the global; and the innermost C++ class, if the path goes on into one."""
+    starts = [k for k, name in enumerate(holder.path) if k == 0 or not name.startswith((".", "["))]
+    names = ["".join(holder.path[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=True)]
+    if len(names) > 1 and (names[0].startswith(NO_NAME) or "<locals>" in names[-1]):
+        return names[-1]
+    return " -> ".join(dict.fromkeys([names[0], names[-1]]))

@@ -7,15 +7,18 @@ from dataclasses import replace
 from ..record.recording import Recording
 from ..record.words import Phase, Resource
 from . import reach
+from .advice import advice_for
 from .caches import cache_findings, why_unsupported
 from .doubts import doubt
 from .evidence import Evidence
 from .failures import failure
 from .findings import Finding, Verdict, rank
+from .holders import with_holder
 from .leaks import leak_findings
 from .leftovers import leftover_findings
 from .notes import notes
 from .observed import judge_observed, with_owners
+from .summary import cause, first_line, summary_of
 
 KINDS_WITH_OWNERS = ("leak", "growing-cache", "bounded-cache")
 OWNED: tuple[Resource, ...] = ("heap", "mappings")  # what memray can see
@@ -30,7 +33,14 @@ def judge(recording: Recording) -> Verdict:
         verdict = judge_observed(recording)
         if recording.request.owner:
             verdict = with_owners(verdict, recording)
-    return replace(verdict, said=recording.unwritten.said)
+    findings = [_in_words(with_holder(finding, recording), recording) for finding in verdict.findings]
+    return replace(verdict, findings=findings, summary=summary_of(findings, recording), said=recording.unwritten.said)
+
+
+def _in_words(finding: Finding, recording: Recording) -> Finding:
+    advice = advice_for(finding, recording)
+    brief = " ".join(filter(None, [first_line(finding, recording), cause(finding), advice]))
+    return replace(finding, advice=advice, brief=brief)
 
 
 def _judge_experiment(recording: Recording) -> Verdict:
@@ -52,15 +62,13 @@ def _judge_experiment(recording: Recording) -> Verdict:
         findings = [_beside_what_it_pins(finding) for finding in findings]
     if recording.request.owner:
         findings = [_with_owner(finding, findings[0], recording) for finding in findings]
-    else:
-        findings = [replace(finding, holder=None) for finding in findings]
     return Verdict(findings, reach.horizon(e), reach.limits(e), notes(e, findings))
 
 
 def _beside_what_it_pins(finding: Finding) -> Finding:
     if (finding.kind, finding.resource, finding.per) != ("leak", "heap", "step"):
         return finding
-    return replace(finding, meaning=f"{finding.meaning} RSS gets there far sooner: see the retention below.")
+    return replace(finding, meaning=f"{finding.meaning} RSS gets there far sooner: see the retention.")
 
 
 def wants_control(recording: Recording) -> bool:
@@ -92,7 +100,7 @@ def _with_owner(finding: Finding, lead: Finding, recording: Recording) -> Findin
             continue
         if owner.failure:
             return unowned(f"its run broke off ({owner.failure})")
-        if sum(stack["bytes"] for stack in owner.stacks) < LEAST_EXPLAINED * finding.amount:
+        if max(owner.traced, sum(stack["bytes"] for stack in owner.stacks)) < LEAST_EXPLAINED * finding.amount:
             return unowned(
                 "memray saw too little of it to name the owner. It misses malloc called straight from ctypes, "
                 "and growth that starts later than its short run"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ..record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
 from ..record.words import Outcome, Per, Phase
 from ..units import MiB, counted, duration, size
-from . import holders, lost, series
+from . import containers, lost, series
 from .evidence import Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
 from .growth import Growth
@@ -105,19 +105,17 @@ def _per_step(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Findi
 
 
 def _with_reach(finding: Finding, growth: Growth, phase: Phase, is_lost: bool | None, steps: float) -> Finding:
-    """Say whether anything points to a heap leak, and what."""
+    """Say whether anything points to a heap leak."""
     if is_lost:
         evidence = f"{finding.evidence} A census of the heap found that nothing points to these blocks."
         return replace(finding, evidence=evidence, lost=True)
     evidence = finding.evidence
-    holder = holders.holder(growth.process.containers.get(phase))
-    if holder:
-        evidence += f" It is still reachable: {holder.name} grew to {holder.entries:,} entries."
-    elif is_lost is False:
+    holder = containers.holder(growth.process.containers.get(phase))
+    if is_lost is False:
         evidence += " A census of the heap found that it is still reachable."
     entries = holder.entries if holder else steps
     meaning = f"It is a leak, or a buffer of more than {entries:,.0f} entries. {finding.meaning}"
-    return replace(finding, evidence=evidence, meaning=meaning, lost=is_lost, holder=holder.name if holder else None)
+    return replace(finding, evidence=evidence, meaning=meaning, lost=is_lost)
 
 
 def _by_clock(e: Evidence, gauge: Judged, trend: Trend) -> Finding:
@@ -138,7 +136,7 @@ def _by_clock(e: Evidence, gauge: Judged, trend: Trend) -> Finding:
         return finding
     seconds = intervals[-1].end.time - intervals[0].start.time
     is_lost = lost.total(intervals) >= FOUND_SHARE * trend.rate * seconds
-    if is_lost or holders.holder(e.main.containers.get(Phase.REPLAY)):
+    if is_lost or containers.holder(e.main.containers.get(Phase.REPLAY)):
         return _with_reach(finding, e.growth, Phase.REPLAY, is_lost, 0)
     return replace(finding, lost=False)
 

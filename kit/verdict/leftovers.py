@@ -15,6 +15,7 @@ from .findings import Estimate, Finding, milestone
 from .series import EXPLAINS, change
 
 PARTS = 4  # of the replay; free space that settles by itself does so in the first
+WITH_HEADERS = 4 / 3  # the smallest blocks take so many times their size
 LEAST_SHARE = 1 / 8  # of its usual pace in each of those, and of it that is resident
 
 
@@ -50,10 +51,7 @@ def _rising_retention(e: Evidence) -> Finding | None:
         "bytes did. Small blocks that are kept can each pin a large one that was freed."
     )
     level, count = milestone(amount, "resident")
-    meaning = (
-        f"Without a trim, that is {level} after {count} calls. Keep nothing from each call, or keep a plain copy. "
-        "MALLOC_MMAP_THRESHOLD_=65536 gives large blocks back at once."
-    )
+    meaning = f"Without a trim, that is {level} after {count} calls."
     estimate = Estimate(amount, amount / ROUGHLY, amount * ROUGHLY)
     return Finding.about(
         ANONYMOUS, "allocator-retention", "step", estimate, evidence, meaning, phase=Phase.LEFT_ALONE.value
@@ -85,9 +83,13 @@ def _retention(e: Evidence) -> Finding | None:
     # What the kit's own collection freed would still be live in a service.
     garbage = max(reading.figures.get(GARBAGE, 0) for reading in readings if reading.time <= most.time)
     amount = _given_back(most) - garbage
+    if most.after == Mark.TEARDOWN:  # a leak that it freed has been reported as that
+        amount -= min(e.leaked(LIVE, e.loaded), max(0, change(LIVE, most, e.loaded) or 0)) * WITH_HEADERS
     if amount < max(LEAST_RESIDENT, EXPLAINS * garbage):
         return None
-    when = "after teardown" if most.after == Mark.TEARDOWN else "while the model was loaded"
+    when = "after teardown" if most.after == Mark.TEARDOWN else f"in the {most.phase} phase"
+    if most is e.loaded:
+        when = "while the model was loaded"
     evidence = f"A trim {when} lowered RSS by {size(amount)}. That memory had been freed already."
     meaning = "The allocator reuses it, so it does not pile up. It counts against a memory limit until a trim."
     return Finding.about(ANONYMOUS, "allocator-retention", None, Estimate.exactly(amount), evidence, meaning)

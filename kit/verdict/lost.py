@@ -246,7 +246,7 @@ def lost_in_reloads(process: Process) -> float | None:
     later = [number for number, taken in enumerate(process.censuses) if taken.census.phase == Phase.RELOAD]
     if not later:
         return None
-    return sum(cohort.bytes for cohort in process.censuses[-1].census.own.cohorts if cohort.census == later[0])
+    return sum(cohort.bytes for cohort in process.censuses[-1].census.own.cohorts if cohort.census in later)
 
 
 def trend_of(piling: Piling) -> Trend:

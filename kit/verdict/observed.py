@@ -14,7 +14,18 @@ import numpy as np
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, COUNTED, GPU, GPU_DEVICE, LEAST_COUNTED, LEAST_RESIDENT, LIVE, RSS, Judged
+from ..record.gauges import (
+    ANONYMOUS,
+    COUNTED,
+    GPU,
+    GPU_DEVICE,
+    LEAST_COUNTED,
+    LEAST_RESIDENT,
+    LISTENING,
+    LIVE,
+    RSS,
+    Judged,
+)
 from ..record.recording import Recording
 from ..record.words import Ending, Mark, Per, Phase, Resource
 from ..units import counted, duration, roughly, size
@@ -158,7 +169,7 @@ def _still_rising(o: Observed, gauge: Judged, seen: Course) -> Finding:
     meaning = f"{_outlook(o, gauge, seen.rate)} {next_step}"
     estimate = Estimate(seen.rate, seen.low, seen.high)
     phase = Phase.LOG if o.is_log else Phase.WATCH
-    return Finding.about(gauge, "inconclusive", per, estimate, evidence, meaning, phase=phase.value)
+    return Finding.about(gauge, "inconclusive", per, estimate, evidence, meaning, phase=phase.value, advice=next_step)
 
 
 def _outlook(o: Observed, gauge: Judged, a_second: float) -> str:
@@ -187,12 +198,12 @@ def _next_step(o: Observed, gauge: Judged) -> str:
         )
     if o.request.pid and not o.request.census and gauge.resource != "gpu":
         return f"To look for lost blocks, run `python -m kit watch --pid {o.request.pid} --census`."
-    if o.request.pid:
-        return f"To settle it, repeat the same requests: `{experiment} --pid {o.request.pid} --url URL --census`."
-    return (
-        f"To settle it, repeat the same work: `{experiment} --program {shlex.quote(o.request.target)}` for a server, "
-        "or else `python -m kit run WORKLOAD`, with its loop in a workload file."
+    if not any(reading.figures.get(LISTENING) for reading in o.main.readings):
+        return "To settle it, put its loop in a workload file for `python -m kit run WORKLOAD`, which repeats the work."
+    where = (
+        f"--pid {o.request.pid} --url URL --census" if o.request.pid else f"--program {shlex.quote(o.request.target)}"
     )
+    return f"To settle it, repeat the same requests: `{experiment} {where}`."
 
 
 def _doubt(o: Observed) -> Finding | None:

@@ -26,7 +26,8 @@ VALGRIND = (
 def bug_report(run: Run) -> str:
     run = Run(_for_strangers(run.recording), run.path)
     recording = run.recording
-    verdict = [terminal.title(recording), *terminal.plan_lines(recording.plan), "", str(run.verdict)]
+    plan = [terminal.title(recording), *terminal.plan_lines(recording.plan)]
+    verdict = [str(run.verdict), "", *plan, "", run.verdict.details]
     facts = [f"{name}: {value}" for name, value in terminal.environment(recording).items()]
     paragraphs = [
         f"## Memory report: {run.verdict.kind}",

@@ -49,19 +49,26 @@ def error_html(message: str) -> str:
     return box(text(message), ACCENTS["leak"])
 
 
+def fold(title: str, content: str) -> str:
+    return (
+        f'<details style="margin-top:.5em"><summary style="cursor:pointer">{escape(title)}</summary>{content}</details>'
+    )
+
+
 def verdict_html(verdict: Verdict) -> str:
-    headline = f"<b>Verdict: {escape(verdict.kind)}.</b> {escape(verdict.gist)}"
-    parts = [f'<div style="font-size:1.25em">{headline}</div>']
-    for finding in verdict.findings:
-        parts += [
-            text(finding.headline, "font-weight:bold;margin-top:.6em"),
-            text(worded(f"{finding.evidence} {finding.meaning}")),
-        ]
-        parts += [code(f"Owner: {line}") for line in finding.owner_lines]
+    first, _, rest = worded(verdict.summary).partition("\n")
+    parts = [text(first, "font-size:1.25em;font-weight:bold"), text(rest, "font-size:1.1em")]
+    parts += [text(worded(brief), "margin-top:.5em") for brief in verdict.briefs]
     if verdict.said:
         parts.append(plain(code(verdict.said), "margin-top:.6em"))
-    parts.append(text("\n".join(map(worded, [verdict.reach, *verdict.notes])), f"margin-top:.6em;{MUTED}"))
-    return box("".join(parts), ACCENTS.get(verdict.kind, CALM))
+    parts.append(text(verdict.short_reach, f"margin-top:.6em;{MUTED}"))
+    details = []
+    for finding in verdict.findings:
+        details.append(text(finding.headline, "font-weight:bold;margin-top:.6em"))
+        details.append(text(worded(f"{finding.evidence} {finding.meaning}")))
+        details += map(code, finding.detail_lines)
+    details.append(text("\n".join(map(worded, [verdict.reach, *verdict.notes])), f"margin-top:.6em;{MUTED}"))
+    return box("".join(parts) + fold("The evidence and the limits", "".join(details)), ACCENTS.get(verdict.kind, CALM))
 
 
 def table(rows: Iterable[Iterable[object]]) -> str:

@@ -15,12 +15,13 @@ from ..record.words import Mark, Phase
 from ..verdict.findings import Verdict
 from . import questions, timeline
 from .drawing import FULL_WIDTH, Picture, absent, gpu_gauges, picture
+from .holder import cause_in
 from .spans import Clock, Timeline
 
 WIDE_HEIGHT, NARROW_HEIGHT, HEADING_HEIGHT, ONE_PANEL_WIDTH = 2.2, 2.7, 0.35, 6.5  # inches
 NARROW_IN_A_ROW = 2
 LONGEST_SUBJECT = 50  # characters, which leaves the heading room for the verdict
-OF_A_WATCH = ("rss", "gap", "gpu", "cumulative", "census")
+OF_A_WATCH = ("rss", "gap", "gpu", "cumulative", "census", "holder", "objects")
 
 Rows = list[list[str]]  # the names of panels
 
@@ -74,7 +75,18 @@ def _along_the_clock(process: Process) -> list[str]:
     return [name for name, gauges in needs.items() if Clock(process, None).measured(*gauges)] or ["rss"]
 
 
+def cause_panels(verdict: Verdict) -> list[str]:
+    finding = cause_in(verdict)
+    if finding is None or (finding is not verdict.findings[0] and not finding.per):
+        return []
+    return ["holder"] * bool(finding.holder) + ["objects"] * bool(finding.objects)
+
+
 def usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
+    return cause_panels(verdict) + evidence_panels(recording, verdict)
+
+
+def evidence_panels(recording: Recording, verdict: Verdict) -> list[str]:
     """The one that decides the verdict comes first. One about a phase that did not run is left out."""
     main = recording.main
     if verdict.is_observed:

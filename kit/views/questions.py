@@ -17,6 +17,7 @@ from ..verdict.evidence import Source
 from ..verdict.findings import Finding, Verdict
 from ..verdict.lost import Lost
 from ..verdict.series import change
+from . import holder
 from .drawing import (
     BLUE,
     GREEN,
@@ -221,6 +222,8 @@ PANELS: dict[str, Callable[[Axes, Recording, Verdict], None]] = {
     "account": where_rss_went,
     "loads": loads,
     "census": census,
+    "holder": holder.holder,
+    "objects": holder.objects,
 }
 
 

@@ -26,8 +26,8 @@ from .reproducer import reproducer
 
 # No text of the user's goes into these cells. It reaches the page only as the escaped output of their code.
 CELLS = [
-    ("# Leak or cache?", "report.heading(run)"),
-    (None, "report.verdict(run)"),
+    ("# Leak or cache?", "report.verdict(run)"),
+    (None, "report.heading(run)"),
     ("## The evidence", "report.evidence(run)"),
     ("## Where RSS went", "report.account_table(run)"),
     ("## Environment", "report.environment_table(run)"),
@@ -159,17 +159,21 @@ def verdict(run: Run) -> Fragment:
 
 def evidence(run: Run) -> Fragment:
     """Each panel is a picture of its own, so that a small screen can stack them."""
+    deciding, *others = plots.evidence_panels(run.recording, run.verdict)
+    leading = _pictures(run, [*plots.cause_panels(run.verdict), deciding])
+    folded = html.fold("The other charts", _pictures(run, others)) if others else ""
+    return Fragment(leading + html.text(_what_ran(run.recording.main), "margin-top:1em") + folded)
+
+
+def _pictures(run: Run, names: list[str]) -> str:
     panels = []
-    for name in plots.usual_panels(run.recording, run.verdict):
+    for name in names:
         figure = plots.draw(run.recording, run.verdict, [name], with_heading=False)
         if plots.is_narrow(name):
             panels.append(html.plain(figure_html(figure), NARROW))
         else:
             panels.append(html.plain(figure_html(figure, LEAST_WIDE), WIDE))
-    return Fragment(
-        html.text(_what_ran(run.recording.main), "margin-bottom:1em")
-        + html.plain("".join(panels), "display:flex;flex-wrap:wrap")
-    )
+    return html.plain("".join(panels), "display:flex;flex-wrap:wrap")
 
 
 def _what_ran(process: Process) -> str:

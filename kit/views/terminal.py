@@ -118,7 +118,11 @@ def _account_lines(recording: Recording) -> list[str]:
     if not known:
         return census_lines(recording)
     rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items() if amount is not None]
-    return [f"RSS grew by {size(sum(known))} after the imports:", *rows, *census_lines(recording)]
+    return [
+        f"RSS grew by {size(sum(known))} from the imports to the last step of the first load:",
+        *rows,
+        *census_lines(recording),
+    ]
 
 
 def census_lines(recording: Recording) -> list[str]:
@@ -131,13 +135,15 @@ def census_lines(recording: Recording) -> list[str]:
     return [text]
 
 
-def summary(run: Run) -> str:
+def text_of(run: Run, is_verbose: bool) -> str:
     recording = run.recording
+    if not is_verbose:
+        guesses = recording.plan.model.guessed_shapes if recording.plan.model else []
+        chosen = f"The kit chose the shapes {' '.join(guesses)}.\n" * bool(guesses)
+        return f"{run.verdict}\n{chosen}--verbose gives the evidence. Recording: {run.path}"
     heading = [title(recording), *(f"  {line}" for line in plan_lines(recording.plan))]
-    ending = [f"Recording: {run.path}"]
-    if figures := totals(recording):
-        ending.insert(0, figures)
-    sections = [heading, [str(run.verdict)], _account_lines(recording), ending]
+    ending = list(filter(None, [totals(recording), f"Recording: {run.path}"]))
+    sections = [[str(run.verdict)], heading, [run.verdict.details], _account_lines(recording), ending]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import os
+import re
 import tokenize
 import types
 from collections.abc import Iterable, Iterator
@@ -12,11 +13,13 @@ from typing import Any
 
 KIT = os.path.dirname(os.path.dirname(__file__))
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
+INSTALLED = re.compile(r"-packages|/lib(64)?/python3\.\d+t?/")
 DEEPEST = 4  # from a module to a class, a descriptor, a wrapper and the function inside that
 
 
 def is_installed(path: str) -> bool:
-    return path.startswith(STANDARD_LIBRARY) or "-packages" in path
+    """In this Python or in another."""
+    return path.startswith(STANDARD_LIBRARY) or INSTALLED.search(path) is not None
 
 
 def names_in(code: types.CodeType) -> set[str]:
@@ -64,6 +67,11 @@ def _in_the_source(namespace: dict[str, Any], names: set[str]) -> set[str]:
     """The code of a module's own body is gone once it has run."""
     path = namespace.get("__file__")
     if isinstance(path, str) and names and (names & namespace.keys() or not is_installed(path)):
-        with contextlib.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError), open(path, "rb") as file:
-            return names & {token.string for token in tokenize.tokenize(file.readline) if token.type == tokenize.NAME}
+        return in_the_file(path, names)
+    return set()
+
+
+def in_the_file(path: str, names: set[str]) -> set[str]:
+    with contextlib.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError), open(path, "rb") as file:
+        return names & {token.string for token in tokenize.tokenize(file.readline) if token.type == tokenize.NAME}
     return set()

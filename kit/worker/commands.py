@@ -9,6 +9,7 @@ import platform
 import re
 import sys
 import threading
+import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,7 @@ class Commands:
         self._states: list[Any] = []
         self._workload: Workload | None = None
         self._callers: Callers | None = None
+        self._named = vars(sys.modules.setdefault(replies.ROOTS, types.ModuleType(replies.ROOTS)))
 
     def start(self, portable: bool) -> replies.Started:
         self._samplers = samplers = Samplers(portable)
@@ -70,6 +72,7 @@ class Commands:
         assert self._workload
         self._states = [self._workload.setup()]
         self._states += [self._workload.for_caller(self._states[0]) for _ in range(callers - 1)]
+        self._named.update(reversed(self._roots()), states=self._states)
         if callers > 1:
             self._callers = Callers(callers)
         return replies.Loaded(list(self._workload.figures(self._states[0])))
@@ -96,6 +99,7 @@ class Commands:
         for state in distinct.values():
             self._workload.teardown(state)
         self._states = []
+        self._named.update(state=None, states=None)
         return replies.Done()
 
     def count_containers(self) -> replies.Counted:

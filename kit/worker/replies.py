@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+ROOTS = "_leak_or_cache.roots"  # a module that has the state under its name, for a census to find
 HELLO = b"\nleak-or-cache worker\n"  # ends whatever the interpreter printed as it started
 
 
@@ -88,7 +89,7 @@ class Sampled:
 class Allocation:
     function: str | None
     library: str | None
-    python: str | None
+    frames: list[str]
     bytes: int
     is_mapping: bool
 

@@ -8,7 +8,6 @@ import itertools
 import os
 import re
 import sys
-import sysconfig
 from collections import Counter
 from typing import Any
 
@@ -17,6 +16,7 @@ import psutil
 from ..errors import InputError
 from ..runners.libraries import holds
 from .calling import clear_type_cache, collect_garbage
+from .frames import telling_frames
 from .replies import Allocation
 
 KIT = os.path.dirname(os.path.dirname(__file__))
@@ -24,6 +24,7 @@ MAKES_INPUTS = os.path.join(KIT, "worker", "arrays.py")
 # Frames that only pass a request on to the allocator, and so own nothing.
 PLUMBING = re.compile(
     r"operator new|std::|__gnu_cxx::|void std::|_*(libc_)?(m|c|re)alloc$|posix_memalign|aligned_alloc|memalign|mmap"
+    r"|c10::(alloc_cpu|\w*Allocator::|make_intrusive|intrusive_ptr)|at::(detail::_?)?empty|at::(_ops|native)::empty"
     r"|_*strn?dup|PyDataMem_|default_(m|c|re)alloc|_?npy_alloc|_?Py(Mem|Object)_(Raw)?(M|C|Re)alloc"
 )
 # Past these the stack belongs to the interpreter, and the Python line says more.
@@ -52,7 +53,7 @@ class Window:
         collect_garbage()
         clear_type_cache()
         self._tracker.__exit__(None, None, None)
-        kept: Counter[tuple[str | None, str | None, bool]] = Counter()
+        kept: Counter[tuple[str | None, tuple[str, ...], bool]] = Counter()
         with self._memray.FileReader(self._path) as reader:
             for record in reader.get_leaked_allocation_records(merge_threads=True):
                 function, frames = _function(record.native_stack_trace()), _python_frames(record)
@@ -63,7 +64,7 @@ class Window:
         ranked = kept.most_common()
         libraries = {name: _library(name, files) for name in {name for (name, _, _), _ in ranked[:SEARCHED] if name}}
         return [
-            Allocation(function, libraries.get(function or ""), line, amount, is_mapping)
+            Allocation(function, libraries.get(function or ""), list(line), amount, is_mapping)
             for (function, line, is_mapping), amount in ranked
         ]
 
@@ -117,12 +118,8 @@ def _python_frames(record: Any) -> list[tuple[str, str, int]]:
         return []
 
 
-def _line(frames: list[tuple[str, str, int]]) -> str | None:
-    """The innermost line of the user's own code; failing that, of a library that the kit called."""
-    called = list(itertools.takewhile(lambda frame: not frame[1].startswith(KIT + os.sep), frames))
-    installed = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<frozen", "<string>")
-    own = [frame for frame in called if not frame[1].startswith(installed)]
-    return next((f"{name} ({os.path.basename(path)}:{line})" for name, path, line in own or called), None)
+def _line(frames: list[tuple[str, str, int]]) -> tuple[str, ...]:
+    return telling_frames(list(itertools.takewhile(lambda frame: not frame[1].startswith(KIT + os.sep), frames)))
 
 
 def _library(function: str, files: list[str]) -> str | None:
