@@ -43,10 +43,11 @@ def growth_of(command: list[str], **variables: str) -> Held:
 def outcome(planted: Planted, held: Held) -> str:
     """Any holder that is shown must lie on the planted path. The first must be its end, and hold its entries."""
     shares = shares_in([held])
-    paths = [holder.path[:-1] if holder.path[len(planted.path) :] == ["[...]"] else holder.path for holder, _ in shares]
-    if any(path != planted.path[: len(path)] for path in paths):
+    paths = [holder.path for holder, _ in shares]
+    right = [*planted.paths, *([*path, "[...]"] for path in planted.paths)]  # a table may hold a list under each key
+    if any(all(path != whole[: len(path)] for whole in right) for path in paths):
         return WRONG
-    is_named = paths[:1] == [planted.path] and any(each["type"] == planted.entry for each in shares[0][0].objects)
+    is_named = shares and paths[0] in right and any(each["type"] == planted.entry for each in shares[0][0].objects)
     return NAMED if is_named else UNNAMED
 
 
@@ -63,7 +64,7 @@ def try_one(pythons: list[str], seed: int) -> str:
             python, allocator = pythons[seed // 4 % len(pythons)], ("pymalloc", "malloc")[seed // 2 % 2]
             held = growth_of([python, f"{folder}/planted.py"], PYTHONMALLOC=allocator)
     if (found := outcome(planted, held)) != NAMED:
-        print(f"Seed {seed}: {planted.path} was {found}: {[(each.path, each.bytes) for each in held.holders]}")
+        print(f"Seed {seed}: {planted.paths[0]} was {found}: {[(each.path, each.bytes) for each in held.holders]}")
     return found
 
 

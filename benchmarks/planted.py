@@ -14,7 +14,7 @@ DECOY_ENTRIES, STEPS = 6000, 1500
 
 class Planted(NamedTuple):
     source: str
-    path: list[str]  # the names that lead to the holder
+    paths: list[list[str]]  # the names that lead to the holder, from each root
     entry: str  # the class of what it keeps
 
 
@@ -56,10 +56,10 @@ def python_program(seed: int) -> Planted:
     classes: list[str] = []
     roots: list[str] = []
 
-    def nest(root: str) -> tuple[str, str, list[str]]:
-        """The container's expression, how to add to it, and its path."""
+    def nest(root: str) -> tuple[str, str, list[list[str]]]:
+        """The container's expression, how to add to it, and its paths."""
         value, add = dice.choice(PYTHON_CONTAINERS)
-        reach, path = "", []
+        reach, path, by_class = "", [], []
         for _ in range(dice.randrange(6)):
             name, kind = f"{dice.choice(WORDS)}_{len(classes)}", f"Part{len(classes)}"
             init = f"def __init__(self, inner): self.first, self.{name}, self.last = [1], inner, [2]"
@@ -76,10 +76,11 @@ def python_program(seed: int) -> Planted:
             classes.append(forms[value] or "")
             step = f".{name}" if forms[value] is not None else "[1]" if value[0] == "[" else "['tenant-7']"
             reach, path = step + reach, [step if step[0] == "." else "[...]", *path]
+            by_class += [[kind, *path]] * (value == kind)
         roots.append(f"{root} = {value}")
-        return root + reach, add, [root, *path]
+        return root + reach, add, [[root, *path], *by_class]
 
-    holder, add, path = nest(f"{dice.choice(WORDS).upper()}S")
+    holder, add, paths = nest(f"{dice.choice(WORDS).upper()}S")
     decoys = [nest(f"DECOY_{k}") for k in range(dice.randint(1, 3))]
     dice.shuffle(roots)
     source = PYTHON.format(
@@ -93,7 +94,7 @@ def python_program(seed: int) -> Planted:
         decoys="; ".join(add.format(decoy, "Entry(n)") for decoy, add, _ in decoys),
         steps=STEPS,
     )
-    return Planted(source, path, "Entry")
+    return Planted(source, paths, "Entry")
 
 
 CPP_CONTAINERS = [
@@ -164,4 +165,4 @@ def cpp_program(seed: int) -> Planted:
         keep=keep,
         steps=STEPS,
     )
-    return Planted(source, path, "Entry")
+    return Planted(source, [path], "Entry")

@@ -86,9 +86,10 @@ class Types:
         return self.copy.word(self.type_of(thing) + FLAGS)
 
     def families(self, kinds: np.ndarray) -> list[str]:
-        """For each type, the name of the built-in one that it derives from, below `object`."""
+        """For each type, the name of the first that it derives from, below `object`."""
         for _ in range(DEEPEST_BASE):
-            kinds = np.where(self.copy.words(kinds + FLAGS) & IS_A_CLASS, self.copy.words(kinds + BASE), kinds)
+            bases = self.copy.words(kinds + BASE)
+            kinds = np.where(self.copy.words(bases + BASE) == 0, kinds, bases)
         return [self.bare_name(kind) for kind in kinds.tolist()]
 
     def length(self, thing: int) -> int | None:

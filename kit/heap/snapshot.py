@@ -17,10 +17,14 @@ from .walk import Walk
 
 # --- The toll for a path to start at a root. The user's own names are the best to be known by.
 USERS_MODULE, OTHER_MODULE, GLOBAL, PLUMBING = 0, 6, 12, 40
-# --- The toll for going on from a Python object, by its family. The last two are as in tree.c.
-NEVER, AS_INTEGER = 255, 254
-TOLLS = {"code": 16, "PyCapsule": 16, "weakref": 100, "str": NEVER, "bytes": NEVER, "float": NEVER, "int": AS_INTEGER}
-TOLLS |= dict.fromkeys(["weakref.ReferenceType", "weakproxy", "weakref.ProxyType", "weakref.CallableProxyType"], 100)
+# --- The toll for going on from a Python object, by its family. These five say how tree.c is to read it instead.
+NEVER, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA = 255, 254, 253, 252, 251
+TOLLS = {"code": 16, "PyCapsule": 16, "int": AS_INTEGER, "list": AS_LIST, "collections.deque": AS_DEQUE}
+TOLLS |= dict.fromkeys(["str", "bytes", "float"], NEVER)
+TOLLS |= dict.fromkeys(["bytearray", "array.array", "numpy.ndarray"], AS_DATA)
+TOLLS |= dict.fromkeys(
+    ["weakref", "weakref.ReferenceType", "weakproxy", "weakref.ProxyType", "weakref.CallableProxyType"], 100
+)
 IS_NEW, IS_UNCHANGED = 1, 2
 
 

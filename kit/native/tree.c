@@ -7,10 +7,13 @@
 #include "census.h"
 #include <stdlib.h>
 
-enum { OBJECT = 1, NATIVE = 4, INTO_THE_MIDDLE = 8, LAST_WORD = 3, TO_ITS_TYPE = 30 }; /* tolls */
-enum { NEVER = 255, AS_INTEGER = 254 };                                                /* as the toll of a kind */
-enum { IS_NEW = 1, IS_UNCHANGED = 2 };                                                 /* since the census before */
-enum { BUCKETS = 512, FIRST_DIGIT = 24 };
+enum { OBJECT = 1, LAST_WORD = 3, NATIVE = 4, INTO_THE_MIDDLE = 8, TO_ITS_TYPE = 30, DOUBTFUL = 60 }; /* tolls */
+enum { NEVER = 255, AS_INTEGER = 254, AS_LIST = 253, AS_DEQUE = 252, AS_DATA = 251 }; /* in place of a kind's toll */
+enum { IS_NEW = 1, IS_UNCHANGED = 2 };                                                /* since the census before */
+enum { BUCKETS = 512 };
+/* Offsets in Python's objects and types, which are the same from 3.9 to 3.14. */
+enum { LENGTH = 16, FIRST_DIGIT = 24, BASIC_SIZE = 32, ITEM_SIZE = 40, TYPE_FLAGS = 168, INLINE_VALUES = 1 << 2 };
+enum { LIST_ITEMS = 24, LEFT_BLOCK = 24, LEFT_INDEX = 40, DEQUE_ITEMS = 64 };
 static const uint32_t NONE = UINT32_MAX;
 
 static const uint8_t *tolls, *marks;
@@ -21,6 +24,8 @@ static struct top { uint64_t block; address place; } *tops;
 static size_t top_count;
 /* What is being looked into: a block, or else a root. */
 static uint32_t from, distance, unheld_top = NONE;
+static bool is_pythons; /* it is an object of Python's, or the table of one */
+static address slack;   /* where its last word lies, unless that is known to be in use */
 
 static void offer(uint32_t to, uint32_t cost, address place) {
     if (cost >= distances[to]) return;
@@ -43,14 +48,12 @@ static void follow(address place, uint64_t word) {
     const struct kind *kind = kinds + kind_of[to], *source = from == NONE ? kinds : kinds + kind_of[from];
     if (kind->role == PYTHON && (offset & ~3ull) != kind->offset) return; /* such as a link of the collector's */
     if (offset && offset + WORD >= block->size) return;                  /* malloc's own, to the next chunk */
-    if (kind->role == PYTHON || source->role == PYTHON) toll = OBJECT;
-    else toll = offset ? INTO_THE_MIDDLE : NATIVE;
+    if (kind->role == PYTHON) toll = is_pythons && place != slack ? OBJECT : DOUBTFUL;
+    else if (source->role == PYTHON) toll = place != slack ? OBJECT : DOUBTFUL;
+    else toll = (offset ? INTO_THE_MIDDLE : NATIVE) + (place == slack ? LAST_WORD : 0);
 
-    if (from != NONE) {
-        if (marks[from] & IS_UNCHANGED && marks[to] & IS_NEW) return; /* the word is older than the block */
-        if (place + WORD >= blocks[from].start + blocks[from].size) toll += LAST_WORD;
-        if (source->role == PYTHON && place == blocks[from].start + source->offset + WORD) toll += TO_ITS_TYPE;
-    }
+    if (from != NONE && marks[from] & IS_UNCHANGED && marks[to] & IS_NEW) return; /* the word is older than the block */
+    if (source->role == PYTHON && place == blocks[from].start + source->offset + WORD) toll += TO_ITS_TYPE;
     /* Of what nothing holds, a part may have been taken for a top before the whole was met. */
     if (unheld_top != NONE && to != unheld_top && parents[to] == NONE && distances[to] == 0) parents[to] = from;
     offer(to, distance + toll, place);
@@ -61,13 +64,59 @@ static void follow_all(address place, const uint64_t *words, size_t count) {
         if (words[k] >> 16 && !(words[k] >> 48)) follow(place + k * WORD, words[k]);
 }
 
+static address object_in(uint32_t block) { return blocks[block].start + kinds[kind_of[block]].offset; }
+
+/* As far as `end`, if that lies in the block. What is left over may hold any stale word. */
+static void look_through(uint32_t block, address start, address end) {
+    address last = blocks[block].start + blocks[block].size;
+    from = block;
+    slack = end > start && end <= last ? 0 : last - WORD;
+    visit(start, slack ? last : end, follow_all);
+}
+
+/* Each of its blocks hangs from the deque itself, and only a part of the first and the last is in use. */
+static void look_into_deque(uint32_t deque) {
+    address object = object_in(deque), place = word_at(object + LEFT_BLOCK);
+    uint64_t first = word_at(object + LEFT_INDEX) % DEQUE_ITEMS, left = word_at(object + LENGTH);
+    for (size_t k = 0; left && k < block_count; k++, first = 0) {
+        const struct block *block = block_holding(place);
+        if (!block || block->start != place || distances[block - blocks] <= distance) return;
+        uint64_t count = left < DEQUE_ITEMS - first ? left : DEQUE_ITEMS - first;
+        parents[block - blocks] = deque;
+        distances[block - blocks] = distance;
+        look_through(block - blocks, place + (1 + first) * WORD, place + (1 + first + count) * WORD);
+        left -= count;
+        place = word_at(place + (1 + DEQUE_ITEMS) * WORD);
+    }
+}
+
+static void look_into_object(uint32_t block) {
+    address object = object_in(block), type = kinds[kind_of[block]].word;
+    uint64_t size = word_at(type + BASIC_SIZE) + word_at(type + ITEM_SIZE) * word_at(object + LENGTH);
+    visit(blocks[block].start, object - HEADER, follow_all); /* what comes before the collector's links */
+    look_through(block, object, word_at(type + TYPE_FLAGS) & INLINE_VALUES ? 0 : object + size);
+}
+
 static void look_into(uint32_t block, uint32_t reached_at) {
     address start = blocks[block].start;
-    uint8_t toll = tolls[kind_of[block]];
+    uint32_t parent = parents[block] == NONE ? block : parents[block];
+    uint8_t toll = tolls[kind_of[block]], of_parent = tolls[kind_of[parent]];
     from = block;
-    distance = reached_at + (toll == AS_INTEGER ? INTO_THE_MIDDLE : toll);
-    if (toll == AS_INTEGER) follow(start, two_digits(word_at(start + FIRST_DIGIT))); /* which may be an address */
-    else if (toll != NEVER) visit(start, start + blocks[block].size, follow_all);
+    distance = reached_at + (toll < AS_DATA ? toll : 0);
+    is_pythons = kinds[kind_of[block]].role == PYTHON;
+    if (is_pythons) {
+        slack = 0;
+        if (toll == AS_INTEGER) follow(start, two_digits(word_at(start + FIRST_DIGIT))); /* it may be an address */
+        if (toll == AS_DEQUE) look_into_deque(block);
+        if (toll != AS_INTEGER && toll != NEVER) look_into_object(block);
+        return;
+    }
+    is_pythons = kinds[kind_of[parent]].role == PYTHON && of_parent != AS_DATA && of_parent != AS_INTEGER;
+    if (of_parent == AS_DATA) distance += DOUBTFUL;
+    bool is_of_a_list = of_parent == AS_LIST && word_at(object_in(parent) + LIST_ITEMS) == start;
+    uint64_t length = is_of_a_list ? word_at(object_in(parent) + LENGTH) : 0;
+    bool is_spare = (is_of_a_list && !length) || (of_parent == AS_DEQUE && blocks[block].size > DEQUE_ITEMS * WORD);
+    if (!is_spare) look_through(block, start, start + length * WORD);
 }
 
 /* Returns a distance beyond all so far. */
@@ -78,6 +127,7 @@ static uint32_t search(uint32_t at) {
             if (distances[block] == at) look_into(block, at);
         }
     from = NONE;
+    is_pythons = false;
     return at;
 }
 
