@@ -135,7 +135,7 @@ class Simulated(Subject):
         return [Steps(phase, inputs, [self.step_seconds * 1e9] * len(inputs), figures)]
 
     def census_taker(self):
-        return SimpleNamespace(take=self.census)
+        return SimpleNamespace(take=self.census, naming_seconds=0)
 
     def census(self, phase, names):
         self.take(self.costs.census)

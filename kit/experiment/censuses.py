@@ -34,7 +34,7 @@ class Censuses:
         self, taker: CensusTaker, spacing: Spacing, now: Callable[[], float], record: Callable[[Entry], None]
     ) -> None:
         self.taker, self._spacing, self._now, self._record = taker, spacing, now, record
-        self.cost = 0.0  # seconds, of the latest try that was of the usual kind
+        self.cost = 0.0  # seconds, of the latest try, without its search for holders
         self._failures = 0
         self._why_not: NoCensus | None = None
 
@@ -50,7 +50,7 @@ class Censuses:
             self._failures += not isinstance(why, NotNow)
             return False
         finally:
-            self.cost = self.cost if names and self.cost else self._now() - began
+            self.cost = self._now() - began - self.taker.naming_seconds
         self._failures = 0
         return True
 

@@ -180,6 +180,8 @@ class Watch:
         else:
             unhurried = UNHURRIED_TIMES_THE_COST * self._censuses.cost
             rest = max(rest, min(unhurried, min(seconds, USUAL_LENGTH) / FEWEST_CENSUSES, longest))
+        if sum(bool(taken.census.held) for taken in process.censuses) == 1:
+            rest = min(rest, max(SHORTEST_INTERVAL, longest))  # it takes a second one to say what grew
         pauses = [taken.census.pause for taken in process.censuses]
         self._census_due = max(now() + rest, (sum(pauses) + pauses[-1]) / PAUSED_SHARE)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Protocol
@@ -55,10 +56,12 @@ class CensusTaker:
         self._histories: dict[psutil.Process, History] = {}
         self._baselines: dict[psutil.Process, Baseline] = {}
         self._taken = self._named = 0
+        self.naming_seconds = 0.0  # of the latest census
         self.own: dict[int, History] = {}  # by pid, of the latest census
 
     def take(self, phase: Phase, names: bool = False) -> Census:
         """Raises NoCensus. With `names`, it also finds what has grown since the last such census, and what holds it."""
+        self.naming_seconds = 0.0
         if self._why_not:
             raise NoCensus(self._why_not)
         found: list[Held] | None = [] if names else None
@@ -111,11 +114,13 @@ class CensusTaker:
             self._histories[process] = history
             if found is None:
                 return
+            began = time.monotonic()
             with contextlib.suppress(NoCensus, OSError):  # the census stands without its names
                 before = self._baselines.pop(process, None)
                 now = Snapshot(done, before)
                 found.append(held(now, before, history.young_and_lost()))
                 self._baselines[process] = now.baseline()
+            self.naming_seconds += time.monotonic() - began
 
         return walk_checked(process.pid, history.harmless, self._measured.ledger_in(process.pid), take_in)
 
