@@ -16,6 +16,7 @@ WORDS, KINDS, TREE = range(3)
 PYTHON, CPP, CPP_INSIDE = 1, 2, 3
 KIND = np.dtype([("word", "i8"), ("role", "u4"), ("offset", "u4")])
 TOP = np.dtype([("block", "i8"), ("place", "i8")])
+AGE = np.dtype([("unchanged", "u1"), ("in_place", "u1")])
 WORD = 8
 
 
@@ -81,10 +82,10 @@ class Copy:
         self._ask(KINDS, 0)
         return self.take(KIND, self.take("i8", 1)[0]), self.take("u2", blocks), self.take("u4", blocks)
 
-    def tree(self, roots: list[Root], tolls: np.ndarray, marks: np.ndarray) -> Tree:
-        """`tolls` are for each kind, and `marks` for each block."""
-        self._ask(TREE, len(roots), np.array(roots, "i8"), tolls.astype("u1"), marks.astype("u1"))
+    def tree(self, roots: list[Root], tolls: np.ndarray, ages: np.ndarray) -> Tree:
+        """`tolls` are for each kind, and `ages` for each block."""
+        self._ask(TREE, len(roots), np.array(roots, "i8"), tolls.astype("u1"), ages)
         tops = self.take(TOP, self.take("i8", 1)[0])[::-1]
-        parents, retained = self.take("i4", len(marks)), self.take("f4", len(marks))
+        parents, retained = self.take("i4", len(ages)), self.take("f4", len(ages))
         tops = tops[np.unique(tops["block"], return_index=True)[1]]  # a later one is a cheaper one
         return Tree(parents, retained, tops[parents[tops["block"]] < 0])

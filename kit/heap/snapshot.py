@@ -9,7 +9,7 @@ import numpy as np
 
 from ..worker.code_names import is_installed
 from ..worker.replies import ROOTS
-from .copy import CPP, PYTHON, Root, Tree
+from .copy import AGE, CPP, PYTHON, Root, Tree
 from .cpp_classes import class_name
 from .libraries import INTERPRETER
 from .python_objects import Module, Objects, Types, layout_of
@@ -25,7 +25,7 @@ TOLLS |= dict.fromkeys(["bytearray", "array.array", "numpy.ndarray"], AS_DATA)
 TOLLS |= dict.fromkeys(
     ["weakref", "weakref.ReferenceType", "weakproxy", "weakref.ProxyType", "weakref.CallableProxyType"], 100
 )
-IS_NEW, IS_UNCHANGED = 1, 2
+OLDEST = 254  # as an age
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Baseline:
     words: np.ndarray  # of each kind
     kinds: np.ndarray
     digests: np.ndarray
+    ages: np.ndarray
     retained: np.ndarray
     tops: np.ndarray
     unheld: float  # bytes
@@ -59,23 +60,25 @@ class Snapshot:
         if isinstance(self.types, Objects):
             self.modules = {module.namespace: module for module in self.types.modules(self.objects_of("module"))}
 
-        marks = self._compare(before)
+        self._ages = np.zeros(len(self.blocks), AGE)
+        self._compare(before)
         tolls = np.array([TOLLS.get(family, 0) for family in self._families])
-        self.tree: Tree = self.copy.tree(self._roots(), tolls, marks)
+        self.tree: Tree = self.copy.tree(self._roots(), tolls, self._ages)
 
-    def _compare(self, before: Baseline | None) -> np.ndarray:
-        """Sets which blocks are old, and what each of those retained then. Returns the marks."""
+    def _compare(self, before: Baseline | None) -> None:
+        """Sets which blocks are old, how old, and what each of those retained then."""
         self.is_old = self.is_unchanged = np.zeros(len(self.blocks), bool)
         self.retained_before = np.zeros(len(self.blocks), "f4")
         if before is None or not len(before.blocks):
-            return self.is_old
+            return
         at = np.searchsorted(before.blocks["start"], self.blocks["start"]).clip(max=len(before.blocks) - 1)
         is_in_place = before.blocks["start"][at] == self.blocks["start"]
         self.is_old = is_in_place & (before.blocks["size"][at] == self.blocks["size"])
         self.is_old &= before.words[before.kinds[at]] == self.table["word"][self.kinds]
         self.is_unchanged = self.is_old & (before.digests[at] == self._digests)
         self.retained_before = before.retained[at]
-        return np.asarray(np.uint8(IS_NEW) * ~is_in_place + np.uint8(IS_UNCHANGED) * self.is_unchanged)
+        for name, has_aged in (("unchanged", self.is_unchanged), ("in_place", is_in_place)):
+            self._ages[name] = (before.ages[name][at].clip(max=OLDEST) + 1) * has_aged
 
     def _roots(self) -> list[Root]:
         roots = [Root(module.namespace, module.namespace, _toll(module)) for module in self.modules.values()]
@@ -87,7 +90,14 @@ class Snapshot:
     def baseline(self) -> Baseline:
         tree = self.tree
         return Baseline(
-            self.blocks, self.table["word"], self.kinds, self._digests, tree.retained, tree.tops, self.unheld
+            self.blocks,
+            self.table["word"],
+            self.kinds,
+            self._digests,
+            self._ages,
+            tree.retained,
+            tree.tops,
+            self.unheld,
         )
 
     @property

@@ -124,7 +124,12 @@ struct named_root {
     uint64_t toll;
 };
 
-void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *tolls, const uint8_t *marks);
+/* For how many censuses a block has been as it is, and for how many any block has started where it does. */
+struct age {
+    uint8_t unchanged, in_place;
+};
+
+void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *tolls, const struct age *ages);
 
 /* census.c */
 

@@ -9,14 +9,14 @@
 
 enum { OBJECT = 1, LAST_WORD = 3, NATIVE = 4, INTO_THE_MIDDLE = 8, TO_ITS_TYPE = 30, DOUBTFUL = 60 }; /* tolls */
 enum { NEVER = 255, AS_INTEGER = 254, AS_LIST = 253, AS_DEQUE = 252, AS_DATA = 251 }; /* in place of a kind's toll */
-enum { IS_NEW = 1, IS_UNCHANGED = 2 };                                                /* since the census before */
-enum { BUCKETS = 512 };
+enum { BUCKETS = 512, LONGEST_PREFIX = 64 }; /* which may come before an instance's values, or align an array */
 /* Offsets in Python's objects and types, which are the same from 3.9 to 3.14. */
 enum { LENGTH = 16, FIRST_DIGIT = 24, BASIC_SIZE = 32, ITEM_SIZE = 40, TYPE_FLAGS = 168, INLINE_VALUES = 1 << 2 };
 enum { LIST_ITEMS = 24, LEFT_BLOCK = 24, LEFT_INDEX = 40, DEQUE_ITEMS = 64 };
 static const uint32_t NONE = UINT32_MAX;
 
-static const uint8_t *tolls, *marks;
+static const uint8_t *tolls;
+static const struct age *ages;
 static uint32_t *parents, *distances;
 static struct { uint32_t *blocks; size_t count; } buckets[BUCKETS]; /* of those to look into, by their distance */
 static size_t waiting;
@@ -49,10 +49,10 @@ static void follow(address place, uint64_t word) {
     if (kind->role == PYTHON && (offset & ~3ull) != kind->offset) return; /* such as a link of the collector's */
     if (offset && offset + WORD >= block->size) return;                  /* malloc's own, to the next chunk */
     if (kind->role == PYTHON) toll = is_pythons && place != slack ? OBJECT : DOUBTFUL;
-    else if (source->role == PYTHON) toll = place != slack ? OBJECT : DOUBTFUL;
+    else if (source->role == PYTHON && offset <= LONGEST_PREFIX) toll = place != slack ? OBJECT : DOUBTFUL;
     else toll = (offset ? INTO_THE_MIDDLE : NATIVE) + (place == slack ? LAST_WORD : 0);
 
-    if (from != NONE && marks[from] & IS_UNCHANGED && marks[to] & IS_NEW) return; /* the word is older than the block */
+    if (from != NONE && ages[from].unchanged > ages[to].in_place) return; /* the word is older than the block */
     if (source->role == PYTHON && place == blocks[from].start + source->offset + WORD) toll += TO_ITS_TYPE;
     /* Of what nothing holds, a part may have been taken for a top before the whole was met. */
     if (unheld_top != NONE && to != unheld_top && parents[to] == NONE && distances[to] == 0) parents[to] = from;
@@ -150,9 +150,10 @@ static void write_retained(void) {
     free(retained);
 }
 
-void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *of_kinds, const uint8_t *of_blocks) {
+void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *of_kinds,
+                const struct age *of_blocks) {
     tolls = of_kinds;
-    marks = of_blocks;
+    ages = of_blocks;
     parents = zeroed(block_count + 1, sizeof *parents);
     distances = zeroed(block_count + 1, sizeof *distances);
     for (size_t k = 0; k < block_count; k++) parents[k] = distances[k] = NONE;

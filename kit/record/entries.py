@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -116,6 +117,12 @@ class Holder:
     type: str = ""  # its own, if it is a Python object
     entries: int | None = None
     entry_type: str = ""  # of those of its new entries that retain most
+
+    @property
+    def names(self) -> list[str]:
+        """The path, with each attribute joined to the name before it."""
+        starts = [k for k, name in enumerate(self.path) if k == 0 or not name.startswith((".", "["))]
+        return ["".join(self.path[start:end]) for start, end in itertools.pairwise([*starts, len(self.path)])]
 
 
 @dataclass(frozen=True)

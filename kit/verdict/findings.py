@@ -166,7 +166,7 @@ class Finding:
 
     @property
     def detail_lines(self) -> list[str]:
-        lines = [f"Held by {' '.join(holder.path)}: {share:.0%}" for holder, share in self.shares]
+        lines = [f"Held by {' -> '.join(holder.names)}: {share:.0%}" for holder, share in self.shares]
         lines += [
             f"Grew: {each['count']:,} {each['type']}, {size(each['bytes'])}" for each in self.objects[:MOST_SHOWN]
         ]

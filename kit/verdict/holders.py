@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 from ..record.entries import Held, Holder, largest_first, merged
@@ -16,6 +17,7 @@ AXES = {axis.per: axis for axis in (STEPS, INPUTS, LOADS, SECONDS)}
 FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)
 LEAST_SEEN = 1 / 4  # of what a finding added meanwhile must show between two censuses, or they are of something else
 LEAST_SHARE = 1 / 10  # of that growth; a holder with less is a bystander
+FEW_BLOCKS = 4
 NO_NAME = "a global in "  # and then its library
 
 
@@ -30,7 +32,12 @@ def with_holder(finding: Finding, recording: Recording) -> Finding:
 
     comparisons = _comparisons(finding, process)
     objects = largest_first(each for held in comparisons for holder in held.holders for each in holder.objects)
-    if shares := shares_in(comparisons):
+    shares = shares_in(comparisons)
+    if recording.plan.model:
+        shares = [(_from_its_first_class(holder), share) for holder, share in shares]
+    if finding.kind == "growing-cache":  # a buffer that follows the largest shape may have grown beside it
+        shares.sort(key=lambda each: sum(objects["count"] for objects in each[0].objects) <= FEW_BLOCKS)
+    if shares:
         first = shares[0][0]
         return replace(finding, holder=name_of(first), holder_path=first.path, objects=objects, shares=shares)
     if container := containers.holder(process.containers.get(_phase_of(finding))):
@@ -45,6 +52,12 @@ def shares_in(comparisons: list[Held]) -> list[tuple[Holder, float]]:
     shares = [(holder, min(1, holder.bytes / growth)) for holder in holders if holder.path]
     shares = [(holder, share) for holder, share in shares if share >= LEAST_SHARE]
     return sorted(shares, key=lambda each: name_of(each[0]).startswith(NO_NAME))
+
+
+def _from_its_first_class(holder: Holder) -> Holder:
+    """The Python names before that are those of the kit's own runner."""
+    classes = list(itertools.dropwhile(lambda name: "::" not in name, holder.path))
+    return replace(holder, path=classes or holder.path)
 
 
 def _phase_of(finding: Finding) -> Phase:
@@ -74,8 +87,7 @@ def _comparisons(finding: Finding, process: Process) -> list[Held]:
 
 def name_of(holder: Holder) -> str:
     """The Python name, or the global; and the innermost C++ class, if the path goes on into one."""
-    starts = [k for k, name in enumerate(holder.path) if k == 0 or not name.startswith((".", "["))]
-    names = ["".join(holder.path[start:end]) for start, end in zip(starts, [*starts[1:], None], strict=True)]
-    if len(names) > 1 and (names[0].startswith(NO_NAME) or "<locals>" in names[-1]):
+    names = holder.names
+    if len(names) > 1 and (names[0].startswith(NO_NAME) or "::" in names[0] or "<locals>" in names[-1]):
         return names[-1]
     return " -> ".join(dict.fromkeys([names[0], names[-1]]))
