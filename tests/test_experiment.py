@@ -153,7 +153,7 @@ def test_the_first_census_comes_before_the_stretch_that_is_left_alone():
 def test_retention_that_keeps_rising_fails_the_gate():
     run = simulate(Program(lambda p, i: (pins(p, i), p.keep(-640))), seconds=10)
     assert run.verdict == "allocator-retention"
-    with pytest.raises(AssertionError, match="ever more of it"):
+    with pytest.raises(AssertionError, match="retention: 1.00 MiB a call"):
         kit.assert_no_leak(run)
     kit.assert_no_leak(run, fail_on="inconclusive")
     kit.assert_no_leak(simulate(Program(frees_a_burst), seconds=10))

@@ -25,7 +25,7 @@ def judged(function, **options):
 
 def test_a_function_of_a_module_that_only_the_callers_path_finds():
     leak = finding(judged(keeps), "leak", per="step")
-    assert leak.amount == approx(1056, rel=0.05) and "library.KEPT grew" in leak.evidence
+    assert leak.amount == approx(1056, rel=0.05) and leak.holder == "library.KEPT"
     assert not KEPT, "it ran in another process"
 
 
@@ -33,7 +33,7 @@ def test_a_function_of_a_module_that_only_the_callers_path_finds():
 def test_a_bound_method_on_given_inputs(leaks, kind):
     run = judged(Service(leaks).handle, inputs=["one", "two", "three"])
     assert run.verdict == kind and set(run.steps["input"]) == {0, 1, 2}
-    assert ("self.log grew" in str(run.verdict)) == leaks
+    assert ("Held by self.log" in str(run.verdict)) == leaks
     assert "The 3 inputs that you gave ran out" in str(run.verdict.notes)
 
 
@@ -98,7 +98,7 @@ def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
-    assert notebook.cells[-1].outputs[0].text == "leak handle (In[2]:3) __main__.TRACES 0\n"
+    assert notebook.cells[-1].outputs[0].text == "leak handle (In[2]:3) TRACES 0\n"
 
 
 SERVICE = """\

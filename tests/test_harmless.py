@@ -101,8 +101,8 @@ def test_bare_and_measured_it_does_the_same(name, awkward, tmp_path):
     measured, its_files = run(tmp_path / "measured", *command("watch", "--owner", "--out", recording, "--"))
     assert its_files == files
     errors = b"".join(line for line in measured.stderr.splitlines(True) if not line.startswith(b"watch, "))
-    assert errors == bare.stderr and measured.stdout.startswith(bare.stdout + PROGRAMS[name][0].encode())
     made = kit.load(recording)
+    assert errors == bare.stderr and measured.stdout.startswith(bare.stdout + made.verdict.summary[:12].encode())
     assert [end.status for end in made.recording.main.exits] == [bare.returncode]
     if name in ("looks at itself", "waits in calls that a pause interrupts", "ends its main thread"):
         assert made.recording.main.censuses, made.verdict

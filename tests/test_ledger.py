@@ -8,7 +8,7 @@ from helpers import KiB, MiB, cli_run, compile_c, finding, investigate, needs
 from pytest import approx
 
 import kit
-from kit.views.terminal import summary
+from kit.views.terminal import text_of
 
 CHURN = "free(malloc(1 << 20))"
 IN_THREAD = f"thread = threading.Thread(target=lambda: {CHURN})\nthread.start()\nthread.join()"
@@ -133,5 +133,5 @@ def test_a_jemalloc_that_was_asked_for_is_measured_by_rss(workload):
 
     leaking = run("ctypes.memset(malloc(4096), 1, 4096)")
     assert finding(leaking, "leak", resource="resident", per="step").amount == approx(4096, rel=0.1)
-    assert leaking.steps["live"].isna().all() and "outside malloc" not in " ".join(summary(leaking).split())
+    assert leaking.steps["live"].isna().all() and "outside malloc" not in " ".join(text_of(leaking, True).split())
     assert run("free(ctypes.memset(malloc(4096), 1, 4096))").verdict == "steady"

@@ -181,7 +181,7 @@ def test_what_is_lost_for_each_new_input_is_a_leak_and_what_is_kept_a_cache(work
     run = judged(workload("if i not in state: state[i] = bytes(2000); malloc(2008)", setup="return {}"))
     assert finding(run, "leak", per="input", lost=True).amount == approx(2008, rel=0.3)
     assert finding(run, "growing-cache").amount == approx(2150, rel=0.3)
-    assert "nothing points to" in run.verdict.gist
+    assert "Nothing points to the" in run.verdict.summary and "blocks of 2,008 B" in run.verdict.summary
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_the_account_and_the_plots_show_lost_apart_from_reachable(workload):
     run = judged(workload("malloc(1000)\nstate.setdefault(i % 32, bytes(1 << 20))", setup="return {}"))
     assert run.account.loc["leak", "lost"] == approx(run.account.loc["leak", "bytes"], rel=0.4)
     assert run.plot("census").axes[0].get_title("left").startswith("Is anything lost? Yes")
-    assert re.search(r"census found .* lost and [34]\d\.\d MiB reachable", cli("show", run.path).stdout)
+    assert re.search(r"census found .* lost and [34]\d\.\d MiB reachable", cli("show", run.path, "--verbose").stdout)
 
 
 def test_without_a_census_the_run_goes_on_and_says_why(workload, monkeypatch):
@@ -291,7 +291,7 @@ def test_reachable_growth_gets_the_budget_and_its_holder_is_named(workload, tmp_
 def test_a_declared_bound_is_a_bounded_cache_of_that_size(workload, code, full):
     run = investigate(workload(**code), 4, {"repeats": 2000, "inputs": 64})
     assert run.verdict == "bounded-cache", run.verdict
-    assert run.verdict.findings[0].amount == approx(full, rel=0.1) and run.verdict.findings[0].holder is None
+    assert run.verdict.findings[0].amount == approx(full, rel=0.1) and run.verdict.findings[0].holder == "state"
 
 
 @pytest.mark.slow
@@ -377,7 +377,7 @@ def test_the_stated_limit_is_the_weakest_and_says_where_else_a_leak_could_hide(w
 
 
 def test_a_step_that_ignores_its_input_is_not_said_to_have_done_nothing_new(workload):
-    text = str(investigate(workload("state.append(bytes(dice.randrange(50_000)))"), 3, max_memory="256MiB").verdict)
+    text = investigate(workload("state.append(bytes(dice.randrange(50_000)))"), 3, max_memory="256MiB").verdict.details
     assert "may not depend on `i` alone" in " ".join(text.split()) and "nothing was new" not in " ".join(text.split())
 
 

@@ -30,7 +30,13 @@ def write(folder, lines):
 
 
 def use(run):
-    return str(run.verdict), terminal.summary(run), json.dumps(terminal.as_json(run)), len(run.steps), len(run.readings)
+    return (
+        str(run.verdict),
+        terminal.text_of(run, True),
+        json.dumps(terminal.as_json(run)),
+        len(run.steps),
+        len(run.readings),
+    )
 
 
 def test_there_is_a_sample_of_every_format_version():

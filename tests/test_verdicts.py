@@ -213,7 +213,7 @@ def test_a_first_load_is_one_time_and_an_import_is_not(workload):
     once = judged(workload(setup="kernels[:] = kernels or [b'k' * (40 << 20)]", top="kernels = []"))
     assert once.verdict == "one-time" and once.verdict.findings[0].amount == approx(40 * MiB, rel=0.02)
     imported = judged(workload(top="kernels = b'k' * (40 << 20)"))
-    assert imported.verdict == "steady" and "not judged" in str(imported.verdict)
+    assert imported.verdict == "steady" and "not judged" in imported.verdict.details
 
 
 @pytest.mark.slow

@@ -46,7 +46,11 @@ def test_lost_blocks_under_a_growing_cache_are_proved_sized_and_named(loop, tmp_
     leak = finding(run, "leak", lost=True, per="step")
     assert leak.amount == approx(BLOCK, rel=0.15) and leak.owner == "make_frame in loop"
     assert "would reach 64.0 GiB in" in leak.meaning
-    assert kit.load(run.path).verdict == run.verdict and len(run.plot().axes) == 3 and len(run.steps) > 100
+    assert (
+        kit.load(run.path).verdict == run.verdict
+        and len(run.plot("census", "objects").axes) == 3
+        and len(run.steps) > 100
+    )
     assert "watch --" in run.report(tmp_path / "report.md").read_text()
 
 
@@ -58,7 +62,11 @@ def test_its_healthy_twins(loop, way, kind):
     verdict = watched([loop, way], censuses=3).verdict
     assert verdict == kind, verdict
     if kind == "inconclusive":
-        assert verdict.findings[0].per == "second" and "--program" in verdict.findings[0].meaning
+        assert (
+            verdict.findings[0].per == "second"
+            and "workload file" in verdict.summary
+            and "requests" not in str(verdict)
+        )
 
 
 def test_what_a_program_frees_as_it_ends_does_not_clear_it(loop):

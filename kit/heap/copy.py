@@ -32,6 +32,7 @@ class Tree(NamedTuple):
     parents: np.ndarray  # for each block, or -1 for a top
     retained: np.ndarray  # its bytes, with those of all below it
     tops: np.ndarray  # of TOP: those that a root points to, and from where. Nothing holds the other tops.
+    pointers: np.ndarray  # likewise, with every such word
 
 
 class Copy:
@@ -85,7 +86,8 @@ class Copy:
     def tree(self, roots: list[Root], tolls: np.ndarray, ages: np.ndarray) -> Tree:
         """`tolls` are for each kind, and `ages` for each block."""
         self._ask(TREE, len(roots), np.array(roots, "i8"), tolls.astype("u1"), ages)
-        tops = self.take(TOP, self.take("i8", 1)[0])[::-1]
+        pointers = self.take(TOP, self.take("i8", 1)[0])[::-1]
         parents, retained = self.take("i4", len(ages)), self.take("f4", len(ages))
-        tops = tops[np.unique(tops["block"], return_index=True)[1]]  # a later one is a cheaper one
-        return Tree(parents, retained, tops[parents[tops["block"]] < 0])
+        pointers = pointers[parents[pointers["block"]] < 0]
+        tops = pointers[np.unique(pointers["block"], return_index=True)[1]]  # the cheapest come first
+        return Tree(parents, retained, tops, pointers)

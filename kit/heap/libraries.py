@@ -60,7 +60,9 @@ class Library:
 
     @property
     def data(self) -> list[range]:
-        """Where its globals lie."""
+        """Where its globals lie. Those of the interpreter and of the C library are full of stale words."""
+        if INTERPRETER.search(self.name) or self.name.startswith(("libc.so", "ld-", "ledger.so")):
+            return []
         return [range(start + self._bias, end + self._bias) for start, end in self._file.data]
 
     def symbols_at(self, addresses: np.ndarray) -> np.ndarray:

@@ -87,12 +87,14 @@ class Paths:
         if module := s.modules.get(s.address(top)):
             steps: list[Step] = [] if module.name in (ROOTS, "__main__") else [ModuleName(module.name)]
             return steps, True, ROOTS if module.name == ROOTS else module.path
-        places = s.tree.tops["place"][s.tree.tops["block"] == top]
-        for place, library in itertools.product(places.tolist(), self._copy.libraries()):
+        places = s.tree.pointers["place"][s.tree.pointers["block"] == top][:MOST_OBJECTS].tolist()
+        for place, library in itertools.product(places[:1], self._copy.libraries()):
             if any(place in data for data in library.data):
-                return [global_at(library, int(library.symbols_at(places)[0]))], False, ""
-        local = self._python and len(places) and self._python.local_variable(int(places[0]), self._code_type)
-        return [local or UNNAMED], False, ""
+                return [global_at(library, int(library.symbols_at(np.array([place]))[0]))], False, ""
+        for place in sorted(places):  # the frames of calls that have returned lie above the others
+            if self._python and (variable := self._python.local_variable(place, self._code_type)):
+                return [variable], False, ""
+        return [UNNAMED], False, ""
 
     def _class_step(self, block: int) -> list[Step]:
         s = self._snapshot

@@ -15,7 +15,7 @@ from .copy import WORD, Copy
 from .libraries import Libraries
 
 # --- Offsets that are the same in each release
-TYPE, LENGTH, ITEMS_OF_TUPLE, USED_OF_SET = 8, 16, 24, 24
+TYPE, LENGTH, USED_OF_SET = 8, 16, 24
 NAME, BASIC_SIZE, FLAGS, MEMBERS, BASE, OWN_DICT, DICT_OFFSET = 24, 32, 168, 240, 256, 264, 288  # in a type
 KEYS, VALUES, DICT_OF_MODULE, STATE_OF_TEXT, MEMBER_SIZE = 32, 40, 16, 32, 40
 # --- Flags of a type
@@ -40,6 +40,7 @@ class Layout(NamedTuple):
     frame: int  # from a frame's code to its first variable
     ascii: int  # where the letters of a text start, if all are ASCII
     unicode: int  # and if not
+    items: int = 24  # in a tuple
 
 
 LAYOUTS = {
@@ -48,7 +49,7 @@ LAYOUTS = {
     11: Layout(11, 872, 48, 32, 96, 120, 40, 48, 72),
     12: Layout(12, 880, 48, 32, 96, 120, 72, 40, 56),
     13: Layout(13, 880, 48, 32, 96, 120, 72, 40, 56),
-    14: Layout(14, 880, 48, 32, 96, 120, 80, 40, 56),
+    14: Layout(14, 880, 48, 32, 96, 120, 80, 40, 56, 32),
 }
 
 
@@ -202,10 +203,10 @@ class Objects(Types):
 
     def _item(self, items: int, number: int) -> str:
         length = self.copy.word(items + LENGTH)
-        return self.text(self.copy.word(items + ITEMS_OF_TUPLE + number * WORD)) if 0 <= number < length else ""
+        return self.text(self.copy.word(items + self.layout.items + number * WORD)) if 0 <= number < length else ""
 
     def free_variable(self, function: int, closure: int, place: int) -> str:
-        code, number = self.copy.word(function + self.layout.code), (place - closure - ITEMS_OF_TUPLE) // WORD
+        code, number = self.copy.word(function + self.layout.code), (place - closure - self.layout.items) // WORD
         if self.layout.minor < 11:
             return self._item(self.copy.word(code + self.layout.locals + WORD), number)
         names = self.copy.word(code + self.layout.locals)  # the free ones come last
@@ -225,7 +226,7 @@ class Objects(Types):
         lists = self.copy.words(codes + self.layout.names)
         counts = self.copy.words(lists + LENGTH).clip(0, 4096)
         numbers = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        used = np.unique(self.copy.words(np.repeat(lists, counts) + ITEMS_OF_TUPLE + WORD * numbers))
+        used = np.unique(self.copy.words(np.repeat(lists, counts) + self.layout.items + WORD * numbers))
         used = used[np.isin(self.copy.words(used + LENGTH), [len(name) for name in names])]
         starts = self.copy.words(used + self.layout.ascii) & 0xFF
         may_match = np.isin(starts, [ord(name[0]) for name in names]) | (not "".join(names).isascii())

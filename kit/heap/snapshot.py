@@ -11,12 +11,11 @@ from ..worker.code_names import is_installed
 from ..worker.replies import ROOTS
 from .copy import AGE, CPP, PYTHON, Root, Tree
 from .cpp_classes import class_name
-from .libraries import INTERPRETER
 from .python_objects import Module, Objects, Types, layout_of
 from .walk import Walk
 
 # --- The toll for a path to start at a root. The user's own names are the best to be known by.
-USERS_MODULE, OTHER_MODULE, GLOBAL, PLUMBING = 0, 6, 12, 40
+USERS_MODULE, OTHER_MODULE, GLOBAL, THE_KITS = 0, 6, 12, 30
 # --- The toll for going on from a Python object, by its family. These five say how tree.c is to read it instead.
 NEVER, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA = 255, 254, 253, 252, 251
 TOLLS = {"code": 16, "PyCapsule": 16, "int": AS_INTEGER, "list": AS_LIST, "collections.deque": AS_DEQUE}
@@ -83,8 +82,7 @@ class Snapshot:
     def _roots(self) -> list[Root]:
         roots = [Root(module.namespace, module.namespace, _toll(module)) for module in self.modules.values()]
         for library in self.copy.libraries():
-            is_plumbing = INTERPRETER.search(library.name) or library.name.startswith(("libc.so", "ld-", "ledger.so"))
-            roots += [Root(data.start & ~7, data.stop, PLUMBING if is_plumbing else GLOBAL) for data in library.data]
+            roots += [Root(data.start & ~7, data.stop, GLOBAL) for data in library.data]
         return roots
 
     def baseline(self) -> Baseline:
@@ -153,5 +151,5 @@ def _toll(module: Module) -> int:
     if module.name in (ROOTS, "__main__"):
         return USERS_MODULE
     if module.name.partition(".")[0] == ROOTS.partition(".")[0]:
-        return PLUMBING
+        return THE_KITS
     return USERS_MODULE if module.path and not is_installed(module.path) else OTHER_MODULE

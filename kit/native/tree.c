@@ -7,7 +7,8 @@
 #include "census.h"
 #include <stdlib.h>
 
-enum { OBJECT = 1, LAST_WORD = 3, NATIVE = 4, INTO_THE_MIDDLE = 8, TO_ITS_TYPE = 30, DOUBTFUL = 60 }; /* tolls */
+/* The tolls. */
+enum { OBJECT = 1, LAST_WORD = 3, NATIVE = 4, INTO_THE_MIDDLE = 8, TO_ITS_TYPE = 30, ON_A_STACK = 40, DOUBTFUL = 60 };
 enum { NEVER = 255, AS_INTEGER = 254, AS_LIST = 253, AS_DEQUE = 252, AS_DATA = 251 }; /* in place of a kind's toll */
 enum { BUCKETS = 512, LONGEST_PREFIX = 64 }; /* which may come before an instance's values, or align an array */
 /* Offsets in Python's objects and types, which are the same from 3.9 to 3.14. */
@@ -25,19 +26,22 @@ static size_t top_count;
 /* What is being looked into: a block, or else a root. */
 static uint32_t from, distance, unheld_top = NONE;
 static bool is_pythons; /* it is an object of Python's, or the table of one */
+static bool only_objects;
 static address slack;   /* where its last word lies, unless that is known to be in use */
 
 static void offer(uint32_t to, uint32_t cost, address place) {
-    if (cost >= distances[to]) return;
+    if (cost > distances[to]) return;
+    if (from == NONE && (cost < distances[to] || parents[to] == NONE)) { /* of several words, one may have a name */
+        tops = with_room(tops, top_count, sizeof *tops);
+        tops[top_count++] = (struct top){to, place};
+    }
+    if (cost == distances[to]) return;
     parents[to] = from;
     distances[to] = cost;
     size_t k = cost % BUCKETS;
     buckets[k].blocks = with_room(buckets[k].blocks, buckets[k].count, sizeof(uint32_t));
     buckets[k].blocks[buckets[k].count++] = to;
     waiting++;
-    if (from != NONE) return;
-    tops = with_room(tops, top_count, sizeof *tops);
-    tops[top_count++] = (struct top){to, place};
 }
 
 static void follow(address place, uint64_t word) {
@@ -47,6 +51,7 @@ static void follow(address place, uint64_t word) {
     uint64_t offset = word - block->start;
     const struct kind *kind = kinds + kind_of[to], *source = from == NONE ? kinds : kinds + kind_of[from];
     if (kind->role == PYTHON && (offset & ~3ull) != kind->offset) return; /* such as a link of the collector's */
+    if (kind->role != PYTHON && only_objects) return;
     if (offset && offset + WORD >= block->size) return;                  /* malloc's own, to the next chunk */
     if (kind->role == PYTHON) toll = is_pythons && place != slack ? OBJECT : DOUBTFUL;
     else if (source->role == PYTHON && offset <= LONGEST_PREFIX) toll = place != slack ? OBJECT : DOUBTFUL;
@@ -127,7 +132,7 @@ static uint32_t search(uint32_t at) {
             if (distances[block] == at) look_into(block, at);
         }
     from = NONE;
-    is_pythons = false;
+    slack = 0;
     return at;
 }
 
@@ -159,13 +164,18 @@ void write_tree(const struct named_root *roots, size_t root_count, const uint8_t
     for (size_t k = 0; k < block_count; k++) parents[k] = distances[k] = NONE;
 
     from = NONE;
+    is_pythons = true;
     for (const struct named_root *root = roots; root < roots + root_count; root++) {
         const struct block *block = block_holding(root->start);
         distance = (uint8_t)root->toll + 1;
         if (root->start != root->end) visit(root->start, root->end, follow_all);
         else if (block) offer(block - blocks, distance, root->start);
     }
-    /* Stacks are full of stale words, so they get only what no root with a name leads to. */
+    /* Stacks are full of stale words. Apart from Python's local variables, they get only what nothing else leads to. */
+    distance = ON_A_STACK;
+    only_objects = true;
+    visit_roots(follow_all);
+    only_objects = false;
     distance = search(0);
     visit_roots(follow_all);
     uint32_t beyond = search(distance);

@@ -11,7 +11,7 @@ from .findings import Finding
 
 CACHES: tuple[Kind, ...] = ("growing-cache", "bounded-cache")
 GROWTH: tuple[Kind, ...] = ("leak", "inconclusive", *CACHES)
-MUCH = 1 / 4  # of the bytes
+MANY = 1 / 4  # of the count of the class that has most bytes
 
 
 class Rule(NamedTuple):
@@ -19,7 +19,7 @@ class Rule(NamedTuple):
     kinds: tuple[Kind, ...]
     advice: str
     package: str = ""  # that must have been imported too
-    must_weigh: bool = False  # then the sign must be in a class that has much of the bytes
+    needs_many: bool = False  # then a few odd objects of that class are no sign
 
 
 RULES = [
@@ -32,12 +32,13 @@ RULES = [
         r"the base of a view",
         GROWTH,
         "Each small view keeps the whole array that it was cut from. Keep a copy() of it, and bound what you keep.",
-        must_weigh=True,
+        needs_many=True,
     ),
     Rule(
         r"torch::autograd::DifferentiableViewMeta",
         GROWTH,
         "Each view keeps the whole tensor that it was cut from. Keep a clone() of it, and bound what you keep.",
+        needs_many=True,
     ),
     Rule(
         r"^traceback$",
@@ -99,15 +100,14 @@ def advice_for(finding: Finding, recording: Recording) -> str:
 
 
 def _by_its_signs(finding: Finding, recording: Recording) -> str:
-    total = sum(each["bytes"] for each in finding.objects)
-    heavy = [each["type"] for each in finding.objects if each["bytes"] >= MUCH * total]
+    many = [each["type"] for each in finding.objects if each["count"] >= MANY * finding.objects[0]["count"]]
     names = [
         *(each["type"] for each in finding.objects),
         *(name for holder, _ in finding.shares for name in holder.path),
     ]
     for rule in RULES:
         is_there = not rule.package or rule.package in recording.main.start.versions
-        has_sign = any(re.search(rule.sign, name) for name in (heavy if rule.must_weigh else names))
+        has_sign = any(re.search(rule.sign, name) for name in (many if rule.needs_many else names))
         if finding.kind in rule.kinds and is_there and has_sign:
             return rule.advice
     return ""

@@ -280,11 +280,10 @@ class Verdict:
     @property
     def short_reach(self) -> str:
         if self.is_observed:
-            return self.reach.rpartition(" They say")[0]
+            return f"Verdict: {self.kind}. {self.reach.rpartition(' They say')[0]}"
         h = self.horizon
-        text = (
-            f"It looked at {counted(h['steps'], 'step')} and {counted(h['inputs'], 'input')}, in {h['seconds']:.0f} s."
-        )
+        work = f"{counted(h['steps'], 'step')} and {counted(h['inputs'], 'input')}"
+        text = f"Verdict: {self.kind}, after {work} in {h['seconds']:.0f} s."
         limits = [limit for resource, limit in self.limits.items() if resource in WHERE]
         if limits and rank(self.kind) > rank("inconclusive"):
             text += f" A leak of {size(max(limits))} a step would have shown."
@@ -300,7 +299,7 @@ class Verdict:
         return "\n\n".join([*parts, _wrapped([self.reach, *self.notes], "")])
 
     def __str__(self) -> str:
-        parts = [_wrapped([self.summary], ""), _wrapped(self.briefs, ""), self.said, self.short_reach]
+        parts = [_wrapped([self.summary], ""), _wrapped(self.briefs, ""), self.said, _wrapped([self.short_reach], "")]
         return "\n\n".join(filter(None, parts))
 
     __repr__ = __str__

@@ -182,6 +182,10 @@ class Lost:
         rate_before = (blocks - last.blocks) / (span - last.length(axis))
         if blocks < FEWEST_BLOCKS or last.blocks / last.length(axis) < LEAST_LATE_RATE * rate_before:
             return None
+        first, later = running[0], span - running[0].length(axis)
+        has_a_pace = min(interval.blocks for interval in running[1:]) >= FEWEST_FOR_A_RATE
+        if has_a_pace and first.blocks / first.length(axis) < EVEN_PACE * (blocks - first.blocks) / later:
+            running, blocks, span = running[1:], blocks - first.blocks, later  # it began within that one
         tested = self._censuses[-1].reading.after == Mark.TEARDOWN
         return Piling(total(running), blocks, span, _alike(running), _whole(running, axis), tested)
 

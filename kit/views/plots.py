@@ -77,7 +77,7 @@ def _along_the_clock(process: Process) -> list[str]:
 
 def cause_panels(verdict: Verdict) -> list[str]:
     finding = cause_in(verdict)
-    if finding is None or (finding is not verdict.findings[0] and not finding.per):
+    if finding is None or finding is not verdict.findings[0]:
         return []
     return ["holder"] * bool(finding.holder) + ["objects"] * bool(finding.objects)
 

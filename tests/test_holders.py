@@ -1,0 +1,250 @@
+"""The census names what grew and what holds it, from outside."""
+
+import os
+import random
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from helpers import ROOT, MiB, cli, cli_json, finding, investigate, other_python, watched
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+
+import kit
+from kit.heap import copy
+from kit.heap.census import walk_checked
+from kit.heap.cpp_classes import shortened
+from kit.record.entries import Held, Holder
+from kit.verdict.advice import advice_for
+from kit.verdict.holders import name_of, shares_in
+from kit.verdict.summary import MOST_WORDS, summary_of
+from kit.worker.frames import telling_frames
+
+sys.path.insert(0, str(ROOT / "benchmarks"))
+import holders
+
+LEAK = ROOT / "tests" / "samples" / "version-1.recording"
+LOOP = """\
+import collections, functools, sys, threading, weakref
+class Entry:
+    def __init__(self): self.data = bytearray(400)
+{top}
+def main():
+    kept = []
+    while print(flush=True) or sys.stdin.readline():
+        for _ in range(500): {step}
+main()
+"""
+
+
+def growth(folder, step, top="", python=sys.executable, **variables):
+    (folder / "program.py").write_text(LOOP.format(top=top, step=step))
+    return holders.growth_of([str(python), str(folder / "program.py")], **variables)
+
+
+def named(held):
+    return {name_of(holder): share for holder, share in shares_in([held])}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_planted_holder_is_named_among_decoys(seed):
+    assert holders.try_one([sys.executable], seed) == holders.NAMED
+
+
+CLOSURE = "def make():\n    other, seen = 1, []\n    return lambda: other and seen.append(Entry())\nadd = make()"
+NEW_EACH_TIME = "class Log: pass\nlog = Log(); log.text = ''"
+PLACES = [
+    ("A.b.items.append(Entry())", "class B:\n    def __init__(s): s.x, s.items = 1, []\nclass A: b = B()", "A.b.items"),
+    ("kept.append(Entry())", "", "main.<locals>.kept"),
+    ("add()", CLOSURE, "add.seen"),
+    ("local.trace.append(Entry())", "local = threading.local(); local.trace = []", "local.trace"),
+    ("cached(Entry())", "cached = functools.lru_cache(None)(id)", "cached"),
+    ("log.text = log.text + 'x' * 400", NEW_EACH_TIME, "log.text"),
+    ("e = Entry(); ALL.append(e); SEEN.add(e)", "SEEN, ALL = weakref.WeakSet(), []", "ALL"),
+]
+
+
+@pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
+def test_each_kind_of_place_is_named_in_each_release(tmp_path, version):
+    python = other_python(version)
+    assert [next(iter(named(growth(tmp_path, step, top, python))), None) for step, top, _ in PLACES] == [
+        name for *_, name in PLACES
+    ]
+
+
+def test_a_ring_that_only_replaces_its_entries_holds_no_growth(tmp_path):
+    top = "RING = collections.deque((Entry() for _ in range(3000)), 3000)"
+    assert not growth(tmp_path, "RING.append(Entry())", top).holders
+
+
+def test_several_holders_each_get_their_share(tmp_path):
+    held = growth(tmp_path, "ONE.append(Entry()); THREE.extend([Entry(), Entry(), Entry()])", "ONE, THREE = [], []")
+    assert named(held) == approx({"THREE": 0.75, "ONE": 0.25}, abs=0.03)
+    three = held.holders[0]
+    assert (three.type, three.entries, three.entry_type) == ("list", 3000, "Entry")
+    assert {"type": "bytearray", "count": 1500, "bytes": approx(1500 * 480, rel=0.05)} in three.objects
+
+
+def test_pythons_own_pools_are_counted():
+    code = "kept = [(n, n + 0.5) for n in range(500_000)]; print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, env={}) as process:
+        process.stdout.readline()
+        done = walk_checked(process.pid)
+        process.kill()
+    assert done.in_pools == approx(500_000 * (64 + 32 + 32), rel=0.1) and done.blocks["size"].sum() > 60 * MiB
+
+
+MAP = """
+#include <map>
+#include <memory>
+#include <vector>
+#include <unistd.h>
+struct Visit { virtual ~Visit() {} std::vector<float> scores = std::vector<float>(96); };
+std::map<long, std::unique_ptr<Visit>> g_visits;
+int main() { for (long n = 0;; n++, usleep(500)) g_visits[n] = std::make_unique<Visit>(); }
+"""
+
+
+@pytest.mark.parametrize(("flag", "holder"), [("-pie", "g_visits"), ("-no-pie", "g_visits"), ("-s", "a global in map")])
+def test_a_running_program_in_cpp_is_named_with_or_without_symbols(tmp_path, flag, holder):
+    subprocess.run(["c++", "-O1", flag, "-x", "c++", "-", "-o", tmp_path / "map"], input=MAP.encode(), check=True)
+    with subprocess.Popen([tmp_path / "map"]) as process:
+        try:
+            verdict = watched(process.pid, 2, censuses=3, census=True).verdict
+        finally:
+            process.kill()
+    assert (verdict.findings[0].holder, verdict.findings[0].objects[0]["type"]) == (holder, "Visit"), verdict
+    assert holder in verdict.summary and "requests" not in str(verdict)
+
+
+def test_the_answer_comes_first_and_the_evidence_on_request(workload, tmp_path):
+    top = "import numpy\nclass Monitor:\n    def __init__(self): self.samples = []\nMONITOR = Monitor()"
+    run = investigate(workload("MONITOR.samples.append(numpy.ones(100))", top=top), 3, {"loads": 0}, given="2GiB")
+    leak = finding(run, "leak", holder="workload.MONITOR.samples", holder_path=["workload.MONITOR", ".samples"])
+    assert leak.objects[0]["type"] == "numpy.ndarray" and leak.objects[0]["bytes"] > 800 * leak.objects[0]["count"]
+    size, cause, advice = run.verdict.summary.splitlines()
+    assert "reaches 2.00 GiB after 2." in size and advice == leak.advice == "Bound that list, or empty it."
+    assert cause.startswith("Held by workload.MONITOR.samples, a list of ") and cause.endswith(" numpy.ndarray.")
+    short, long = (cli("show", run.path, *flags).stdout for flags in ([], ["--verbose"]))
+    assert short.startswith(run.verdict.summary) and long.startswith(run.verdict.summary)
+    assert len(short.split()) < 70 and "RSS grew by" not in short and "RSS grew by" in long
+    assert cli_json("show", run.path)[1]["summary"] == run.verdict.summary
+    assert not any(each.kind == "allocator-retention" for each in run.verdict.findings)
+    texts = [text.get_text() for axes in run.plot().axes[:2] for text in axes.texts]
+    assert "workload.MONITOR" in texts and any("numpy.ndarray" in text for text in texts)
+
+
+SHARED_ERROR = "def fail():\n    try: raise ERROR\n    except KeyError: pass\nERROR = KeyError()"
+
+
+@pytest.mark.parametrize(
+    ("step", "top", "words"),
+    [
+        ("state.append(numpy.ones(1000)[:2])", "import numpy", "Keep a copy()"),
+        ("state.append(numpy.ones(1000)[:2].copy())", "import numpy", "Bound that list"),
+        ("fail()", SHARED_ERROR, "Raise a new one"),
+        ("ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytes(150)))", "", "--owner"),
+    ],
+)
+def test_the_advice_fits_what_was_found(workload, step, top, words):
+    leak = finding(investigate(workload(step, top=top), 2, {"loads": 0}), "leak", per="step")
+    assert words in leak.advice and (leak.holder is None) == bool(leak.lost) and leak.objects, leak
+
+
+def test_a_leak_that_teardown_freed_is_not_retention_too(workload):
+    path = workload("state.append(b'x' * 4000)\nif n % 5000 == 0: pins.append(bytes(5000))", top="pins = []")
+    kinds = [each.kind for each in investigate(path, 3, {"repeats": 10_000, "loads": 1}).verdict.findings]
+    assert kinds[0] == "leak" and "allocator-retention" not in kinds
+
+
+@pytest.mark.parametrize(
+    ("kind", "class_name", "words"),
+    [
+        ("leak", "torch::autograd::generated::MulBackward0", "no_grad"),
+        ("growing-cache", "ov::intel_cpu::DnnlBlockedMemoryDesc", "CPU_RUNTIME_CACHE_CAPACITY"),
+        ("bounded-cache", "onnxruntime::BFCArena", "enable_cpu_mem_arena"),
+        ("leak", "onnxruntime::BFCArena", "another release"),
+    ],
+)
+def test_the_advice_follows_the_classes(kind, class_name, words):
+    run = kit.load(LEAK)
+    found = replace(
+        run.verdict.findings[0], kind=kind, advice="", objects=[{"type": class_name, "count": 9, "bytes": 99}]
+    )
+    assert words in advice_for(replace(found, holder=None, owner=None), run.recording)
+
+
+@given(st.lists(st.text("ab .:<>", min_size=1, max_size=400), min_size=3, max_size=3))
+def test_a_summary_is_short_whatever_goes_into_it(texts):
+    run = kit.load(LEAK)
+    found = replace(run.verdict.findings[0], holder=texts[0], owner=None, advice=texts[1] + texts[2])
+    summary = summary_of([found], run.recording)
+    assert summary.startswith("Leak: ") and len(summary.split()) <= MOST_WORDS
+
+
+def test_a_bystander_is_not_named_and_a_name_comes_before_none():
+    paths = (["a global in libx.so"], ["g_cache"], ["g_log"], [])
+    held = Held(0, 1000, [Holder(path, size, []) for path, size in zip(paths, (500, 200, 50, 250), strict=True)], [])
+    assert list(named(held).items()) == [("g_cache", 0.2), ("a global in libx.so", 0.5)]
+
+
+def test_a_long_class_keeps_its_first_argument():
+    assert shortened(f"Cache<Key<int, long>, {'Value' * 30}>") == "Cache<Key, ...>"
+
+
+PRIVATE = """\
+import types
+class Store: pass
+TOKEN = "tok" + "_private"
+store, BY_KEY, SPACE = Store(), {TOKEN: []}, types.SimpleNamespace(**{TOKEN: []})
+setattr(store, TOKEN, []); globals()[TOKEN] = []
+PLACES = lambda: (getattr(store, TOKEN), BY_KEY[TOKEN], getattr(SPACE, TOKEN), globals()[TOKEN])
+"""
+
+
+def test_no_key_or_value_of_the_users_is_read_as_a_name(tmp_path):
+    held = growth(tmp_path, "[each.append(TOKEN * 40) for each in PLACES()]", PRIVATE)
+    assert set(named(held)) == {"store[...]", "BY_KEY[...]", "SPACE[...]"} and "_private" not in repr(held)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_NAMES", 6))))
+def test_the_decoders_survive_a_damaged_heap(tmp_path, monkeypatch, seed):
+    """Some of the words that they read are wrong: other words of that heap, small numbers, or noise."""
+    dice, words, seen = random.Random(seed), copy.Copy.words, [0]
+
+    def damaged(self, addresses):
+        found = words(self, addresses).copy()
+        for k in range(found.size):
+            if dice.random() < 0.003 * (1 + seed % 6) ** 2:
+                found.flat[k] = dice.choice([dice.choice(seen), dice.randrange(-2, 300), dice.getrandbits(64) - 2**63])
+        seen.extend(found.flat[:4])
+        return found
+
+    monkeypatch.setattr(copy.Copy, "words", damaged)
+    step = "; ".join(["[each.append(TOKEN * 40) for each in PLACES()]", *(step for step, _, _ in PLACES[:4])])
+    held = growth(tmp_path, step, "\n".join([PRIVATE, *(top for _, top, _ in PLACES[:4])]))
+    assert held.growth > 500_000 and "_private" not in repr(held)
+
+
+def frames(*places):
+    return [(function, path, 1) for function, path in (place.split("@") for place in places)]
+
+
+SITE, LOOP_FILE = "/env/lib/python3.11/site-packages", "/usr/lib/python3.11/asyncio/events.py"
+
+
+@pytest.mark.parametrize(
+    ("stack", "shown"),
+    [
+        (
+            [f"add@{SITE}/lib/a.py", f"log@{SITE}/lib/b.py", "handle@app.py", f"_run@{LOOP_FILE}"],
+            ["handle", "log", "add"],
+        ),
+        ([f"parse@{SITE}/web/http.py", f"_run@{LOOP_FILE}", "<module>@app.py"], ["parse"]),
+        ([f"parse@{SITE}/web/http.py", f"run_app@{SITE}/web/app.py", "<module>@app.py"], ["parse"]),
+    ],
+)
+def test_the_line_that_started_the_loop_is_no_owner(stack, shown):
+    assert [line.split()[0] for line in telling_frames(frames(*stack))] == shown
