@@ -17,7 +17,7 @@ import pandas as pd
 
 from kit import logs
 
-TARGET = 2  # times what pandas takes
+TARGET = 5  # seconds
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ..studies.remedies import Remedies
 from ..verdict.doubts import longer_than
 from ..verdict.failures import failure
 from ..verdict.judge import KINDS_WITH_OWNERS, can_be_traced
-from ..views import html
+from ..views import html, plots
 from ..views.drawing import figure_html
 from .answers import Answers, Key, Source
 
@@ -70,7 +70,9 @@ class RunEntry:
 
     @cached_property
     def details(self) -> str:
-        return figure_html(self.run.plot()) + code_html(self.code)
+        run = self.run
+        panels = plots.cause_panels(run.verdict) + plots.evidence_panels(run.recording, run.verdict)
+        return figure_html(run.plot(*panels)) + code_html(self.code)
 
     def steps(self) -> list[Step]:
         request, verdict = self.run.recording.request, self.run.verdict

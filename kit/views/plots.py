@@ -83,7 +83,8 @@ def cause_panels(verdict: Verdict) -> list[str]:
 
 
 def usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
-    return cause_panels(verdict) + evidence_panels(recording, verdict)
+    evidence = evidence_panels(recording, verdict)
+    return evidence[:NARROW_IN_A_ROW] + cause_panels(verdict) + evidence[NARROW_IN_A_ROW:]
 
 
 def evidence_panels(recording: Recording, verdict: Verdict) -> list[str]:
