@@ -86,9 +86,9 @@ def main() -> int:
             plain, named = (measured(script, millions, names) for names in (False, True))
             seconds, memory = named["naming"] / millions, (named["memory"] - plain["memory"]) / named["target"]
             print(
-                f"{millions} million blocks in {named['target'] / MiB:.0f} MiB: a pause of {named['pause']:.3f} s against "
-                f"{plain['pause']:.3f}, {seconds:.2f} s for each million, {memory:.0%} of its size in memory, and "
-                f"{named['whole']:.1f} s for both censuses"
+                f"{millions} million blocks in {named['target'] / MiB:.0f} MiB: "
+                f"a pause of {named['pause']:.3f} s against {plain['pause']:.3f}, {seconds:.2f} s for each million, "
+                f"{memory:.0%} of its size in memory, and {named['whole']:.1f} s for both censuses"
             )
             is_met &= seconds <= MOST_SECONDS and memory <= MOST_MEMORY
         rivals(script)

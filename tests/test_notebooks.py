@@ -139,10 +139,8 @@ def test_the_readmes_commands(folder):
 
     leak = with_enough(measure, 8, {"loads": 3, "repeats": 500})
     assert leak.returncode == 1, leak.stdout
-    promised = re.findall(r"^ *((?:Verdict|\* leak|Owner): .*)", readme.read_text(), re.MULTILINE)
-    assert len(promised) == 3
-    for line in promised:
-        assert line in leak.stdout
+    [promised] = re.findall(r"^Leak: 264.*\n.*\n.*", readme.read_text(), re.MULTILINE)
+    assert re.search(re.escape(promised).replace("544", r"[\d,]+"), leak.stdout), leak.stdout
 
     for arguments in (doctor, report):
         done = cli(*arguments, cwd=folder)

@@ -93,7 +93,7 @@ def test_settings_survive_a_change_of_back_end_and_shapes_do_not_survive_a_chang
     [
         (SECONDS, "soon", "must be a number"),
         (Key("max_memory"), "12", "Add a unit"),
-        (Key("env"), "A", "NAME=VALUE"),
+        (Key("env"), "A", "KEY=VALUE"),
         (Key("shapes", "height"), "9..1", "empty range"),
         (Key("feeds", "image"), "banana", "banana"),
         (Key("settings", "threads"), "many", "whole number"),

@@ -9,6 +9,7 @@
 
 /* The tolls. */
 enum { OBJECT = 1, LAST_WORD = 3, NATIVE = 4, INTO_THE_MIDDLE = 8, TO_ITS_TYPE = 30, ON_A_STACK = 40, DOUBTFUL = 60 };
+enum { GLOBAL_TO_OBJECT = 24 }; /* a library's data may still point to an object that it only borrowed */
 enum { NEVER = 255, AS_INTEGER = 254, AS_LIST = 253, AS_DEQUE = 252, AS_DATA = 251 }; /* in place of a kind's toll */
 enum { BUCKETS = 512, LONGEST_PREFIX = 64 }; /* which may come before an instance's values, or align an array */
 /* Offsets in Python's objects and types, which are the same from 3.9 to 3.14. */
@@ -26,7 +27,7 @@ static size_t top_count;
 /* What is being looked into: a block, or else a root. */
 static uint32_t from, distance, unheld_top = NONE;
 static bool is_pythons; /* it is an object of Python's, or the table of one */
-static bool only_objects;
+static bool only_objects, is_global;
 static address slack;   /* where its last word lies, unless that is known to be in use */
 
 static void offer(uint32_t to, uint32_t cost, address place) {
@@ -56,6 +57,7 @@ static void follow(address place, uint64_t word) {
     if (kind->role == PYTHON) toll = is_pythons && place != slack ? OBJECT : DOUBTFUL;
     else if (source->role == PYTHON && offset <= LONGEST_PREFIX) toll = place != slack ? OBJECT : DOUBTFUL;
     else toll = (offset ? INTO_THE_MIDDLE : NATIVE) + (place == slack ? LAST_WORD : 0);
+    if (is_global && kind->role == PYTHON) toll += GLOBAL_TO_OBJECT;
 
     if (from != NONE && ages[from].unchanged > ages[to].in_place) return; /* the word is older than the block */
     if (source->role == PYTHON && place == blocks[from].start + source->offset + WORD) toll += TO_ITS_TYPE;
@@ -168,11 +170,13 @@ void write_tree(const struct named_root *roots, size_t root_count, const uint8_t
     for (const struct named_root *root = roots; root < roots + root_count; root++) {
         const struct block *block = block_holding(root->start);
         distance = (uint8_t)root->toll + 1;
-        if (root->start != root->end) visit(root->start, root->end, follow_all);
+        is_global = root->start != root->end;
+        if (is_global) visit(root->start, root->end, follow_all);
         else if (block) offer(block - blocks, distance, root->start);
     }
     /* Stacks are full of stale words. Apart from Python's local variables, they get only what nothing else leads to. */
     distance = ON_A_STACK;
+    is_global = false;
     only_objects = true;
     visit_roots(follow_all);
     only_objects = false;

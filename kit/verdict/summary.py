@@ -10,7 +10,7 @@ from ..record.recording import Recording
 from ..record.words import Mark
 from ..units import GiB, duration, roughly, size
 from .findings import KINDS, MANY_HANDLES, WHERE, Finding, quantity
-from .holders import name_of
+from .holders import FEW_BLOCKS, name_of
 
 MOST_WORDS = 60
 NEARLY_ALL = 0.8  # a holder with this share is given without one
@@ -92,7 +92,7 @@ def _contents(finding: Finding) -> str:
     if not finding.shares:
         return ""
     holder = finding.shares[0][0]
-    if holder.entries and holder.entry_type:
+    if (holder.entries or 0) > FEW_BLOCKS and holder.entry_type:  # with fewer, the growth is inside an entry
         return f", a {holder.type.rpartition('.')[2]} of {holder.entries:,} {holder.entry_type}"
     return f", which gained {_counted(holder.objects[0])}" if holder.objects else ""
 

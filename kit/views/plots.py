@@ -60,6 +60,7 @@ def so_far(recording: Recording) -> Picture:
     span = Clock(recording.processes[-1], None)
     names = _along_the_clock(span.process) if recording.request.mode == "watch" else ["rss"]
     made = picture(WIDE_HEIGHT * len(names))
+    made.suptitle("So far", fontsize=11, color="#444444")
     for axes, name in zip(made.subplots(len(names), squeeze=False)[:, 0], names, strict=True):
         timeline.PANELS[name](axes, span)
     return made
