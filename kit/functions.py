@@ -29,6 +29,7 @@ class Function(str):
     module_parts: bytes  # pickled: what it can reach in the caller's modules
     module_pickles: bytes  # the values of those
     takes_argument: bool
+    is_torch_module: bool
     inputs: bytes | None  # a pickled list
     length: int | None  # of the inputs
     path: list[str]  # where the caller's imports come from
@@ -44,6 +45,7 @@ def pack(function: Callable[..., object], inputs: object) -> Function:
 
     name = _name(function)
     packed = Function(PREFIX + name)
+    packed.is_torch_module = isinstance(function, getattr(sys.modules.get("torch.nn"), "Module", ()))
     packed.takes_argument = _takes_argument(function, name, has_inputs=inputs is not None)
     packed.path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     packed.python = sys.version_info[:2]

@@ -31,7 +31,7 @@ def _option(kind: object, label: str, about: str, example: str = "", *commands: 
 class Options:
     target: str
     backend: str | None = _option(
-        str, "Back end", "openvino (the default), onnxruntime, onnxruntime-cuda, tensorrt, opencv or mnn"
+        str, "Back end", "openvino (the default), onnxruntime, onnxruntime-cuda, tensorrt, opencv, mnn or torch"
     )
     shapes: str | None = _option(
         str, "Shapes as text", "the sizes of all dimensions, or a CSV trace", "batch_size=1,5,32 height=32..640/32"

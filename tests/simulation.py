@@ -82,6 +82,9 @@ class Simulated(Subject):
         rss = (self.live() + self.program.free_resident) // 4096 * 4096
         return {gauges.RSS: rss, gauges.ANONYMOUS: rss}
 
+    def huge_pages(self):
+        return {}
+
     def read(self, tree, known):
         self.take(self.costs.reading)
         p = self.program

@@ -84,7 +84,7 @@ def test_a_bug_report_names_a_program_without_its_arguments(tmp_path):
     code = "import time\nkept = []\nfor _ in range(150): kept.append(b'x' * 99999), time.sleep(0.01)"
     run = kit.watch([sys.executable, "-c", code, "patient-0417.dcm"])
     text = run.report(tmp_path / "issue.md").read_text()
-    assert "To settle it" in text and "python ARGUMENTS" in text and "patient" not in text and "kept" not in text
+    assert "To settle it" in text and "python ARGUMENTS" in text and "patient" not in text and "time.sleep" not in text
 
 
 def recorded(words):

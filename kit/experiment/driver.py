@@ -203,7 +203,7 @@ class Driver:
         inside = self.subject.trim()
         if inside is None:
             return {}
-        figures = {**inside, **self.subject.resident()}
+        figures = {**inside, **self.subject.resident(), **self.subject.huge_pages()}
         figures.pop(gauges.PEAK, None)  # no trim lowers that
         return figures
 

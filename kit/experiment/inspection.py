@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..record.entries import Containers, Reading
-from ..record.gauges import ANONYMOUS, LIVE
+from ..record.gauges import ANONYMOUS, GPU_LIVE, LIVE
 from ..record.words import Mark, Phase
 from ..units import KiB
 from ..verdict import lost
@@ -118,7 +118,8 @@ class Inspector:
             return True  # a runtime's caches fill from the first steps on
         last = self._driver.last
         since = self._named or self._driver.process.first(Mark.FIRST_STEP)
-        return (change(LIVE if LIVE in last else ANONYMOUS, since, last) or 0) >= WORTH_A_NAME
+        gauges = (LIVE if LIVE in last else ANONYMOUS, GPU_LIVE)
+        return any((change(gauge, since, last) or 0) >= WORTH_A_NAME for gauge in gauges)
 
     def census(self, names: bool = False) -> bool:
         """Whether one could be made."""

@@ -25,7 +25,7 @@ from dataclasses import dataclass
 
 from ..inputs.base import LAP
 from ..record.entries import Note, Reading
-from ..record.gauges import ANONYMOUS, DESCRIPTORS, LIVE
+from ..record.gauges import ANONYMOUS, DESCRIPTORS, GPU_LIVE, LIVE
 from ..record.words import Ability, Ending, Mark, Phase, Role
 from ..request import Request
 from ..units import MiB
@@ -416,9 +416,9 @@ class Experiment:
         trends = trends_of(so_far)
         if ANONYMOUS in trends and trends[ANONYMOUS].rising:
             self._trim = True
-        heap = trends.get(LIVE)
-        if heap and heap.rising and not self._leaks:
-            self.inspector.heap_is_rising(heap)
+        for live in (trends.get(LIVE), trends.get(GPU_LIVE)):
+            if live and live.rising and not self._leaks:
+                self.inspector.heap_is_rising(live)
         return trends
 
     def _end_phase(self, answer: Answer, ended: Ending, lap: list[int]) -> None:

@@ -16,6 +16,7 @@ import msgspec
 from ..errors import InputError
 from ..heap.census import walk_checked
 from ..heap.helpers import YOUNGEST, Helpers
+from ..heap.ledgers import SIZE_CLASSES, SIZE_STEP
 from ..heap.pause import NoCensus
 from ..heap.tracing import Site, Tracer
 from ..probes import outside
@@ -24,14 +25,14 @@ from ..process.budget import Budget, Ended
 from ..process.output import Output
 from ..process.program import Program
 from ..record.entries import Entry, Note, ProcessStart
-from ..record.gauges import OVERLAP, RSS, Figures
+from ..record.gauges import LIVE, OVERLAP, RSS, Figures
 from ..record.statuses import how_it_ended
 from ..record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
 from ..units import MiB, counted
 from ..worker.client import Followed
-from ..worker.replies import Container
+from ..worker.replies import Allocation, Container
 from ..worker.steps import Limits
-from .subject import Subject
+from .subject import Subject, kept_in_pools
 from .worker_subject import WorkerSubject
 
 LONGEST_START = 120  # seconds, or the budget if that is more; a large model takes its time
@@ -206,15 +207,18 @@ class ServerSubject(Subject):
 
     def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
         """The work is done three times: to see which sizes pile up, to sample those, and to free what is replaced."""
-        if self._ledgers is None or self._helpers is None or resource != "heap":
-            raise InputError("In a program, only the heap that the ledger counts can be traced")
+        if self._ledgers is None or self._helpers is None or resource == "mappings":
+            raise InputError("In a program, only what the ledger or PyTorch counts can be traced")
+        if resource == "gpu":
+            return kept_in_pools(self._pool_blocks, work)
         before = self._bytes_by_size()
         work()
         gains = self._bytes_by_size() - before
-        sizes, total = [], 0
+        sizes: list[int] = []
+        total = 0
         for size, gain in gains.most_common():
             if total < OF_THE_GROWTH * gains.total():
-                sizes.append(size)
+                sizes += [size] if size else range(0, SIZE_CLASSES * SIZE_STEP, SIZE_STEP)
                 total += gain
         tracer = Tracer(self._ledgers)
         tracer.trace(sizes)
@@ -226,15 +230,23 @@ class ServerSubject(Subject):
         tracer.forget()
         return Counter({site: round(share * total) for site, share in tracer.shares().items()})
 
+    def _pool_blocks(self) -> list[Allocation]:
+        assert self._helpers
+        self._helpers.settle(self.tree, {})
+        return msgspec.convert(
+            [each for answer in self._helpers.answers("pool_blocks") for each in answer], list[Allocation]
+        )
+
     def _bytes_by_size(self) -> Counter[int]:
+        """Without a census, as under another allocator, all are under the size 0."""
         assert self._ledgers and self._helpers
         self._helpers.settle(self.tree, {})
         found: Counter[int] = Counter()
         for pid in self._ledgers.by_pid:
             try:
                 sizes = Counter(walk_checked(pid).blocks["size"].tolist())
-            except NoCensus as why:
-                raise InputError(f"No census could be made, since {why}") from None
+            except NoCensus:
+                return Counter({0: int(self._ledgers.counts(self.tree, {}).get(LIVE, 0))})
             found.update({size: size * count for size, count in sizes.items()})
         return found
 

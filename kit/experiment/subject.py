@@ -15,7 +15,7 @@ from ..process.budget import Ended
 from ..record.entries import Entry, Fingerprint, ProcessStart
 from ..record.gauges import Figures
 from ..record.words import Ability, Ending, Phase, Resource, Role
-from ..worker.replies import Container
+from ..worker.replies import Allocation, Container
 from ..worker.steps import Limits
 
 
@@ -40,6 +40,9 @@ class Subject(ABC):
 
     def resident(self) -> Figures:
         return outside.resident(self.tree, {})
+
+    def huge_pages(self) -> Figures:
+        return outside.huge_pages(self.tree)
 
     def descriptor_limit(self) -> float:
         return outside.descriptor_limit(self.tree.own[0])
@@ -86,7 +89,7 @@ class Subject(ABC):
         return None
 
     def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
-        """In a traced subject: the bytes, on the heap or in mappings, that the work allocated and did not free."""
+        """In a traced subject: the bytes, of one resource, that the work allocated and did not free."""
         raise NotImplementedError
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
@@ -102,3 +105,14 @@ class Subject(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def kept_in_pools(live_blocks: Callable[[], list[Allocation]], work: Callable[[], object]) -> Counter[Site]:
+    """By the history that a GPU's allocator keeps."""
+
+    def by_site() -> Counter[Site]:
+        return sum((Counter({Site(None, None, tuple(a.frames)): a.bytes}) for a in live_blocks()), Counter())
+
+    before = by_site()
+    work()
+    return by_site() - before

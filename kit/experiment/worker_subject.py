@@ -34,7 +34,7 @@ from ..scratch import Scratch
 from ..worker import replies
 from ..worker.client import Followed
 from ..worker.steps import Limits
-from .subject import Subject
+from .subject import Subject, kept_in_pools
 
 LONGEST_CONVERSION = 4 * 3600  # seconds; building an engine can take hours
 QUOTED_LINES = 5  # of a runtime's error
@@ -78,8 +78,10 @@ class WorkerSubject(Subject):
         self.tree = self._worker.tree
         self._childrens_gpu = GpuProbes()
         self.probes: tuple[outside.Probe, ...] = (self._read_inside, *outside.OUTSIDE, self._childrens_gpu.of_children)
-        if self._worker.ledger:
+        if environment.ledger and self._worker.ledger:
             self.probes += (partial(live_in_children, self._worker.ledger),)
+        if environment.detours:
+            self.why_no_census = "it reads only glibc's malloc, and another allocator is preloaded"
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
         self._columns = self._worker.started.columns
@@ -198,6 +200,8 @@ class WorkerSubject(Subject):
         return Fingerprint(outputs, inputs)
 
     def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
+        if resource == "gpu":
+            return kept_in_pools(lambda: self._worker.ask("pool_blocks", replies.Kept).allocations, work)
         with closing(Scratch()) as scratch:
             self._worker.ask("track", replies.Done, path=str(scratch.path / "capture"))
             work()

@@ -8,15 +8,18 @@ import os
 import re
 import shutil
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from ..probes.tree import Tree
+from ..record.format import by_gauge
 from ..record.gauges import GARBAGE, LIVE, MALLOC, THREADS, Figures
+from ..worker.guest import FOR_FIGURES
 from .ledgers import Helper, Ledger, Ledgers, Part
 
 WORKER = Path(__file__).parent.parent / "worker"
-GUEST_FILES = ("guest.py", "calling.py", "containers.py", "code_names.py", "replies.py")
+GUEST_FILES = ("guest.py", "calling.py", "containers.py", "code_names.py", "frames.py", "pools.py", "replies.py")
 RUN_PYTHON, TRIM = range(2)  # as in ledger.h
 PATIENCE, POLL = 5, 0.0005  # seconds for a command; Python may have to wait for a long call to give up its lock
 # Seconds. A younger process may be a job that is about to drop its privileges, which a second thread can make fatal.
@@ -63,9 +66,18 @@ class Helpers:
         """A probe, which first has Python collect its garbage, as the kit's own worker does."""
         before = self._ledgers.counts(tree, known).get(LIVE, 0)
         new = self._run_python("settle")
+        figures = {**self._footprint(), **self._in_pools()}
         if new:  # what its start left is not the work's
-            return self._footprint()
-        return {**self._footprint(), GARBAGE: max(0, before - self._ledgers.counts(tree, known).get(LIVE, before))}
+            return figures
+        return {**figures, GARBAGE: max(0, before - self._ledgers.counts(tree, known).get(LIVE, before))}
+
+    def _in_pools(self) -> Figures:
+        """Of the GPU, as `settle` left them."""
+        sums: Counter[str] = Counter()
+        for helper in self._running.values():
+            with contextlib.suppress(OSError, ValueError):
+                sums.update(json.loads(helper.read(Helper.mailbox, Helper.mailbox.size - FOR_FIGURES, FOR_FIGURES)))
+        return by_gauge(sums)
 
     def leave_out(self, tree: Tree, known: Figures) -> Figures:
         """A probe, after the one that counts threads."""

@@ -56,14 +56,16 @@ class Helper(ctypes.Structure):
 class SharedLedger:
     """A copy of the library that any process can load. One that could not would print a complaint as it starts."""
 
-    def __init__(self, built: Path) -> None:
+    def __init__(self, *built: Path) -> None:
+        """The ledger comes first, and then any library that goes with it."""
         self.scratch = Scratch(for_any_user=True)
-        self.path = self.scratch.path.resolve() / built.name
-        shutil.copyfile(built, self.path)
-        self.path.chmod(0o644)
+        self._paths = [shutil.copyfile(library, self.scratch.path.resolve() / library.name) for library in built]
+        self.path = self._paths[0]
+        for path in self._paths:
+            path.chmod(0o644)
 
     def variables(self, others: Mapping[str, str]) -> dict[str, str]:
-        return {"LD_PRELOAD": f"{self.path} {others.get('LD_PRELOAD', '')}".strip()}
+        return {"LD_PRELOAD": " ".join([*map(str, self._paths), others.get("LD_PRELOAD", "")]).strip()}
 
 
 class Ledger:

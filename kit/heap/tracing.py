@@ -96,7 +96,7 @@ def _site(sample: Sample, mapped: Libraries) -> Site:
             break
         (symbol,) = library.symbols_at(np.array([address - 1]))  # the address is the one after the call
         function = library.symbol(symbol)
-        if not (library.name == "ledger.so" or INTERPRETER.search(library.name)):
+        if not (library.name in ("ledger.so", "detours.so") or INTERPRETER.search(library.name)):
             frames.append((function, library.name))
         elif RUNS_PYTHON.match(function) or library.name.startswith(("libffi", "_ctypes")):
             break  # from here on the Python line says more. Before it, an extension may be making an object.

@@ -23,7 +23,7 @@ from .kernel_roots import kernel_roots
 from .libraries import Libraries, Mapping, mappings
 from .pause import NO_RIGHT, NoCensus, while_paused
 
-KNOWN_GLIBC = range(27, 42)  # minor versions; before and after these, malloc's own structures differ
+OLDEST_GLIBC = 27  # as a minor version. Any later one is tried, since the walk checks its own totals.
 LIBC = re.compile(r"/libc(\.so\.6|-2\.\d+\.so)( \(deleted\))?$")
 LIBC_BANNER = re.compile(rb"GNU C Library [^\n]*version 2\.(\d+)")
 # Reading a device's memory can have effects. These only look like devices.
@@ -144,8 +144,8 @@ def _check_glibc(pid: int) -> None:
     path = f"/proc/{pid}/root{libraries[0]}"
     status = os.stat(path)
     minor = _banner_minor(_Library(path, status.st_ino, status.st_mtime_ns))
-    if minor not in KNOWN_GLIBC:
-        raise NoCensus(f"the census knows glibc 2.{KNOWN_GLIBC[0]} to 2.{KNOWN_GLIBC[-1]}, and this is 2.{minor}")
+    if minor < OLDEST_GLIBC:
+        raise NoCensus(f"the census needs glibc 2.{OLDEST_GLIBC} or later, and this is 2.{minor}")
 
 
 class _Library(NamedTuple):

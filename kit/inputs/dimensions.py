@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..errors import InputError, unknown
 from ..record.header import CHOSEN
-from ..runners.base import Dimension
+from ..runners.base import UNBOUNDED, Dimension
 from .graph import Input
 from .shapes import Axis, parse_spec
 
@@ -35,6 +35,7 @@ IMAGE_RANK = 4  # batch, channels, height and width, with the channels second or
 # The sizes of a dimension that was given none.
 BATCH_SIZES = "1..4"
 BATCH_SIZES_ALONE = "1..16"  # where nothing else is free; four shapes are too few to show a cache
+FEWEST_SIZES = 16
 CHANNEL_SIZES = "3"
 IMAGE_SIZES = "64..256/32"  # many detectors take only multiples of 32
 AUDIO_SIZES = "8000..32000/800"  # from half a second to two, at 16 kHz
@@ -257,6 +258,11 @@ def _fit_ranks(inputs: Sequence[Input], given: list[Axis]) -> list[Input]:
 def _fitted_dims(spec: Input, rank: int | None, named: set[str]) -> tuple[Dimension, ...]:
     """`rank` is that of the whole shape that the user gave for this input, if any."""
     if spec.dims is None:
+        positions = [
+            int(found[1]) for name in named if (found := re.fullmatch(rf"(?:{re.escape(spec.name)})?\[(\d)\]", name))
+        ]
+        if rank is None and positions:
+            rank = max(positions) + 1
         if rank is None:
             raise InputError(
                 f"The model gives no shape for {spec.name!r}. Give a whole one, like {spec.name}:1x3x64x64."
@@ -337,11 +343,22 @@ def _outline(dims: tuple[Dimension, ...]) -> list[int | None]:
 
 
 def _default_sizes(dim: str, inputs: Sequence[Input]) -> str:
+    """All that the model takes; or, where it sets no upper limit, the usual ones from its lower limit on."""
     home = _home(dim, inputs)
-    if home.spec.limits:
-        least, most = home.spec.limits[home.position]
-        return f"{least}..{most}"
+    usual = _usual_sizes(dim, home)
+    if not home.spec.limits:
+        return usual
+    least, most = home.spec.limits[home.position]
+    step = home.spec.steps[home.position] if home.spec.steps else 1
+    if most >= UNBOUNDED:
+        (guessed,) = parse_spec(f"x={usual}")
+        if step == 1 and least <= guessed.at(0)[0]:
+            return usual
+        most = max(guessed.at(-1)[0], least + FEWEST_SIZES * step)
+    return f"{least}..{most}/{step}".removesuffix("/1")
 
+
+def _usual_sizes(dim: str, home: Home) -> str:
     name = dim.lower()
     if GENERATED.fullmatch(dim):
         name = ""

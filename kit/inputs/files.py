@@ -17,7 +17,7 @@ from .demos import demo_file
 from .graph import external_files
 
 BLOCK = 4 * MiB
-CODE = (".py", *NATIVE_SUFFIXES)
+CODE = (".py", ".pt2", *NATIVE_SUFFIXES)
 
 
 def is_local(target: str) -> bool:

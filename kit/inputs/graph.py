@@ -35,6 +35,7 @@ class Input:
     is_shape: bool = False
     limits: Sequence[Sequence[int]] = ()  # the least and the most for each dimension, where the model has them
     resizable: bool = False  # the declared sizes are only defaults
+    steps: Sequence[int] = ()  # between the sizes of each dimension, from the least on
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ def from_description(described: Description) -> Signature:
             spec["name"],
             spec["dtype"],
             name_dims(spec["name"], spec["dims"]),
+            table_rows=spec.get("table_rows"),
+            steps=spec.get("steps", ()),
             is_shape=spec.get("is_shape", False),
             limits=spec.get("limits", ()),
             resizable=spec.get("resizable", False),

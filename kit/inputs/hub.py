@@ -48,6 +48,10 @@ def is_address(target: str) -> bool:
     return target.startswith((PREFIX, *(f"https://{host}/" for host in HOSTS)))
 
 
+def is_a_repository(target: str) -> bool:
+    return is_address(target) and re.fullmatch(r"(hf:/|https://[^/]+)(/[^/]+){1,2}(/tree/[^/]+)?/?", target) is not None
+
+
 def parse(target: str) -> HubFile:
     if target.startswith(PREFIX):
         found = ADDRESS.fullmatch(target)

@@ -1,58 +1,98 @@
-"""Compiles the kit's C for this machine, once."""
+"""The kit's C, compiled: as a wheel brought it, or else for this machine, once."""
 
 from __future__ import annotations
 
+import hashlib
+import itertools
 import os
 import platform
 import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import cache
 from ..errors import InputError, last_lines
 
 HERE = Path(__file__).parent
+BROUGHT = HERE / "built"  # by a wheel: a folder for the glibc that it was built on, and in that one for each part
 CENSUS_FILES = ["census.h", "census.c", "memory.c", "heap.c", "decoys.c", "pools.c", "reach.c", "kinds.c", "tree.c"]
-LEDGER_FILES = ["ledger.h", "ledger.c"]
-LEDGER_FLAGS = ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread"]
+LIBRARY_FLAGS = ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread", "-ldl"]
 COMPILERS = ("cc", "gcc", "clang")
 
 
+class Part(NamedTuple):
+    name: str
+    product: str
+    files: list[str]
+    flags: list[str]
+
+    @property
+    def digest(self) -> str:
+        key = ([(HERE / file).read_bytes() for file in self.files], self.flags, platform.machine())
+        return hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+
+    def compile_in(self, folder: Path) -> None:
+        compiler = _compiler(self.name)
+        units = [HERE / file for file in self.files if file.endswith(".c")]
+        done = subprocess.run([*compiler, "-O2", *units, *self.flags, "-o", folder / self.product], capture_output=True)
+        complaint = done.stderr.decode(errors="replace")
+        if cache.is_about_space(complaint):
+            raise InputError(f"the disk is too full to build the {self.name}. {cache.make_room().rstrip('.')}")
+        if done.returncode:
+            failure = f"{compiler[0]} could not build the {self.name} ({last_lines(complaint, 1)})"
+            raise InputError(f"{failure}. Install the C library's headers")
+
+
+CENSUS = Part("census", "census", CENSUS_FILES, [])
+DETOURS = Part("ledger", "detours.so", ["detours.c"], [*LIBRARY_FLAGS, "-fexceptions"])
+
+
+def _ledger(with_tracing: bool, with_helper: bool) -> Part:
+    files = ["ledger.h", "ledger.c", *["trace.c", "python.c"] * with_tracing, *["helper.c"] * with_helper]
+    flags = [*LIBRARY_FLAGS, f"-DWITH_TRACING={with_tracing:d}", f"-DWITH_HELPER={with_helper:d}"]
+    return Part("ledger", "ledger.so", files, flags)
+
+
 def ledger(with_tracing: bool = False, with_helper: bool = False) -> Path:
-    """Raises InputError with a clause that says why it cannot be had."""
-    files = list(LEDGER_FILES)
-    if with_tracing:
-        files += ["trace.c", "python.c"]
-    if with_helper:
-        files += ["helper.c"]
-    parts = [f"-DWITH_TRACING={with_tracing:d}", f"-DWITH_HELPER={with_helper:d}"]
-    return _built("ledger", "ledger.so", files, LEDGER_FLAGS + parts)
+    """Raises InputError with a clause that says why it cannot be had, as do the next two."""
+    return _built(_ledger(with_tracing, with_helper))
+
+
+def detours() -> Path:
+    return _built(DETOURS)
 
 
 def census() -> Path:
-    """Likewise."""
-    return _built("census", "census", CENSUS_FILES, [])
+    return _built(CENSUS)
 
 
-def _built(name: str, product: str, files: list[str], flags: list[str]) -> Path:
-    if platform.libc_ver()[0] != "glibc":
-        raise InputError(f"the {name} needs Linux with glibc")
+def all_for_a_wheel(folder: Path) -> None:
+    for part in (CENSUS, DETOURS, *itertools.starmap(_ledger, itertools.product([False, True], repeat=2))):
+        place = folder / _glibc(part) / part.digest
+        place.mkdir(parents=True)
+        part.compile_in(place)
+
+
+def _built(part: Part) -> Path:
+    glibc, digest = _glibc(part), part.digest
+    for brought in BROUGHT.glob(f"*/{digest}/{part.product}"):
+        if _numbers(brought.parent.parent.name) <= _numbers(glibc):  # on an older one it would not load
+            return brought
     cache.require_executable()
-    sources = [HERE / file for file in files]
+    return cache.built(part.name, (digest, glibc), part.compile_in) / part.product
 
-    def build(folder: Path) -> None:
-        compiler = _compiler(name)
-        units = [source for source in sources if source.suffix == ".c"]
-        done = subprocess.run([*compiler, "-O2", *flags, *units, "-o", folder / product], capture_output=True)
-        if cache.is_about_space(done.stderr.decode(errors="replace")):
-            raise InputError(f"the disk is too full to build the {name}. {cache.make_room().rstrip('.')}")
-        if done.returncode:
-            reason = last_lines(done.stderr.decode(errors="replace"), 1)
-            raise InputError(f"{compiler[0]} could not build the {name} ({reason}). Install the C library's headers")
 
-    key = ([source.read_bytes() for source in sources], flags, platform.machine(), platform.libc_ver())
-    return cache.built(name, key, build) / product
+def _glibc(part: Part) -> str:
+    name, version = platform.libc_ver()
+    if name != "glibc":
+        raise InputError(f"the {part.name} needs Linux with glibc")
+    return version
+
+
+def _numbers(version: str) -> list[int]:
+    return list(map(int, version.split(".")))
 
 
 def _compiler(name: str) -> list[str]:
@@ -61,4 +101,6 @@ def _compiler(name: str) -> list[str]:
         words = shlex.split(command)
         if words and shutil.which(words[0]):
             return words
-    raise InputError(f"no C compiler was found to build the {name}. Install gcc or clang, or set CC")
+    raise InputError(
+        f"no C compiler was found to build the {name}. Install gcc or clang, or a wheel that was built with one"
+    )

@@ -1,4 +1,4 @@
-/* Finds every block of glibc's malloc, for 64-bit glibc 2.27 to 2.41.
+/* Finds every block of glibc's malloc, for 64-bit glibc 2.27 to 2.43. A later one is tried.
  *
  * A block that is missed would make all that it points to look lost. So each total is checked against malloc's own,
  * and the chunks must tile each heap exactly. If anything is off, the census gives no figure.
@@ -16,20 +16,23 @@ uint64_t free_resident, in_pools;
 /* The second word of a chunk's header is its size. The block also has the use of the first word of the next chunk. */
 enum { SIZE = WORD, ALIGNMENT = 16, SMALLEST_CHUNK = 32 };
 enum { PREVIOUS_IN_USE = 1, IS_MAPPED = 2, FLAGS = 7 };
-/* Offsets in an arena's malloc_state. */
+/* Offsets in an arena's malloc_state. From glibc 2.43 it has no fast bins, and all that follows them lies earlier. */
 enum { FAST_BINS = 16, FAST_BIN_COUNT = 10, TOP = 96, NEXT_ARENA = 2160, SYSTEM_MEMORY = 2184, ARENA_SIZE = 2200 };
-/* Offsets in the header of a heap. Every arena but the main one is a chain of heaps, each at a multiple of HEAP_SPAN. */
-enum { HEAP_ARENA = 0, HEAP_PREVIOUS = 8, HEAP_SIZE = 16, HEAP_SPAN = 64 << 20, LARGEST_HEAP_HEADER = 48 };
+enum { WITHOUT_FAST_BINS = 88 };
+static unsigned earlier_by;
+/* Offsets in the header of a heap. Every arena but the main one is a chain of heaps, each at a multiple of its span. */
+enum { HEAP_ARENA = 0, HEAP_PREVIOUS = 8, HEAP_SIZE = 16, LARGEST_HEAP_HEADER = 48 };
+enum { HEAP_SPAN = 64 << 20, SPAN_IN_HUGE_PAGES = 8 << 20 }; /* the second is for glibc.malloc.hugetlb=2 */
 /* How far from sbrk_base, in malloc's parameters, lie its total of mapped chunks and its count of a thread's bins. */
 enum { MAPPED_BYTES_BEFORE = 16, BIN_COUNT_AFTER = 8 };
-enum { THREAD_BINS = 64, MANGLING_SHIFT = 12 };
+enum { THREAD_BINS = 64, WITH_LARGE_BINS = 76, MANGLING_SHIFT = 12 };
 /* More than any process has, so that a chain that loops is cut. */
 enum { MOST_ARENAS = 1 << 14, MOST_HEAPS = 1 << 16 };
 enum { ROOM_FOR_A_BLOCK = 192 }; /* here, and in the kit as it compares two censuses */
 enum { STRIDE = 256 }; /* of the index from addresses to blocks: at most eight of them */
 static const address HIGHEST_ADDRESS = 1ull << 56;
 
-static const char NOT_TILED[] = "its heap did not add up, as when a thread is inside malloc";
+static const char NOT_TILED[] = "its heap did not add up, as when a thread is inside malloc, or glibc is too new";
 
 static uint64_t chunk_size(address chunk) { return word_at(chunk + SIZE) & ~(uint64_t)FLAGS; }
 
@@ -43,10 +46,12 @@ static void add_segment(struct segment segment) {
 
 /* --- The arenas */
 
+static uint64_t field(address arena, unsigned offset) { return word_at(arena + offset - earlier_by); }
+
 static bool is_on_a_ring(address arena) {
     address next = arena;
     for (int k = 0; k < MOST_ARENAS; k++) {
-        next = word_at(next + NEXT_ARENA);
+        next = field(next, NEXT_ARENA);
         if (next == arena) return true;
         if (!next) return false;
     }
@@ -55,8 +60,8 @@ static bool is_on_a_ring(address arena) {
 
 /* The main arena has no symbol. It is known by its top chunk, which ends at a page, and by the ring of all arenas. */
 static bool is_main_arena(address arena) {
-    address top = word_at(arena + TOP), end = top + chunk_size(top);
-    uint64_t system_memory = word_at(arena + SYSTEM_MEMORY);
+    address top = field(arena, TOP), end = top + chunk_size(top);
+    uint64_t system_memory = field(arena, SYSTEM_MEMORY);
     if (end <= top || end % page_size || system_memory < end - top || system_memory > end) return false;
     return is_on_a_ring(arena);
 }
@@ -71,29 +76,35 @@ static address search_libc(bool (*is_wanted)(address)) {
 }
 
 static void add_heaps(address arena) {
-    uint64_t header = arena % HEAP_SPAN, total = 0;
+    uint64_t header = arena % SPAN_IN_HUGE_PAGES, total = 0;
     if (header > LARGEST_HEAP_HEADER) give_up(NOT_TILED);
-    address top = word_at(arena + TOP);
-    for (address heap = top - top % HEAP_SPAN; heap; heap = word_at(heap + HEAP_PREVIOUS)) {
+    address top = field(arena, TOP), last = top - top % HEAP_SPAN;
+    if (word_at(last + HEAP_ARENA) != arena || last + word_at(last + HEAP_SIZE) <= top)
+        last = top - top % SPAN_IN_HUGE_PAGES;
+    for (address heap = last; heap; heap = word_at(heap + HEAP_PREVIOUS)) {
         uint64_t size = word_at(heap + HEAP_SIZE);
         if (word_at(heap + HEAP_ARENA) != arena || size > HEAP_SPAN || segment_count > MOST_HEAPS) give_up(NOT_TILED);
         address first = heap + header;
-        if (first == arena) first = aligned(arena + ARENA_SIZE);
+        if (first == arena) first = aligned(arena + ARENA_SIZE - earlier_by);
         add_segment((struct segment){.start = heap, .end = heap + size, .first_chunk = first, .top = top});
         total += size;
         top = 0;
     }
-    if (total != word_at(arena + SYSTEM_MEMORY)) give_up(NOT_TILED);
+    if (total != field(arena, SYSTEM_MEMORY)) give_up(NOT_TILED);
 }
 
 static void find_arenas(void) {
     main_arena = search_libc(is_main_arena);
+    if (!main_arena) {
+        earlier_by = WITHOUT_FAST_BINS;
+        main_arena = search_libc(is_main_arena);
+    }
     if (!main_arena) give_up("it has no heap of glibc's malloc, as under another allocator");
-    main_arena_end = main_arena + ARENA_SIZE;
-    address top = word_at(main_arena + TOP), end = top + chunk_size(top);
-    address start = end - word_at(main_arena + SYSTEM_MEMORY);
+    main_arena_end = main_arena + ARENA_SIZE - earlier_by;
+    address top = field(main_arena, TOP), end = top + chunk_size(top);
+    address start = end - field(main_arena, SYSTEM_MEMORY);
     add_segment((struct segment){.start = start, .end = end, .first_chunk = aligned(start), .top = top});
-    for (address arena = word_at(main_arena + NEXT_ARENA); arena != main_arena; arena = word_at(arena + NEXT_ARENA))
+    for (address arena = field(main_arena, NEXT_ARENA); arena != main_arena; arena = field(arena, NEXT_ARENA))
         add_heaps(arena);
 }
 
@@ -118,10 +129,14 @@ static struct candidate *candidates;
 static size_t candidate_count;
 static address main_heap_start;
 
+/* From glibc 2.43 the size field leaves a header out. */
+static uint64_t mapped_size(address page) { return chunk_size(page) + (earlier_by ? HEADER : 0); }
+
 static bool looks_like_a_header(address page) {
     const uint64_t *words = words_at(page);
-    if (!words || words[0] != 0 || words[1] <= page_size || words[1] % page_size != IS_MAPPED) return false;
-    return words[1] < HIGHEST_ADDRESS && region_holding(page + chunk_size(page) - 1);
+    if (!words || words[0] > !!earlier_by || (words[1] & FLAGS) != IS_MAPPED) return false; /* 1 marks huge pages */
+    uint64_t size = mapped_size(page);
+    return size && size % page_size == 0 && size < HIGHEST_ADDRESS && region_holding(page + size - 1);
 }
 
 /* The kernel merges neighbouring mappings and splits others, so the start of every page is looked at. */
@@ -131,7 +146,7 @@ static void find_candidates(void) {
         for (address page = region->start; page < region->end; page = past_holes(page + page_size)) {
             if (!looks_like_a_header(page) || segment_holding(page)) continue;
             candidates = with_room(candidates, candidate_count, sizeof *candidates);
-            candidates[candidate_count++] = (struct candidate){.start = page, .size = chunk_size(page)};
+            candidates[candidate_count++] = (struct candidate){.start = page, .size = mapped_size(page)};
         }
     }
 }
@@ -270,7 +285,7 @@ static void set_free(struct block *block) {
 }
 
 static void free_fast_bins(address arena) {
-    for (int bin = 0; bin < FAST_BIN_COUNT; bin++) {
+    for (int bin = 0; bin < FAST_BIN_COUNT && !earlier_by; bin++) {
         address chunk = word_at(arena + FAST_BINS + bin * WORD);
         for (; chunk; chunk = link_at(chunk + HEADER, bin, HEADER)) {
             struct block *block = listed_block(chunk + HEADER, bin);
@@ -300,6 +315,18 @@ static void free_thread_cache(const struct block *cache, unsigned count_bytes) {
     }
 }
 
+/* From glibc 2.42 the counts are of the room that is left. There, a list is known by the mangled null that ends it. */
+static void free_later_thread_cache(const struct block *cache) {
+    enum { COUNTS = WITH_LARGE_BINS * 2, LONGEST = 1 << 16 };
+    if (cache->size != COUNTS + WITH_LARGE_BINS * WORD) return;
+    for (int bin = 0; bin < THREAD_BINS; bin++) {
+        address first = word_at(cache->start + COUNTS + bin * WORD), next = first;
+        unsigned count = 0;
+        for (; count < LONGEST && listed_block(next, bin); count++) next = word_at(next) ^ next >> MANGLING_SHIFT;
+        for (; count && !next; count--, first = word_at(first) ^ first >> MANGLING_SHIFT) set_free(block_holding(first));
+    }
+}
+
 static void drop_free_blocks(void) {
     size_t kept = 0;
     for (struct segment *segment = segments; segment < segments + segment_count; segment++) {
@@ -322,11 +349,12 @@ void walk_heap(void) {
     address arena = main_arena;
     do {
         free_fast_bins(arena);
-        arena = word_at(arena + NEXT_ARENA);
+        arena = field(arena, NEXT_ARENA);
     } while (arena != main_arena);
     for (size_t k = 0; k < block_count; k++) {
         free_thread_cache(blocks + k, 1);
         free_thread_cache(blocks + k, 2);
+        free_later_thread_cache(blocks + k);
     }
     drop_free_blocks();
 }

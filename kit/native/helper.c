@@ -46,7 +46,7 @@ static void run_python(void) {
 static uint64_t footprint(void) {
 #if __GLIBC_PREREQ(2, 33)
     struct mallinfo2 info = mallinfo2();
-    return info.arena + info.hblkhd;
+    return leak_or_cache_is_glibcs() ? info.arena + info.hblkhd : 0;
 #else
     return 0; /* the older call overflows at 2 GiB */
 #endif
@@ -57,7 +57,7 @@ static void *help(void *unused) {
     for (;; usleep(POLL_MICROSECONDS)) {
         uint64_t asked = __atomic_load_n(&helper.asked, __ATOMIC_ACQUIRE);
         if (asked == helper.answered) continue;
-        if (helper.command == TRIM) malloc_trim(0);
+        if (helper.command == TRIM) leak_or_cache_trim();
         else run_python();
         helper.footprint = footprint();
         __atomic_store_n(&helper.answered, asked, __ATOMIC_RELEASE);

@@ -1,12 +1,15 @@
-/* The ledger: counts the bytes and blocks that glibc's malloc family hands out and takes back.
+/* The ledger: counts the bytes and blocks that malloc's family hands out and takes back.
  *
- * It is preloaded into the worker, or into a program. It uses no Python API, so one build serves every interpreter.
- * A block counts at its usable size, which is known at both ends of its life without a header of our own.
+ * It is preloaded into the worker, or into a program, in front of whichever allocator that uses. It uses no Python API,
+ * so one build serves every interpreter. A block counts at its usable size, which is known at both ends of its life
+ * without a header of our own.
  */
 #define _GNU_SOURCE
 #include "ledger.h"
 
+#include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -20,9 +23,13 @@
 #define WITH_HELPER 0
 #endif
 
-void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t);
-void *__libc_memalign(size_t, size_t), *__libc_valloc(size_t), *__libc_pvalloc(size_t);
-void __libc_free(void *);
+/* The allocator behind the ledger. */
+static struct {
+    void *(*malloc)(size_t), *(*calloc)(size_t, size_t), *(*realloc)(void *, size_t), *(*memalign)(size_t, size_t);
+    void (*free)(void *);
+    size_t (*usable_size)(void *); /* null if it has none, and then nothing is counted */
+    int is_glibcs, is_found;
+} next;
 
 static struct slot slots[SLOTS];
 static volatile struct directory directory = {"leak-or-cache 2"};
@@ -30,6 +37,30 @@ PER_THREAD int is_the_kits;
 static PER_THREAD struct slot *mine;
 static pthread_key_t on_thread_exit;
 static int ready;
+
+static void *library_of(void *function) {
+    Dl_info found;
+    return dladdr(function, &found) ? found.dli_fbase : NULL;
+}
+
+/* At the first call of all, when there is one thread. Before glibc 2.34 the search itself calls calloc, and does without
+ * the block if that fails. */
+static int find_next(void) {
+    static int is_searching;
+    if (is_searching) return 0;
+    is_searching = 1;
+    next.malloc = dlsym(RTLD_NEXT, "malloc");
+    next.calloc = dlsym(RTLD_NEXT, "calloc");
+    next.realloc = dlsym(RTLD_NEXT, "realloc");
+    next.memalign = dlsym(RTLD_NEXT, "memalign");
+    next.free = dlsym(RTLD_NEXT, "free");
+    void *usable_size = dlsym(RTLD_NEXT, "malloc_usable_size");
+    if (library_of(usable_size) == library_of(next.malloc)) next.usable_size = usable_size;
+    next.is_glibcs = library_of(next.malloc) == library_of(gnu_get_libc_version);
+    return next.is_found = 1;
+}
+
+#define NEXT(call) (next.is_found || find_next() ? next.call : NULL)
 
 static void give_back(void *slot) {
     mine = slots;
@@ -51,7 +82,7 @@ static int sees_malloc(void) {
     uint64_t before = slots->count[ALLOCATIONS];
     void *volatile block = malloc(1);
     free(block);
-    return slots->count[ALLOCATIONS] > before;
+    return next.usable_size && slots->count[ALLOCATIONS] > before;
 }
 
 __attribute__((constructor)) static void start(void) {
@@ -90,16 +121,17 @@ static inline void count(int which, size_t bytes) {
     }
 }
 
-/* As malloc_usable_size, which also looks at the next block's header, and so costs a miss of the cache. */
+/* As glibc's malloc_usable_size, which also looks at the next block's header, and so costs a miss of the cache. */
 static inline size_t usable_size(void *block) {
-#ifdef __x86_64__
+    if (!block || !next.usable_size) return 0;
+#ifdef __x86_64__ /* elsewhere, pointers may carry a tag that the header lacks */
     enum { WORD = sizeof(size_t), IS_MAPPED = 2, FLAGS = 7 };
-    if (!block) return 0;
-    size_t header = ((size_t *)block)[-1];
-    return (header & ~(size_t)FLAGS) - (header & IS_MAPPED ? 2 * WORD : WORD);
-#else
-    return malloc_usable_size(block); /* pointers may carry a tag that the header lacks */
+    if (next.is_glibcs) {
+        size_t header = ((size_t *)block)[-1];
+        return (header & ~(size_t)FLAGS) - (header & IS_MAPPED ? 2 * WORD : WORD);
+    }
 #endif
+    return next.usable_size(block);
 }
 
 static inline int is_tracing(void) { return WITH_TRACING && tracing.mode; }
@@ -114,18 +146,22 @@ static inline void *counted(void *block) {
 
 void *malloc(size_t size) {
     if (WITH_HELPER && helper.wanted_in) start_helper();
-    return counted(__libc_malloc(size));
+    return counted(NEXT(malloc(size)));
 }
 
-void *calloc(size_t n, size_t size) { return counted(__libc_calloc(n, size)); }
-void *memalign(size_t alignment, size_t size) { return counted(__libc_memalign(alignment, size)); }
-void *aligned_alloc(size_t alignment, size_t size) { return counted(__libc_memalign(alignment, size)); }
-void *valloc(size_t size) { return counted(__libc_valloc(size)); }
-void *pvalloc(size_t size) { return counted(__libc_pvalloc(size)); }
+void *calloc(size_t n, size_t size) { return counted(NEXT(calloc(n, size))); }
+void *memalign(size_t alignment, size_t size) { return counted(NEXT(memalign(alignment, size))); }
+void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
+void *valloc(size_t size) { return memalign(getpagesize(), size); }
+
+void *pvalloc(size_t size) {
+    size_t rounded = (size + getpagesize() - 1) & -(size_t)getpagesize();
+    return valloc(rounded < size ? size : rounded);
+}
 
 int posix_memalign(void **result, size_t alignment, size_t size) {
     if (alignment < sizeof(void *) || alignment & (alignment - 1)) return EINVAL;
-    void *block = counted(__libc_memalign(alignment, size));
+    void *block = counted(NEXT(memalign(alignment, size)));
     if (!block) return ENOMEM;
     *result = block;
     return 0;
@@ -135,16 +171,30 @@ void free(void *block) {
     if (!block) return;
     count(FREED, usable_size(block));
     if (is_tracing()) trace_free(block);
-    __libc_free(block);
+    if (next.is_found || find_next()) next.free(block);
 }
 
 /* glibc's reallocarray comes through here too. */
 void *realloc(void *block, size_t size) {
     size_t before = usable_size(block);
     if (block && is_tracing()) trace_free(block);
-    void *moved = __libc_realloc(block, size);
+    void *moved = NEXT(realloc(block, size));
     if (block && (moved || size == 0)) count(FREED, before); /* a failed realloc frees nothing */
     return counted(moved);
+}
+
+int leak_or_cache_is_glibcs(void) { return next.is_glibcs; }
+
+/* Each is null unless its allocator is there. */
+__attribute__((weak)) int mallctl(const char *, void *, size_t *, void *, size_t);
+__attribute__((weak)) void MallocExtension_ReleaseFreeMemory(void), mi_collect(_Bool);
+
+/* Asks the allocator to give its free pages back, in its own way. */
+void leak_or_cache_trim(void) {
+    if (next.is_glibcs) malloc_trim(0);
+    else if (mallctl) mallctl("arena.4096.purge", NULL, NULL, NULL, 0); /* that number stands for all */
+    else if (MallocExtension_ReleaseFreeMemory) MallocExtension_ReleaseFreeMemory();
+    else if (mi_collect) mi_collect(1);
 }
 
 /* So that a census can read the counts from outside, at the very moment of its copy. */

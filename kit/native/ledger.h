@@ -34,6 +34,9 @@ struct directory {
 
 extern OURS PER_THREAD int is_the_kits; /* what this thread allocates now is not the program's doing */
 
+int leak_or_cache_is_glibcs(void);
+void leak_or_cache_trim(void);
+
 /* --- trace.c and python.c, for --owner */
 
 enum { SIZE_STEP = 16, SIZE_CLASSES = 4096, FRAMES = 24, SAMPLES = 2048 };

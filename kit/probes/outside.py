@@ -76,6 +76,13 @@ def _sizes(path: str) -> dict[bytes, int]:
     return {name: int(value) * KiB for name, value in SIZES.findall(Path(path).read_bytes())}
 
 
+def huge_pages(tree: Tree) -> Figures:
+    """It takes a walk of all their pages, so it is no probe for every reading."""
+    with contextlib.suppress(*UNREADABLE):
+        return {gauges.HUGE: over_own(tree, lambda each: _sizes(f"/proc/{each.pid}/smaps_rollup")[b"AnonHugePages"])}
+    return {}
+
+
 def handles(tree: Tree, known: Figures) -> Figures:
     return {
         gauges.PROCESSES: len(tree.own),

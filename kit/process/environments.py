@@ -21,7 +21,7 @@ from .packages import make_environment, package_name
 
 PATIENCE = 20  # seconds, for an interpreter to start
 WORKER_NEEDS = [("numpy",), ("psutil",)]
-OTHER_ALLOCATORS = re.compile(r"[^\s:]*(?:jemalloc|tcmalloc|mimalloc|tbbmalloc_proxy|snmalloc|libhoard)[^\s:]*")
+OTHER_ALLOCATORS = re.compile(r"jemalloc|tcmalloc|mimalloc|tbbmalloc_proxy|snmalloc|libhoard")
 FREE_THREADED = (
     "This Python is free-threaded, and keeps its own objects outside malloc. A leak of those shows only in resident "
     "memory and mappings, and not on the heap."
@@ -34,6 +34,7 @@ class Environment:
     variables: dict[str, str]
     ledger: Path | None
     notes: list[str]
+    detours: Path | None = None  # for another allocator
 
 
 def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
@@ -48,30 +49,34 @@ def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
     if python != sys.executable:
         for name in ("PYTHONPATH", "PYTHONHOME"):
             variables.pop(name, None)
-    if inherited := OTHER_ALLOCATORS.search(variables.get("LD_PRELOAD", "")):
-        variables["LD_PRELOAD"] = OTHER_ALLOCATORS.sub("", variables["LD_PRELOAD"]).strip(": ")
-        if "LD_PRELOAD" not in request.env:
-            notes.append(
-                f"{Path(inherited.group()).name} was taken out of LD_PRELOAD, because it would blind the ledger. "
-                "To measure with it, by resident memory alone, name it in --env LD_PRELOAD=..."
-            )
     if is_free_threaded(python):
         variables.pop("PYTHONMALLOC", None)
         notes.append(FREE_THREADED)
-    else:  # small Python objects would bypass malloc, and several real leaks in bindings are just those
-        variables["PYTHONMALLOC"] = "malloc"
+    else:
+        variables |= python_allocator(request)
     variables |= {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "MPLBACKEND": "agg"}
     variables |= request.env
 
+    ledger = detours = None
     try:
-        ledger = _ledger(request)
+        if portable():
+            raise InputError("the ledger needs Linux with glibc")
+        ledger = build.ledger()
+        detours = build.detours() if OTHER_ALLOCATORS.search(variables.get("LD_PRELOAD", "")) else None
     except InputError as why_not:
-        ledger = None
         notes.append(f"Bytes allocated and freed were not measured: {why_not}.")
     else:
         with contextlib.suppress(InputError):  # the first census says why
             build.census()  # now, so that compiling it takes nothing from the budget
-    return Environment(python, variables, ledger, notes)
+    return Environment(python, variables, ledger, notes, detours)
+
+
+def python_allocator(request: Request) -> dict[str, str]:
+    """Small Python objects would bypass malloc, and several real leaks in bindings are just those.
+
+    A run of the schedule alone is for peaks and timings, and so keeps Python's own allocator.
+    """
+    return {} if request.schedule_only else {"PYTHONMALLOC": "malloc"}
 
 
 def is_free_threaded(python: str) -> bool:
@@ -88,14 +93,6 @@ def is_free_threaded(python: str) -> bool:
 def can_import(where: Environment, module: str) -> bool:
     command = [where.python, "-c", f"import {module}"]
     return subprocess.run(command, env=where.variables, capture_output=True).returncode == 0
-
-
-def _ledger(request: Request) -> Path:
-    if OTHER_ALLOCATORS.search(request.env.get("LD_PRELOAD", "")):
-        raise InputError("another allocator is preloaded")
-    if portable():
-        raise InputError("the ledger needs Linux with glibc")
-    return build.ledger()
 
 
 def find_python(given: str | None) -> str:

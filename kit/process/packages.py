@@ -192,19 +192,33 @@ def _uv(doing: str, *arguments: str) -> None:
 
 
 def _index_of_pip() -> dict[str, str]:
-    """uv does not read pip's settings. So it is given pip's index, unless it has been given one of its own."""
+    """uv does not read pip's settings. So it is given pip's sources, unless it has been given an index of its own."""
     uv_files = [Path("uv.toml"), platformdirs.user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")]
     if UV_INDEX_VARIABLES & os.environ.keys() or any(b"index" in _bytes_of(path) for path in uv_files):
         return {}
     name = "pip.ini" if sys.platform == "win32" else "pip.conf"
     for_the_user = platformdirs.user_config_path("pip", appauthor=False, roaming=True)
-    folders = [Path("/etc"), Path.home() / ".pip", Path.home() / ".config" / "pip", for_the_user, Path(sys.prefix)]
+    for_all = [platformdirs.site_config_path("pip", appauthor=False), Path("/etc")]
+    folders = [*for_all, Path.home() / ".pip", Path.home() / ".config" / "pip", for_the_user, Path(sys.prefix)]
     settings = configparser.ConfigParser(interpolation=None)
     with contextlib.suppress(configparser.Error, UnicodeError):
         settings.read([*(folder / name for folder in folders), os.environ.get("PIP_CONFIG_FILE", "")])
-    index = settings.get("install", "index-url", fallback=settings.get("global", "index-url", fallback=None))
-    index = os.environ.get("PIP_INDEX_URL") or index
-    return {"UV_DEFAULT_INDEX": index} if index else {}
+
+    def setting(key: str) -> str:
+        in_a_file = settings.get("install", key, fallback=settings.get("global", key, fallback=""))
+        return os.environ.get(f"PIP_{key.upper().replace('-', '_')}", in_a_file)
+
+    links = [link for link in setting("find-links").split() if "://" in link or os.path.exists(link)]
+    variables = {"UV_DEFAULT_INDEX": setting("index-url"), "UV_FIND_LINKS": ",".join(links)}
+    if settings.BOOLEAN_STATES.get(setting("no-index").lower()):  # uv has no variable for that, so it gets an empty one
+        return _unless_empty(variables | {"UV_DEFAULT_INDEX": cache.folder("no-index").as_uri()})
+    # An extra index comes first, so a private name is fetched from there. A release that it lacks comes from the next.
+    extra = {"UV_INDEX": " ".join(setting("extra-index-url").split()), "UV_INDEX_STRATEGY": "unsafe-first-match"}
+    return _unless_empty(variables | extra)
+
+
+def _unless_empty(variables: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if value and name not in os.environ}
 
 
 def _bytes_of(path: Path) -> bytes:

@@ -17,7 +17,8 @@ from ..native import build
 from ..probes.exits import Exits, Life
 from ..probes.machine import portable
 from ..probes.tree import WholeTree, living
-from .environments import FREE_THREADED, OTHER_ALLOCATORS, is_free_threaded
+from ..request import Request
+from .environments import FREE_THREADED, OTHER_ALLOCATORS, is_free_threaded, python_allocator
 from .launch import Launched, Streams, inherited_descriptors
 
 NO_LEDGER = "Bytes allocated and freed were not measured: {why}. Only what can be read from outside was judged."
@@ -91,15 +92,15 @@ class StartedProgram(Program):
     is_ours = True
 
     def __init__(
-        self, command: Sequence[str], variables: Mapping[str, str], streams: Streams, is_server: bool, is_traced: bool
+        self, command: Sequence[str], request: Request, variables: Mapping[str, str], streams: Streams, is_traced: bool
     ) -> None:
         """A server can be given helpers, and gets a session of its own. `is_traced` is for finding owners."""
-        variables = {"ORT_DISABLE_TELEMETRY": "1", **variables}
+        variables, is_server = {"ORT_DISABLE_TELEMETRY": "1", **variables}, request.is_of_a_server
         python = _python_of(command[0], variables)
         if python and is_free_threaded(python):
             self.notes = [FREE_THREADED]
-        else:  # small Python objects would bypass malloc
-            variables.setdefault("PYTHONMALLOC", "malloc")
+        else:
+            variables = python_allocator(request) | variables
         library = None
         try:
             library = self._ledger_for(command[0], variables, is_traced, with_helper=is_server)
@@ -119,11 +120,10 @@ class StartedProgram(Program):
         """Raises InputError with a clause that says why it cannot have one."""
         if portable():
             raise InputError("the ledger needs Linux with glibc")
-        if OTHER_ALLOCATORS.search(variables.get("LD_PRELOAD", "")):
-            raise InputError("another allocator is preloaded")
-        if path := shutil.which(name, path=variables.get("PATH")):
-            _check_linking(path, variables)
-        return SharedLedger(build.ledger(with_tracing, with_helper))
+        path = shutil.which(name, path=variables.get("PATH"))
+        libraries = variables.get("LD_PRELOAD", "") + (_libraries_of(path, variables) if path else "")
+        detours = [build.detours()] if OTHER_ALLOCATORS.search(libraries) else []
+        return SharedLedger(build.ledger(with_tracing, with_helper), *detours)
 
     def has_ended(self) -> bool:
         return self.launched.poll_all() is not None
@@ -157,16 +157,18 @@ def _python_of(name: str, variables: Mapping[str, str]) -> str | None:
     return shutil.which(pythons[-1], path=variables.get("PATH")) if pythons else None
 
 
-def _check_linking(path: str, variables: Mapping[str, str]) -> None:
-    """The ledger would stop a program for another C library, and would replace an allocator that it is linked with."""
+def _libraries_of(path: str, variables: Mapping[str, str]) -> str:
+    """As ldd lists them. Raises InputError for a program that the ledger would stop, or would not be loaded into."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         start = file.read(4096)
         if not start.startswith(b"\x7fELF"):
-            return  # a script
+            return ""  # a script
         if b"ld-musl" in start:
             raise InputError("the program uses musl, and the ledger needs glibc")
         libraries = os.fsdecode(subprocess.run(["ldd", path], capture_output=True, env=variables).stdout)
         if "libc.so.6" not in libraries:
             raise InputError("the program is linked statically")
-        if OTHER_ALLOCATORS.search(libraries) or "libasan" in libraries:
-            raise InputError("the program is linked with another allocator")
+        if "libasan" in libraries:
+            raise InputError("the program is linked with a sanitizer's allocator")
+        return libraries
+    return ""

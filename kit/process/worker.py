@@ -62,8 +62,8 @@ class Worker:
 
         variables = dict(environment.variables)
         self.ledger: SharedLedger | None = None
-        if environment.ledger:
-            self.ledger = SharedLedger(environment.ledger)
+        if libraries := [library for library in (environment.ledger, environment.detours) if library]:
+            self.ledger = SharedLedger(*libraries)
             variables |= self.ledger.variables(variables)
         streams = (subprocess.PIPE, subprocess.PIPE, subprocess.PIPE)
         self._launched = Launched([environment.python, str(START)], variables, streams, passed)

@@ -71,6 +71,8 @@ class Reading:
             gauge = gauge.stand_in
         if trimmed and gauge in self.trimmed:
             return self.trimmed[gauge]
+        if gauge in self.figures and gauge.less:
+            return self.figures[gauge] - self.figures.get(gauge.less, 0)
         return self.figures.get(gauge)
 
 

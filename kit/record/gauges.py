@@ -43,6 +43,8 @@ WITHOUT_LEDGER = _bytes(32, 64 * KiB, 32 * KiB)
 PAGES = _bytes(16, 256 * KiB, 32 * KiB)
 # After a trim, malloc's free pages no longer blur resident memory, and this total takes the place of its usual one.
 TRIMMED_TOTAL = 256 * KiB
+# While the kernel makes huge pages, resident memory moves by 2 MiB at a time, and four such steps make a trend.
+HUGE_TOTAL = 8 * MiB
 # NVML's figures are taken to move in steps of 2 MiB, and four steps make a trend.
 NVML = _bytes(16, 8 * MiB, 256 * KiB)
 # Any steady loss counts, but a program may open a few things lazily.
@@ -54,6 +56,7 @@ class Gauge:
     key: str  # its name in a recording, and in `run.steps` and `run.readings`
     label: str  # on an axis or in a legend
     stand_in: Gauge | None = None  # read in its place where it was not measured
+    less: Gauge | None = None  # a part of it that has gauges of its own, and is left out where it is judged
 
     def __repr__(self) -> str:
         return f"<gauge {self.key}>"
@@ -88,6 +91,7 @@ FREED = Gauge("freed", "freed")
 ALLOCATIONS = Gauge("allocations", "blocks allocated")
 FREES = Gauge("frees", "blocks freed")
 MALLOC = Gauge("malloc", "malloc's address space")
+HUGE = Gauge("huge", "in huge pages")  # only after a trim
 REGIONS = Gauge("regions", "number of mappings")
 CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
 OVERLAP = Gauge("overlap", "shared between processes")  # what a plain sum of their RSS would count again
@@ -100,6 +104,8 @@ PYTHON_THREADS = Gauge("python_threads", "the workload's own Python threads")
 RUNTIME = Gauge("runtime", "runtime's own")
 GPU_ALLOCATED = Gauge("gpu_allocated", "allocated on the GPU")
 GPU_FREED = Gauge("gpu_freed", "freed on the GPU")
+GPU_RESERVED = Gauge("gpu_reserved", "reserved")  # by a caching allocator, whether live or free
+GPU_PINNED = Gauge("gpu_pinned", "free, and pinned by live blocks")
 
 # Judged. Where two have one resource, the finer comes first.
 LIVE = Judged(
@@ -184,15 +190,16 @@ CHILDREN = Judged(
 )
 GPU_LIVE = Judged(
     "gpu_live",
-    "runtime's own",
+    "live, by the runtime's count",
     resource="gpu",
-    subject="the GPU memory that the runtime holds",
+    subject="live GPU memory",
     floors=EXACT,
     least_cache=LEAST_COUNTED,
 )
 GPU = Judged(
     "gpu",
     "this process",
+    less=GPU_RESERVED,
     resource="gpu",
     subject="this process's GPU memory",
     floors=NVML,
@@ -213,6 +220,7 @@ GPU_CHILDREN = Judged(
 GPU_DEVICE = Judged(
     "gpu_device",
     "whole device",
+    less=GPU_RESERVED,
     resource="gpu",
     subject="the memory in use on the whole GPU",
     floors=NVML,

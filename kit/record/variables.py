@@ -7,6 +7,7 @@ import re
 # Any variable of these families may bear on it. But some take an address or a licence, so only a plain value is kept.
 FAMILY = re.compile(
     r"MALLOC_|GLIBC_TUNABLES|OMP_|KMP_|ONEDNN_|DNNL_|MKL_|OPENBLAS_|TBB_|CUDA_(VISIBLE|MODULE)|OPENCV_|TCMALLOC_|MIMALLOC_"
+    r"|LRU_CACHE_CAPACITY|PYTORCH_(CUDA_)?ALLOC_CONF"
 )
 PLAIN = re.compile(r"-?\d{0,12}|true|false|on|off", re.IGNORECASE)
 # These are known by their whole names, and take any value.

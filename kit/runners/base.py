@@ -18,6 +18,7 @@ CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 BOOLEANS = {"true": True, "1": True, "yes": True, "on": True, "false": False, "0": False, "no": False, "off": False}
 WHOLE_NUMBER = re.compile(r"[0-9]{1,19}")  # as many digits as a 64-bit integer has
 RELEASE_NUMBERS = re.compile(r"\d+(\.\d+)*")
+UNBOUNDED = 2**31 - 1  # as the limit of a size
 PCI_ID_BYTES = 32  # room for an id like 0000:3B:00.0
 
 Dimension = Union[int, str]  # a size, or the name of a free dimension
@@ -56,6 +57,8 @@ class _DescribedInputBasics(TypedDict):
 class DescribedInput(_DescribedInputBasics, total=False):
     is_shape: bool  # the model reads its values as a shape
     limits: list[tuple[int, int]]  # the least and the most for each dimension
+    steps: list[int]  # between the sizes that each dimension takes
+    table_rows: int  # its values index a table with this many rows
     resizable: bool  # the declared sizes are only defaults
 
 
@@ -150,6 +153,7 @@ class Backend:
     remedies: tuple[Remedy, ...] = ()
     # Packages that these settings need as well, each with a module to import before measuring.
     also_needs: Callable[[Settings], dict[str, str | None]] = lambda settings: {}
+    loads_once: Mapping[str, str] = field(default_factory=dict)  # files with these endings, and a note on why
     helpers: tuple[type, ...] = ()  # classes that the runner uses, which a reproducer must carry too
 
     # The rest are called in a worker.
@@ -159,6 +163,7 @@ class Backend:
     convert: Callable[[Model, Settings, str], str] | None = None  # ONNX into the last of `suffixes`
     builds_for: Callable[[Settings], str] | None = None  # names the device, if a conversion fits only it and the shapes
     pci_id: Callable[[Settings], str | None] | None = None  # marks a GPU back end
+    is_on_a_gpu: Callable[[Settings], bool] = lambda settings: False  # for one that can be on either
     device_bytes: Callable[[], tuple[int, int]] | None = None  # allocated and freed on the GPU, if it counts them
 
     def setting(self, name: str) -> Setting | None:

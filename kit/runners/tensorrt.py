@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import re
 import threading
 from typing import Any
 
@@ -165,8 +166,7 @@ class TensorRt:
         if shared is None:
             self.runtime = check(trt.Runtime(self.device.logger), "make a runtime")
             self.runtime.gpu_allocator = self.device.allocator
-            with open(model["path"], "rb") as file:
-                self.engine = check(self.runtime.deserialize_cuda_engine(file.read()), "load the engine")
+            self.engine = check(self.runtime.deserialize_cuda_engine(self.engine_in(model["path"])), "load the engine")
         else:
             self.engine = shared.engine
         self.context = check(self.engine.create_execution_context(), "make an execution context")
@@ -174,10 +174,28 @@ class TensorRt:
         names = [self.engine.get_tensor_name(k) for k in range(self.engine.num_io_tensors)]
         self.inputs = [name for name in names if self.engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT]
         self.outputs = list(model["outputs"]) or [name for name in names if name not in self.inputs]
-        self.dtypes = {name: trt.nptype(self.engine.get_tensor_dtype(name)) for name in names}
+        self.dtypes = {name: self.numpy_type(self.engine.get_tensor_dtype(name)) for name in names}
         self.on_host = {name for name in names if self.engine.get_tensor_location(name) == trt.TensorLocation.HOST}
         self.buffers = {name: Buffer(self.device) for name in names if name not in self.on_host}
         self.output_allocators: dict[str, Any] = {}
+
+    @staticmethod
+    def engine_in(path: str) -> bytes:
+        """Ultralytics puts a length and so much JSON before it."""
+        with open(path, "rb") as file:
+            length, first = int.from_bytes(file.read(4), "little"), file.read(1)
+            file.seek(4 + length - 1)
+            if (first, file.read(1)) != (b"{", b"}"):
+                file.seek(0)
+            return file.read()
+
+    def numpy_type(self, dtype: Any) -> Any:
+        """numpy lacks two of them, for which TensorRT raises."""
+        if name := {"BF16": "bfloat16", "FP8": "float8_e4m3fn"}.get(dtype.name):
+            import ml_dtypes
+
+            return getattr(ml_dtypes, name)
+        return self.device.trt.nptype(dtype)
 
     def infer(self, feeds: dict[str, Any]) -> list[Any]:
         self.device.call("cudaSetDevice", self.device.number)  # the choice belongs to the thread
@@ -335,7 +353,7 @@ def describe(path: str, settings: Settings) -> Description:
     runner = TensorRt({"path": path, "inputs": [], "outputs": []}, settings)
     inputs = []
     for name in runner.inputs:
-        dtype = np.dtype(runner.dtypes[name]).name
+        dtype = re.sub(r"bfloat16|float8.*", "float32", np.dtype(runner.dtypes[name]).name)  # `infer` converts them
         dims = [extent if extent >= 0 else None for extent in runner.engine.get_tensor_shape(name)]
         is_shape = runner.engine.is_shape_inference_io(name)
         spec = DescribedInput(name=name, dtype=dtype, dims=dims, is_shape=is_shape)
@@ -405,7 +423,7 @@ BACKEND = Backend(
     builds_for=identity,
     check=check,
     helpers=(Device, Buffer),
-    also_needs=lambda settings: {"cuda-bindings": None, "nvidia-ml-py": None},
+    also_needs=lambda settings: {"cuda-bindings": None, "ml-dtypes": None, "nvidia-ml-py": None},
     pci_id=pci_id,
     device_bytes=device_bytes,
 )

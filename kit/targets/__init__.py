@@ -7,19 +7,36 @@ import shlex
 import shutil
 
 from ..errors import InputError
-from ..inputs import files
+from ..inputs import files, hub
 from ..request import Request
 from .base import Planned
 from .function import FunctionTarget
 from .log import LogFile
 from .model import ModelFile
+from .module import ModuleTarget
 from .native import NativeFile
 from .server import Server
 from .watched import Watched
 from .workload import WorkloadFile
 
-TARGETS: list[type[Planned]] = [Watched, LogFile, Server, FunctionTarget, WorkloadFile, NativeFile, ModelFile]
+TARGETS: list[type[Planned]] = [
+    Watched,
+    LogFile,
+    Server,
+    ModuleTarget,
+    FunctionTarget,
+    WorkloadFile,
+    NativeFile,
+    ModelFile,
+]
 LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".dat", ".json")
+WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+ONLY_WEIGHTS = """\
+is not a program that the kit can run. Load the model in Python, and give that:
+    model = MyModel().eval()  # or transformers.AutoModel.from_pretrained(NAME), which needs no second line
+    model.load_state_dict(torch.load(PATH))  # or safetensors.torch.load_file(PATH)
+    kit.investigate(model, shapes="input_ids[0]=1..4 input_ids[1]=8..128")
+If the repository has an ONNX file, give that file's address, like hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx."""
 
 
 def kind_of(request: Request) -> type[Planned]:
@@ -39,6 +56,8 @@ def _other_command(target: str) -> str | None:
     quoted, suffix = shlex.quote(target), files.suffix_of(target)
     if target.isdecimal() and not os.path.exists(target):
         return f"To look at a running process, use `python -m kit watch --pid {target} --census`."
+    if suffix in WEIGHTS or hub.is_a_repository(target):
+        return f"{target} {ONLY_WEIGHTS}"
     if not files.is_local(target):
         return None
     if target.startswith(("http://", "https://")):

@@ -25,7 +25,7 @@ class FunctionTarget(PythonTarget):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.function = _function_of(request)
+        self.function = function_of(request)
         refuse_model_options(request, "A function")
         self.settings = parse_settings(request, TRIM, {})
         self.inputs = Inputs(request.steps)
@@ -41,21 +41,14 @@ class FunctionTarget(PythonTarget):
         return [("cloudpickle",), *super().packages()]
 
     def prepare(self) -> list[str]:
-        # By file, so that a large model does not pass through the worker's heap as text.
-        (self.scratch / "function").write_bytes(self.function.pickled)
-        (self.scratch / "parts").write_bytes(self.function.module_parts)
-        (self.scratch / "pickles").write_bytes(self.function.module_pickles)
-        if self.function.inputs:
-            (self.scratch / "inputs").write_bytes(self.function.inputs)
+        write_function(self.function, self.scratch)
         return super().prepare()
 
     def job(self) -> Job:
         arguments = {
-            "folder": str(self.scratch),
             "name": self.function.removeprefix(PREFIX),
             "takes_argument": self.function.takes_argument,
-            "path": self._import_path(),
-            "python": self.function.python,
+            **sent(self.function, self.scratch, self.environment.python),
         }
         # It has no load of its own. Unpickling it again would measure the pickle, and not the user's program.
         abilities = [Ability.REPLAY, Ability.TRIM]
@@ -63,26 +56,36 @@ class FunctionTarget(PythonTarget):
             abilities.append(Ability.NEW_INPUTS)
         return Job("function", arguments, abilities=tuple(abilities))
 
-    def _import_path(self) -> list[str]:
-        """Another environment must get its own packages, and not the caller's."""
-        if self.environment.python == sys.executable:
-            return self.function.path
-        installed = [sysconfig.get_path(name) for name in INSTALLED]
-        return [entry for entry in self.function.path if not any(map(Path(entry).is_relative_to, installed))]
-
     @classmethod
     def hazards(cls, request: Request) -> list[str]:
-        return [f"It calls {_function_of(request).removeprefix(PREFIX)}."]
+        return [f"It calls {function_of(request).removeprefix(PREFIX)}."]
 
     @classmethod
     def files(cls, request: Request) -> list[Path]:
         return []
 
 
-def _function_of(request: Request) -> Function:
+def function_of(request: Request) -> Function:
     if not isinstance(request.target, Function):
         raise InputError(
             f"A recording does not hold the code of {request.target}. "
             "Give the function again, in Python: run.repeat(target=FUNCTION), with its inputs= if it had any."
         )
     return request.target
+
+
+def write_function(function: Function, folder: Path) -> Path:
+    """By file, so that a large model does not pass through the worker's heap as text."""
+    (folder / "function").write_bytes(function.pickled)
+    (folder / "parts").write_bytes(function.module_parts)
+    (folder / "pickles").write_bytes(function.module_pickles)
+    if function.inputs:
+        (folder / "inputs").write_bytes(function.inputs)
+    return folder / "function"
+
+
+def sent(function: Function, folder: Path, python: str) -> dict[str, object]:
+    """What a worker needs to take it in. Another environment must get its own packages, and not the caller's."""
+    installed = [] if python == sys.executable else [sysconfig.get_path(name) for name in INSTALLED]
+    path = [entry for entry in function.path if not any(map(Path(entry).is_relative_to, installed))]
+    return {"folder": str(folder), "path": path, "python": function.python}

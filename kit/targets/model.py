@@ -33,17 +33,22 @@ class ModelFile(PythonTarget):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self.backend = choose_backend(request, self.path)
+        self.backend = self.choose_backend()
         self._parse_settings()
         files.check_companions(self.path)
         self._is_onnx = self.path.suffix.lower() == ".onnx"
-        if self._is_onnx:
-            self._signature = graph.read_onnx(self.path)
-        else:
-            self._signature = graph.from_description(self._ask("describe", str(self.path), self.settings))
+        self._signature = self.read_signature()
         self.inputs = ModelInputs(request, self._signature, self.settings.get("buckets"))
         self.runnable = self.path  # or its conversion
         self._facts: PlanFacts | None = None
+
+    def choose_backend(self) -> Backend:
+        return choose_backend(self.request, self.path)
+
+    def read_signature(self) -> graph.Signature:
+        if self._is_onnx:
+            return graph.read_onnx(self.path)
+        return graph.from_description(self._ask("describe", str(self.path), self.settings))
 
     def _parse_settings(self) -> None:
         backend = self.backend
@@ -111,6 +116,8 @@ class ModelFile(PythonTarget):
     @classmethod
     def hazards(cls, request: Request) -> list[str]:
         lines = [f"It downloads {request.target}."] if hub.is_address(request.target) else []
+        if files.suffix_of(request.target) == ".pt2":
+            lines.append(f"It loads {request.target}, and such a file can run code.")
         for name, value in request.settings.items():
             settings = [backend.setting(name) for backend in BACKENDS.values()]
             if any(setting and setting.values is str for setting in settings):

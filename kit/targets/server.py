@@ -83,7 +83,7 @@ class Server(PythonTarget):
                 command = [word.replace(PORT, port) for word in split_command(request.program)]
                 streams = (subprocess.DEVNULL, subprocess.PIPE, subprocess.STDOUT)
                 variables = variables_of(request, is_read_at_once=True)
-                started = StartedProgram(command, variables, streams, is_server=True, is_traced=is_traced)
+                started = StartedProgram(command, request, variables, streams, is_traced)
                 on_failure.callback(started.close)
                 output = Output(started.launched.stdout)
                 await_start(started, output, url, budget)

@@ -56,9 +56,7 @@ class Watched(ObservedTarget):
         sys.stdout.flush()
         relay = Relay(request.step_on)
         variables = variables_of(request, is_read_at_once=bool(request.step_on))
-        program = StartedProgram(
-            split_command(request.target), variables, relay.streams, is_server=False, is_traced=request.owner
-        )
+        program = StartedProgram(split_command(request.target), request, variables, relay.streams, request.owner)
         watch = Watch(program, relay, budget, writer, report)
         try:
             relay.follow(program.launched)

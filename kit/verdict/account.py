@@ -13,7 +13,7 @@ PARTS = {
     "loaded model": "Live after loading and one step",
     "cache": "Live, added by later steps, and not a leak",
     "leak": "Live, and added by a leak",
-    "freed but resident": "Given back by a trim at that moment. One at another time may give back more.",
+    "freed but resident": "The most that a trim gave back while the model was loaded",
     "outside malloc": "Resident in mappings of their own: generated code, stacks, private allocators",
     "file-backed": "Code and mapped files, which the kernel can drop",
     "unexplained": "Malloc's headers and fragments; below zero, memory that is live but was never touched",
@@ -40,14 +40,15 @@ def account(recording: Recording) -> dict[str, float | None]:
         parts["leak"] = leaked
         parts["cache"] = later - leaked
     if RSS in end.trimmed:
-        parts["freed but resident"] = end.rss - end.trimmed[RSS]
+        parts["freed but resident"] = max(each.rss - each.trimmed.get(RSS, each.rss) for each in e.while_loaded)
     if MAPPED in end:
         parts["outside malloc"] = e.outside_malloc(start, end)
     if ANONYMOUS in end:
         summed = (change(RSS, start, end) or 0) + (change(OVERLAP, start, end) or 0)  # as the anonymous part is
         parts["file-backed"] = summed - (change(ANONYMOUS, start, end) or 0)
 
-    growth = end.rss - start.trimmed.get(RSS, start.rss)
+    untrimmed = end.trimmed.get(RSS, end.rss) + (parts["freed but resident"] or 0)  # a service makes no trims
+    growth = untrimmed - start.trimmed.get(RSS, start.rss)
     parts["unexplained"] = growth - sum(amount or 0 for amount in parts.values())
     return parts
 

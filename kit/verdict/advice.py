@@ -93,7 +93,7 @@ def advice_for(finding: Finding, recording: Recording) -> str:
         return PINNED
     if finding.kind != "leak":
         return BY_KIND[finding.kind]
-    advice = BY_RESOURCE.get(finding.resource) or _for_a_leak(finding, recording)
+    advice = _for_a_leak(finding, recording)
     if recording.request.callers > 1 and finding.per == "step":
         return f"{advice} It may take several callers: if one caller does not leak, look for a race."
     return advice
@@ -117,6 +117,8 @@ def _for_a_leak(leak: Finding, recording: Recording) -> str:
     if leak.holder:
         kind = leak.shares[0][0].type.rpartition(".")[2] if leak.shares and leak.shares[0][0].entries else ""
         return f"Bound that {kind}, or empty it." if kind else "Bound what it holds, or empty it."
+    if leak.resource in BY_RESOURCE:
+        return BY_RESOURCE[leak.resource]
     if leak.owner:
         return "Free what that code allocates, or try another release of it."
     if recording.request.pid:

@@ -182,6 +182,12 @@ def _a_declared_bound_will_stop_its_share(t: Table) -> None:
         t.trends[LIVE] = replace(curve, rise=rest * curve.span, rate=rest, low=low, high=high)
 
 
+def _a_declared_bound_may_hold_the_gpus_growth(t: Table) -> None:
+    filling = t.growth.filling(t.phase) if t.growth else None
+    if filling and not filling.beside_unbounded and filling.steps_to_full > 0 and GPU_LIVE in growing(t.trends):
+        t.trends[GPU_LIVE] = t.trends[GPU_LIVE].doubted()
+
+
 def _a_census_proves_what_the_curve_cannot(t: Table) -> None:
     if t.growth is None or not t.growth.heap_follows_steps or LIVE not in t.trends:
         return
@@ -227,6 +233,7 @@ CORRECTIONS: list[Callable[[Table], None]] = [
     _blocks_and_mappings_explain_their_pages,
     _rss_must_outlast_a_trim,
     _a_declared_bound_will_stop_its_share,
+    _a_declared_bound_may_hold_the_gpus_growth,
     _a_census_proves_what_the_curve_cannot,
     _each_worker_has_its_cache_to_fill,
     _anyones_files_must_stop_with_the_steps,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..record.gauges import ANONYMOUS, GPU, GPU_DEVICE, LIVE, Judged
+from ..record.gauges import ANONYMOUS, GPU, GPU_DEVICE, GPU_LIVE, LIVE, Judged
 from ..record.recording import Recording
 from ..record.words import Ability, Ending, Mark, Per, Phase
 from ..units import counted, size
@@ -102,9 +102,9 @@ def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> F
     )
     if gauge.others_move_it:
         return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", OWN_FIGURE)
-    filling = e.growth.filling(source.phase) if gauge is LIVE else None
+    filling = e.growth.filling(source.phase) if gauge in (LIVE, GPU_LIVE) else None
     steps = 0.0
-    if filling and filling.may_hold_more:
+    if filling and (filling.may_hold_more or gauge is GPU_LIVE):
         buffer = filling.largest
         why = f"{rose}. {buffer.name} is still filling, up to {buffer.bound:,} entries, and may hold all of that."
         steps = e.main.count + filling.steps_to_full

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import re
 from dataclasses import replace
 
 from ..record.entries import Held, Holder, largest_first, merged
+from ..record.gauges import GPU_LIVE
 from ..record.recording import Process, Recording
 from ..record.words import Phase
 from . import containers
@@ -18,10 +20,13 @@ FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)
 LEAST_SEEN = 1 / 4  # of what a finding added meanwhile must show between two censuses, or they are of something else
 LEAST_SHARE = 1 / 10  # of that growth; a holder with less is a bystander
 FEW_BLOCKS = 4
+TENSOR = re.compile(r"^torch\.Tensor$|c10::(Tensor|Storage)Impl")
 NO_NAME = "a global in "  # and then its library
 
 
 def with_holder(finding: Finding, recording: Recording) -> Finding:
+    if finding.gauge is GPU_LIVE and finding.kind != "allocator-retention":
+        return _with_holder_of_tensors(finding, recording.main)
     is_of_blocks = finding.resource in ("heap", "resident") and not (finding.gauge and finding.gauge.of_children)
     if not is_of_blocks or finding.in_children or finding.holder or finding.kind in ("allocator-retention", "one-time"):
         return finding
@@ -43,6 +48,22 @@ def with_holder(finding: Finding, recording: Recording) -> Finding:
     if container := containers.holder(process.containers.get(_phase_of(finding))):
         return replace(finding, holder=container.name, holder_path=[container.name], objects=objects)
     return replace(finding, objects=objects)
+
+
+def _with_holder_of_tensors(finding: Finding, process: Process) -> Finding:
+    """A census sees the tensors, and not their data. So a holder's share goes by how many it gained."""
+    phases = FILL_CACHES if finding.per is None else (_phase_of(finding),)
+    comparisons = [held for taken in process.censuses if (held := taken.census.held) and taken.census.phase in phases]
+    holders = [holder for holder in merged(each for held in comparisons for each in held.holders) if holder.path]
+    counts = [
+        max((each["count"] for each in holder.objects if TENSOR.search(each["type"])), default=0) for holder in holders
+    ]
+    shares = [(holder, count / sum(counts)) for holder, count in zip(holders, counts, strict=True) if count]
+    if not shares:
+        return finding
+    shares.sort(key=lambda each: -each[1])
+    first = shares[0][0]
+    return replace(finding, holder=name_of(first), holder_path=first.path, objects=first.objects, shares=shares)
 
 
 def shares_in(comparisons: list[Held]) -> list[tuple[Holder, float]]:

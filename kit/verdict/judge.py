@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..record.gauges import GPU_LIVE
 from ..record.recording import Recording
 from ..record.words import Phase, Resource
 from . import reach
@@ -82,7 +83,8 @@ def wants_control(recording: Recording) -> bool:
 
 
 def can_be_traced(finding: Finding) -> bool:
-    return finding.resource in OWNED and not (finding.in_children or (finding.gauge and finding.gauge.of_children))
+    is_in_children = finding.in_children or (finding.gauge and finding.gauge.of_children)
+    return finding.gauge is GPU_LIVE or (finding.resource in OWNED and not is_in_children)
 
 
 def _with_owner(finding: Finding, lead: Finding, recording: Recording) -> Finding:
@@ -94,12 +96,14 @@ def _with_owner(finding: Finding, lead: Finding, recording: Recording) -> Findin
     if not can_be_traced(finding):
         if finding.kind != lead.kind:
             return finding
-        return unowned("it can trace only the heap and the mappings of the process itself")
+        return unowned("it can trace only the process's own heap and mappings, and PyTorch's tensors on the GPU")
     for owner in recording.owners:
         if (owner.kind, owner.per) != (finding.kind, finding.per) or owner.resource not in (None, finding.resource):
             continue
         if owner.failure:
             return unowned(f"its run broke off ({owner.failure})")
+        if finding.resource == "gpu" and not owner.stacks:
+            return unowned("only PyTorch's allocator keeps a history of the GPU")
         if max(owner.traced, sum(stack["bytes"] for stack in owner.stacks)) < LEAST_EXPLAINED * finding.amount:
             return unowned(
                 "memray saw too little of it to name the owner. It misses malloc called straight from ctypes, "

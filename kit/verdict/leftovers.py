@@ -6,21 +6,39 @@ import numpy as np
 
 from ..record import gauges
 from ..record.entries import Reading
-from ..record.gauges import ANONYMOUS, GARBAGE, GPU, LEAST_COUNTED, LEAST_RESIDENT, LIVE, MALLOC, SCRATCH, Judged
+from ..record.gauges import (
+    ANONYMOUS,
+    GARBAGE,
+    GPU,
+    GPU_LIVE,
+    GPU_PINNED,
+    GPU_RESERVED,
+    LEAST_COUNTED,
+    LEAST_RESIDENT,
+    LIVE,
+    MALLOC,
+    SCRATCH,
+    Judged,
+)
 from ..record.words import Mark, Phase
-from ..units import counted, size
+from ..units import MiB, counted, size
 from .caches import ROUGHLY, kept_by_process
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Estimate, Finding, milestone
 from .series import EXPLAINS, change
 
 PARTS = 4  # of the replay; free space that settles by itself does so in the first
+LEAST_SPARE_ON_THE_GPU = 32 * MiB  # PyTorch reserves 20 MiB for its first tensor of 1 MiB
 WITH_HEADERS = 4 / 3  # the smallest blocks take so many times their size
 LEAST_SHARE = 1 / 8  # of its usual pace in each of those, and of it that is resident
 
 
 def leftover_findings(e: Evidence) -> list[Finding]:
-    found = [_rising_retention(e) or _retention(e), *(_one_time(e, gauge) for gauge in gauges.JUDGED)]
+    found = [
+        _rising_retention(e) or _retention(e),
+        _retention_on_the_gpu(e),
+        *(_one_time(e, gauge) for gauge in gauges.JUDGED),
+    ]
     return [finding for finding in found if finding]
 
 
@@ -93,6 +111,27 @@ def _retention(e: Evidence) -> Finding | None:
     evidence = f"A trim {when} lowered RSS by {size(amount)}. That memory had been freed already."
     meaning = "The allocator reuses it, so it does not pile up. It counts against a memory limit until a trim."
     return Finding.about(ANONYMOUS, "allocator-retention", None, Estimate.exactly(amount), evidence, meaning)
+
+
+def _retention_on_the_gpu(e: Evidence) -> Finding | None:
+    readings = [reading for reading in e.while_loaded if GPU_RESERVED in reading]
+    most = max(readings, key=lambda reading: reading[GPU_RESERVED] - reading[GPU_LIVE], default=None)
+    if most is None or (amount := most[GPU_RESERVED] - most[GPU_LIVE]) < LEAST_SPARE_ON_THE_GPU:
+        return None
+    pinned = most[GPU_PINNED]
+    evidence = (
+        f"The GPU's allocator had reserved {size(most[GPU_RESERVED])}, of which {size(most[GPU_LIVE])} was live. "
+        f"empty_cache() would give {size(amount - pinned)} back, and tensors that are kept pin {size(pinned)}."
+    )
+    meaning = "nvidia-smi counts it as used. This process can use it again, and no other can."
+    advice = f"It is free, and torch.cuda.empty_cache() gives {size(amount - pinned)} of it back to other processes."
+    if pinned >= EXPLAINS * amount:
+        advice = (
+            f"Tensors that are kept pin {size(pinned)} of it. Keep them on the CPU, or set "
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True."
+        )
+    estimate = Estimate.exactly(amount)
+    return Finding.about(GPU_LIVE, "allocator-retention", None, estimate, evidence, meaning, advice=advice)
 
 
 def _one_time(e: Evidence, gauge: Judged) -> Finding | None:

@@ -36,6 +36,7 @@ from .failures import failure
 from .findings import Estimate, Finding, Horizon, Verdict, milestone, quantity, rank
 from .leaks import by_census
 from .notes import gpu_notes
+from .reach import unseen_on_the_gpu
 from .series import EXPLAINS, NEARLY_ALL, SECONDS
 
 LAST_BEFORE_EXIT = 1 / 3  # of the readings, in which a program that ends may be freeing what it held
@@ -113,6 +114,8 @@ def judge_observed(recording: Recording) -> Verdict:
     findings.sort(key=lambda finding: rank(finding.kind))
     horizon = Horizon(steps=o.main.steps_made, repeats=0, inputs=0, shapes=0, loads=0, seconds=o.seconds)
     limits: dict[Resource, float] = {g.resource: c.limit for g, c in o.courses.items() if np.isfinite(c.limit)}
+    if "gpu" in limits and o.seconds:  # a leak inside an arena shows only once that is full
+        limits["gpu"] = max(limits["gpu"], max(map(unseen_on_the_gpu, o.main.readings)) / o.seconds)
     return Verdict(findings, horizon, limits, _notes(o), is_observed=True)
 
 

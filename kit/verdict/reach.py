@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from ..record import gauges
-from ..record.gauges import ANONYMOUS, CHILDREN, LIVE, Judged
+from ..record.entries import Reading
+from ..record.gauges import ANONYMOUS, CHILDREN, GPU, GPU_CHILDREN, GPU_DEVICE, GPU_LIVE, LIVE, Judged
 from ..record.words import Mark, Phase, Resource
 from ..units import MiB, size
 from . import series
@@ -45,7 +46,23 @@ def limits(e: Evidence) -> dict[Resource, float]:
         if gauge.is_count and not e.main.has_shapes:  # however often they came, only so many inputs were tried
             limit = max(limit, UNSEEN_SHARE * gauge.floors["input"].total / e.main.readings[-1].inputs)
         found[gauge.resource] = max(limit, found.get(gauge.resource, 0))
+    if "gpu" in found:
+        found["gpu"] = max(found["gpu"], _hidden_on_the_gpu(e))
     return found
+
+
+def _hidden_on_the_gpu(e: Evidence) -> float:
+    """A step, by an arena that only NVML was read for."""
+    laps = e.main.select(Phase.REPLAY, Mark.LAP)
+    if not laps or laps[-1].step == laps[0].step:
+        return 0
+    return unseen_on_the_gpu(laps[-1]) / (laps[-1].step - laps[0].step)
+
+
+def unseen_on_the_gpu(reading: Reading) -> float:
+    """The bytes inside which nothing is counted."""
+    own = 0.0 if GPU_LIVE in reading else reading.figures.get(GPU) or reading.figures.get(GPU_DEVICE, 0)
+    return own + reading.figures.get(GPU_CHILDREN, 0)
 
 
 def _on_repeats(e: Evidence, gauge: Judged) -> float:
@@ -110,5 +127,10 @@ def caveats(e: Evidence) -> list[str]:
         notes.append(
             f"If part of the {size(held)} that is live is an arena or a pool, a leak inside it shows only once it is "
             f"full. That could hide up to {size(hidden)} a step."
+        )
+    if hidden := _hidden_on_the_gpu(e):
+        notes.append(
+            f"Only NVML was read for {size(unseen_on_the_gpu(laps[-1]))} on the GPU. If that is an arena, a leak "
+            f"inside it shows only once it is full. That could hide up to {size(hidden)} a step."
         )
     return notes

@@ -167,6 +167,8 @@ class Series:
     def _floor(self, gauge: Judged, readings: list[Reading]) -> Floor:
         floor = floor_of(self.process, gauge, self.axis.per)
         is_unblurred = all(reading.trimmed and LIVE in reading for reading in readings)
+        if gauge is ANONYMOUS and len({reading.trimmed.get(gauges.HUGE) for reading in readings} - {None}) > 1:
+            return Floor(floor.rate, gauges.HUGE_TOTAL)
         if gauge is ANONYMOUS and is_unblurred and self.axis is not LOADS:
             return Floor(floor.rate, gauges.TRIMMED_TOTAL)
         return floor

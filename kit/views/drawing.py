@@ -31,6 +31,7 @@ COLOURS: dict[Gauge, str] = {
     gauges.RUNTIME: "black",
     gauges.GPU: RED,
     gauges.GPU_LIVE: "black",
+    gauges.GPU_RESERVED: SKY,
 }
 
 FULL_WIDTH, DPI = 11, 90  # inches, and dots in each
@@ -83,7 +84,9 @@ def colour_of(gauge: Gauge) -> str:
 
 
 def levels(readings: Iterable[Reading], gauge: Gauge, trimmed: bool = False) -> np.ndarray:
-    """The gauge at each reading; NaN where it was not measured."""
+    """The gauge at each reading; NaN where it was not measured. One on the GPU is whole, as nvidia-smi has it."""
+    if gauge.less:
+        return np.array([reading.figures.get(gauge) for reading in readings], float)
     return np.array([reading.level(gauge, trimmed) for reading in readings], float)
 
 

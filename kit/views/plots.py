@@ -127,10 +127,10 @@ def _deciding_panel(verdict: Verdict) -> str:
         return "census"
     if lead.kind in ("leak", "inconclusive"):
         return "replay"
-    if lead.kind == "allocator-retention":
-        return "account"
     if lead.resource == "gpu":
         return "gpu"
+    if lead.kind == "allocator-retention":
+        return "account"
     if lead.phase == Phase.REPLAY:  # a buffer that filled as the same work went on
         return "replay"
     if lead.kind == "bounded-cache":

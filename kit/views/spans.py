@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ..record.entries import Reading
-from ..record.gauges import Gauge
+from ..record.gauges import GPU_RESERVED, Gauge
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import counted, duration, size, time_unit
@@ -116,7 +116,7 @@ class Timeline(Span):
 
     def values(self, gauge: Gauge) -> np.ndarray:
         of_steps = self.process.column(gauge)
-        if gauge in gpu_gauges() and np.isnan(of_steps).all():  # it was read from outside
+        if gauge in (*gpu_gauges(), GPU_RESERVED) and np.isnan(of_steps).all():  # it was read from outside
             of_steps = self._between_laps(gauge)
         return self._merge(of_steps, levels(self._readings, gauge))
 

@@ -117,7 +117,7 @@ def _account_lines(recording: Recording) -> list[str]:
     known = [amount for amount in parts.values() if amount is not None]
     if not known:
         return census_lines(recording)
-    rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items() if amount is not None]
+    rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items() if amount]
     return [
         f"RSS grew by {size(sum(known))} from the imports to the last step of the first load:",
         *rows,

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
-from ..record.gauges import ALLOCATED, FREED, LIVE, PEAK, RSS, RUNTIME, Gauge
+from ..record.gauges import ALLOCATED, FREED, GPU_RESERVED, LIVE, PEAK, RSS, RUNTIME, Gauge
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import KiB, size
@@ -106,7 +106,7 @@ def rss(axes: Axes, span: Span) -> None:
 
 
 def gpu(axes: Axes, span: Span) -> None:
-    curves = span.measured(*gpu_gauges())
+    curves = span.measured(*gpu_gauges(), GPU_RESERVED)
     if not curves:
         absent(axes, "GPU memory", NOT_MEASURED)
         return

@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import containers, replies
+from . import containers, pools, replies
 from .calling import Callers, collect_garbage
 from .client import Followed, RequestsWorkload, ServerSamplers
-from .functions import FunctionWorkload, NativeWorkload
+from .functions import FunctionWorkload, ModuleWorkload, NativeWorkload
 from .samplers import Samplers
 from .steps import Limits, Loop
 from .workloads import FileWorkload, ModelWorkload, Workload
@@ -26,6 +26,7 @@ WORKLOADS: dict[str, Callable[..., Workload]] = {
     "file": FileWorkload,
     "function": FunctionWorkload,
     "model": ModelWorkload,
+    "module": ModuleWorkload,
     "native": NativeWorkload,
     "requests": RequestsWorkload,
 }
@@ -132,6 +133,10 @@ class Commands:
     def kept(self) -> replies.Kept:
         return replies.Kept(self._window.close())
 
+    def pool_blocks(self) -> replies.Kept:
+        collect_garbage()
+        return replies.Kept(pools.live_blocks())
+
     def sample_outputs(self, items: list[Any]) -> replies.Sampled:
         """To tell whether a setting changes them."""
         assert self._workload
@@ -163,7 +168,7 @@ def _sample(output: Any) -> replies.Sample:
         parts = [part.ravel() for part in _arrays_in(output)]
         array = np.concatenate(parts) if parts else np.empty(0)
     values = array.ravel()[:: array.size // SAMPLED_VALUES + 1]
-    plain_type = float if array.dtype.kind in "fiub" else str
+    plain_type = float if array.dtype.kind in "fiub" or "float" in array.dtype.name else str
     return replies.Sample(list(array.shape), values.astype(plain_type).tolist())
 
 

@@ -12,28 +12,42 @@ from typing import Any
 
 from ..errors import InputError
 from . import module_state
-from .workloads import UsersCode
+from .workloads import ModelWorkload, UsersCode
 
 MOST_NAMED = 8
 
 
+def _take_in(folder: str, path: list[str], python: list[int]) -> tuple[Any, list[str]]:
+    """The function, with its modules as the caller had them; and warnings."""
+    if list(sys.version_info[:2]) != python:
+        raise InputError(
+            f"A function can only be sent to the Python that it came from, {python[0]}.{python[1]}. "
+            "For another one, write a workload file."
+        )
+    sys.path[:] = dict.fromkeys(path + sys.path)
+    handles = module_state.handles()
+    function = _unpickled(os.path.join(folder, "function"))
+    parts = [module_state.Part(*part) for part in _unpickled(os.path.join(folder, "parts"))]
+    with open(os.path.join(folder, "pickles"), "rb") as pickles:
+        names = ", ".join(module_state.adopt(parts, pickles, handles)[:MOST_NAMED])
+    return function, [f"These were not as importing leaves them, so the function got your values: {names}."] * bool(
+        names
+    )
+
+
+class ModuleWorkload(ModelWorkload):
+    """An nn.Module. Its runner unpickles it again for each load."""
+
+    def __init__(self, function: dict[str, Any], **model: Any) -> None:
+        super().__init__(**model)
+        _, self.warnings = _take_in(**function)
+
+
 class FunctionWorkload(UsersCode):
     def __init__(self, folder: str, name: str, takes_argument: bool, path: list[str], python: list[int]) -> None:
-        if list(sys.version_info[:2]) != python:
-            raise InputError(
-                f"A function can only be sent to the Python that it came from, {python[0]}.{python[1]}. "
-                "For another one, write a workload file."
-            )
         super().__init__()
-        sys.path[:] = dict.fromkeys(path + sys.path)
         self._name, self._takes_argument = name, takes_argument
-        handles = module_state.handles()
-        self._function = _unpickled(os.path.join(folder, "function"))
-        parts = [module_state.Part(*part) for part in _unpickled(os.path.join(folder, "parts"))]
-        with open(os.path.join(folder, "pickles"), "rb") as pickles:
-            if changed := module_state.adopt(parts, pickles, handles):
-                names = ", ".join(changed[:MOST_NAMED])
-                self.warnings = [f"These were not as importing leaves them, so the function got your values: {names}."]
+        self._function, self.warnings = _take_in(folder, path, python)
         self._namespaces = _namespaces_without_a_module()
         self._inputs = None
         if os.path.exists(os.path.join(folder, "inputs")):

@@ -7,10 +7,11 @@ import gc
 import json
 import re
 
-from . import containers
+from . import containers, pools
 from .calling import clear_type_cache, collect_garbage
 
 ANSWER = re.compile(rb"\A[^\0]*")
+FOR_FIGURES = 256  # bytes at the end of the mailbox, whose start may still hold an earlier answer
 _has_settled = False
 
 
@@ -29,6 +30,7 @@ def settle(mailbox: memoryview) -> None:
         gc.freeze()  # with the imported objects out of the collector's sight, later collections are quick
         atexit.register(gc.unfreeze)  # so that their finalizers still run
         _has_settled = True
+    mailbox[-FOR_FIGURES:] = json.dumps(pools.figures()).encode().ljust(FOR_FIGURES)
     clear_type_cache()
 
 
@@ -42,4 +44,4 @@ def grown(mailbox: memoryview) -> object:
     return containers.grown([], dict(json.loads(earlier)["count"]))
 
 
-COMMANDS = {"settle": settle, "count": count, "grown": grown}
+COMMANDS = {"settle": settle, "count": count, "grown": grown, "pool_blocks": lambda mailbox: pools.live_blocks()}

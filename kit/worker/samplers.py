@@ -46,7 +46,9 @@ class Samplers:
         elif hasattr(psutil, "heap_info"):
             self.heap = "psutil"
         if self._libc and not self._sees(self._libc.malloc, self._libc.free):
-            self.heap = self._read_ledger = self._mallinfo = None  # another allocator has replaced glibc's
+            self.heap = self._read_ledger = self._mallinfo = None  # another allocator comes before them
+        if self._read_ledger and not self._libc.leak_or_cache_is_glibcs():
+            self._mallinfo = None
 
         self.columns = ["rss"]
         if self._libc:
@@ -117,7 +119,9 @@ class Samplers:
 
     def trim(self) -> bool:
         """Ask the allocator to give its free pages back. False if there is no way to ask."""
-        if self.heap and hasattr(self._libc, "malloc_trim"):
+        if self._read_ledger:
+            self._libc.leak_or_cache_trim()
+        elif self.heap and hasattr(self._libc, "malloc_trim"):
             self._libc.malloc_trim(0)
         elif self.heap and hasattr(psutil, "heap_trim"):
             # On Windows, psutil takes a heap with nothing to give back for a failure.

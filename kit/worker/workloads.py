@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..runners.base import Model
+from . import pools
 from .calling import Finisher
 from .nvml import NO_GPU, NO_NVML, Nvml, has_nvml, uses_cuda
 from .peers import Peers
@@ -60,13 +61,13 @@ class Workload:
         return []
 
     def figures(self, state: Any) -> dict[str, int | None]:
-        """Read after every step."""
-        return self.gpu_figures()
-
-    def gpu_figures(self) -> dict[str, int | None]:
+        """Read after every step. It has the same keys each time, though a pool may start later."""
         if self._nvml is None:
             return {}
-        return self._nvml.figures()
+        return {**dict.fromkeys(pools.FIGURES), **self.gpu_figures()}
+
+    def gpu_figures(self) -> dict[str, int | None]:
+        return {**(self._nvml.figures() if self._nvml is not None else {}), **pools.figures()}
 
     def ignore_gpu(self) -> None:
         self._nvml = None
@@ -166,19 +167,24 @@ class ModelWorkload(Workload):
 
         self._backend = BACKENDS[backend]
         self._backend.import_runtime()
-        self.warnings = self._backend.check()
+        self._why_one_load = self._backend.loads_once.get(os.path.splitext(model["path"])[1].lower())
+        self.warnings = self._backend.check() + ([self._why_one_load] if self._why_one_load else [])
         for module in filter(None, self._backend.also_needs(settings).values()):
             importlib.import_module(module)
-        if self._backend.pci_id:
+        if self._backend.pci_id or self._backend.is_on_a_gpu(settings):
             self._nvml = Nvml()
         self._model, self._settings, self._seed, self._make_feeds = model, settings, seed, make_feeds
         importlib.import_module("numpy.random")  # or the first step would be charged for it
         fill_numpys_cache(model["inputs"])
 
+    @property
+    def can_reload(self) -> bool:
+        return not self._why_one_load
+
     def setup(self) -> Any:
         runner = self._backend.runner(self._model, self._settings)
-        if self._nvml and self._backend.pci_id and not self._nvml.name:
-            self._nvml.choose(self._backend.pci_id(self._settings))
+        if self._nvml and not self._nvml.name:
+            self._nvml.choose(self._backend.pci_id(self._settings) if self._backend.pci_id else None)
         return runner
 
     def gpu_figures(self) -> dict[str, int | None]:
@@ -201,8 +207,8 @@ class ModelWorkload(Workload):
 
     def figures(self, runner: Any) -> dict[str, int | None]:
         if hasattr(runner, "figures"):
-            return {**runner.figures(), **self.gpu_figures()}
-        return self.gpu_figures()
+            return {**runner.figures(), **super().figures(runner)}
+        return super().figures(runner)
 
     def teardown(self, runner: Any) -> None:
         if hasattr(runner, "close"):
