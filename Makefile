@@ -36,8 +36,9 @@ test-slow: setup
 test-windows: setup
 	tests/windows/run
 
-test-gpu: setup
-	TEST_GPU=1 $(BIN)/python -m pytest tests/test_gpu_hardware.py
+# In the environment of PYTHON as it is, with no index. It runs the runtimes that are there.
+test-gpu:
+	TEST_GPU=out/gpu $(PYTHON) -m pytest -p no:cacheprovider --noconftest tests/test_gpu_hardware.py
 
 lint: setup
 	$(BIN)/ruff check .
@@ -59,6 +60,7 @@ EXECUTE = $(BIN)/jupyter nbconvert --execute --inplace --log-level=ERROR \
 notebooks: setup
 	LEAK_OR_CACHE_RESTOCK=1 $(EXECUTE) $(NOTEBOOKS)
 	$(EXECUTE) $(NOTEBOOKS)
+	$(BIN)/python notebooks/without_widgets.py $(NOTEBOOKS)
 
 # A missed target fails the whole, but only once the rest has been measured.
 benchmarks: setup

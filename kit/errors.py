@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from .wording import worded
 
+COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 LONGEST_QUOTE = 400  # characters of a line; some runtimes print a whole graph in one
 
 # The names that are offered for a misspelt one. More than a few would be no help.
@@ -52,5 +54,5 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
 
 def last_lines(text: str, count: int) -> str:
     """The end of what another program said, to quote in a message."""
-    lines = [line.strip()[:LONGEST_QUOTE] for line in text.splitlines() if line.strip()]
+    lines = [line.strip()[:LONGEST_QUOTE] for line in COLOUR.sub("", text).splitlines() if line.strip()]
     return "\n".join(lines[-count:])

@@ -7,13 +7,14 @@ import datetime
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from . import __version__, cache, targets, waiting
 from .errors import InputError
 from .experiment.driver import Driver
+from .experiment.gate import Gate
 from .experiment.limits import limits_met
 from .experiment.owners import OwnerSearch, ranked
 from .experiment.phases import Experiment
@@ -45,8 +46,12 @@ def conduct(
     progress: Callable[[Progress], None] | None,
     stop: threading.Event | None,
     recorded_as: Request | None = None,
+    again: Sequence[int] = (),
 ) -> tuple[Recording, Path]:
-    """`recorded_as` is the user's own request, where this one names copies of its files."""
+    """`recorded_as` is the user's own request, where this one names copies of its files.
+
+    `again` are inputs that take the place of the schedule, if only that is run.
+    """
     report = progress or (lambda _: None)
     if out:
         refuse_existing(out, overwrite)
@@ -68,8 +73,8 @@ def conduct(
     cap = request.max_memory or target.usual_cap()
     plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
     writer = Writer(out or _new_path(), scrubber.header(_header(recorded_as or request, plan)), overwrite)
-    writer.recording.unwritten.env = request.env
-    return _end(writer, Conductor(target, writer, scrubber, cap or sys.maxsize, report, stop).conduct(notes))
+    writer.recording.unwritten.env, writer.recording.unwritten.request = request.env, request
+    return _end(writer, Conductor(target, writer, scrubber, cap or sys.maxsize, report, stop, again).conduct(notes))
 
 
 def _new_path() -> Path:
@@ -102,8 +107,9 @@ class Conductor:
         cap: int,
         report: Callable[[Progress], None],
         stop: threading.Event | None,
+        again: Sequence[int] = (),
     ) -> None:
-        self.target, self.request = target, target.request
+        self.target, self.request, self.again = target, target.request, again
         self.writer, self.recording, self.scrubber = writer, writer.recording, scrubber
         self.report, self.stop = report, stop
         self.budget = Budget(self.request.seconds, cap, stop)
@@ -141,10 +147,10 @@ class Conductor:
         self.writer.add(Note(self.scrubber.message(text)))
 
     def _measure(self, target: Target) -> None:
-        control = target.without_caches()
+        control = target.without_caches() if self.request.max_growth is None else None
         with self._experiment(target, Role.MAIN) as experiment:
             if self.request.schedule_only:
-                return experiment.schedule_only()
+                return experiment.schedule_only(self.again)
             experiment.run(control_may_follow=control is not None)
         if experiment.was_misled:
             self._note(
@@ -170,7 +176,8 @@ class Conductor:
             driver = Driver(subject, target.inputs, self.budget, self.writer, self.report)
             try:
                 driver.start(role)
-                yield Experiment(driver, self.request, trusts_census=role != Role.RETRY)
+                kind = Experiment if self.request.max_growth is None else Gate
+                yield kind(driver, self.request, trusts_census=role != Role.RETRY)
             except Ended as ended:
                 if ended.how == Outcome.STOPPED:
                     raise

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from .errors import InputError, unknown
+from .execute import conduct
 from .record.recording import service_peak
-from .record.words import Ending
-from .request import TargetLike
+from .record.words import Ending, Outcome, Phase
+from .request import LONGEST_RUN, Request, TargetLike
 from .run import Run, investigate
 from .units import parse_size, size
+from .verdict.failures import failure
 from .verdict.findings import KINDS, Verdict, rank
+from .verdict.growth_limit import Side, side_of_run
 from .wording import worded
 
 UNBOUNDED = "growing-cache"  # the mildest verdict that does not show memory to be bounded
@@ -22,21 +28,35 @@ def assert_no_leak(
     """Fail a test, with the evidence, if the verdict is `fail_on` or worse, or if memory peaks above `max_peak`.
 
     By default it passes only if memory is bounded, so a cache with no limit in sight fails too.
-    Takes the options of `investigate`.
+    Takes the options of `investigate`. With `max_growth`, any verdict passes if a call adds less than that.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     check_kind(fail_on)
     budget = None if max_peak is None else parse_size(max_peak)
     if not isinstance(target, Run):
         run = investigate(target, **options)
-    elif options:
+    elif options.keys() - {"max_growth"}:
         raise InputError("Options cannot change a run that is already made. Give the target instead.")
     else:
         run = target
+    most = Request.of("any", max_growth=options.get("max_growth")).max_growth or run.recording.request.max_growth
+    fails, remark = is_as_bad(run.verdict, fail_on), ""
+    if most:
+        side, remark = against_max_growth(run, most)
+        fails = side is not Side.BELOW
     excess = over_budget(run, budget)
-    if excess or is_as_bad(run.verdict, fail_on):
-        raise AssertionError(f"{excess}\n\n{run.verdict}\n\n{run.verdict.details}\n\nRecording: {run.path}".lstrip())
+    if excess or fails:
+        parts = [excess, str(run.verdict), remark, run.verdict.details, f"Recording: {run.path}"]
+        raise AssertionError("\n\n".join(filter(None, parts)))
     return run
+
+
+def against_max_growth(run: Run, most: int) -> tuple[Side, str]:
+    """With a sentence."""
+    side = side_of_run(run.recording, run.verdict, most)
+    if side is Side.UNKNOWN:
+        return side, f"The run could not tell whether growth is below {size(most)} a call."
+    return side, f"Growth is {side.value} the limit of {size(most)} a call."
 
 
 def check_kind(kind: str) -> None:
@@ -49,15 +69,42 @@ def is_as_bad(verdict: Verdict, kind: str) -> bool:
     return rank(verdict.kind) <= rank(kind) or (verdict.retention_rises and rank(UNBOUNDED) <= rank(kind))
 
 
+@functools.lru_cache(1)
+def deployed_peak(run: Run) -> int | None:
+    """The experiment trims, collects, and gives Python's objects to malloc. So its steps are run again without those.
+
+    None if they cannot be, because the run was opened from a file, or failed.
+    """
+    request, main = run.recording.unwritten.request, run.recording.main
+    if run.recording.request.schedule_only or run.verdict.is_observed or run.recording.request.pid:
+        return service_peak(main)
+    inputs = main.inputs[~main.during(Phase.RELOAD)].astype(int).tolist()
+    if request is None or not inputs or failure(run.recording):
+        return None
+    trial = request.but(schedule_only=True, owner=False, max_growth=None, seconds=LONGEST_RUN)
+    with tempfile.TemporaryDirectory() as folder:
+        again, _ = conduct(trial, Path(folder, "peak.recording"), False, None, None, again=inputs)
+    if again.end and again.end.how == Outcome.INTERRUPTED:
+        raise KeyboardInterrupt
+    if again.main.count < len(inputs):
+        return max(service_peak(main), service_peak(again.main))
+    return service_peak(again.main)
+
+
+def peak_of(run: Run) -> int:
+    return deployed_peak(run) or service_peak(run.recording.main)
+
+
 def over_budget(run: Run, budget: int | None) -> str:
     """A sentence that says so, or that it could not be told. Otherwise nothing."""
     if budget is None:
         return ""
-    peak = service_peak(run.recording.main)
+    peak = peak_of(run)
     if not peak:
         return f"The peak of RSS was not measured, so it cannot be held to the budget of {size(budget)}."
     if peak > budget:
-        return f"Memory peaked at {size(peak)}, which is over the budget of {size(budget)}."
+        caveat = "" if deployed_peak(run) else " That is the experiment's own peak, under PYTHONMALLOC=malloc."
+        return f"Memory peaked at {size(peak)}, which is over the budget of {size(budget)}.{caveat}"
     if any(end.ended == Ending.MEMORY for end in run.recording.main.phases.values()):
         return worded(
             f"The run was held back by its memory cap, so it cannot show that the peak stays within {size(budget)}. "

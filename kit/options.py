@@ -55,6 +55,9 @@ class Options:
         default=math.inf,
     )  # fmt: skip
     max_memory: int | None = _option(Size, "Memory cap", "end what is measured at this much", "2GiB", RUN, WATCH)
+    max_growth: int | None = _option(
+        Size, "Most growth a call", "pass growth below this a call, and end as soon as that is known", "1KiB"
+    )
     steps: int | None = _option(int, "Steps in the schedule", "the length of the schedule")
     callers: int = _option(int, "Callers at once", "threads that call at the same time", "2", default=1)
     seed: int = _option(int, "Seed", "for the schedule and the values", "1", default=0)
@@ -67,6 +70,7 @@ class Options:
     url: str | None = _option(
         str, "Server's address", "where it listens, unless the command has {port}", "http://127.0.0.1:8000"
     )
+    ready: str | None = _option(str, "Ready when it answers", "wait until this path answers with success", "/health")
     census: bool = _option(
         bool, "Take censuses", "allow short pauses of a running process, to look into its heap", "", RUN, WATCH
     )

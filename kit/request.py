@@ -32,6 +32,7 @@ MOST_STEPS = 10**7
 MOST_CALLERS = 256
 LARGEST_SEED = 2**63
 LARGEST_PID = 2**31 - 1
+SMALLEST_GROWTH = 64  # bytes a call: the finest limit that resident memory can be held to
 SMALLEST_MEMORY_CAP = 16 * MiB  # Python alone takes about this much
 LONGEST_INLINE_ARGUMENTS = 70  # characters; a longer call is easier to read with one argument a line
 
@@ -79,6 +80,11 @@ class Request(Options):
             _check_whole_number("pid", self.pid, 1, LARGEST_PID)
         _check_whole_number("callers", self.callers, 1, MOST_CALLERS)
         _check_whole_number("seed", self.seed, 0, LARGEST_SEED)
+        if self.max_growth is not None and (self.max_growth < SMALLEST_GROWTH or self.schedule_only):
+            raise InputError(
+                f"--max-growth takes {SMALLEST_GROWTH} B or more, and the whole experiment. Drop it, or raise it.",
+                option="max_growth",
+            )
         if self.max_memory is not None and self.max_memory < SMALLEST_MEMORY_CAP:
             raise InputError(f"A memory cap of {self.max_memory} bytes cannot hold Python. Add a unit, as in 512MiB.")
 

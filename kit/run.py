@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .execute import conduct
-from .experiment.progress import Progress
+from .experiment.progress import Progress, shown_in_a_notebook
 from .options import RUN, listing
 from .record import file, format
 from .record.recording import Recording
@@ -158,7 +158,8 @@ def investigate(
 
     Raises `InputError` if something given is wrong. A run that breaks does not raise: its verdict says so.
     """
-    return make_run(Request.of(target, **options), out, overwrite, progress, stop)
+    with shown_in_a_notebook(progress) as report:
+        return make_run(Request.of(target, **options), out, overwrite, report, stop)
 
 
 investigate.__doc__ = f"{investigate.__doc__}{listing(RUN)}"

@@ -200,3 +200,17 @@ def test_the_lowest_versions_that_the_kit_declares(tmp_path):
     uv("pip", "install", "--python", tmp_path / "env", *lowest, f"openvino>={BACKENDS['openvino'].oldest}")
     command = [tmp_path / "env" / "bin" / "python", "-c", SMOKE, ROOT / "data" / "service" / "memory.csv"]
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+
+
+@pytest.mark.parametrize("setting", ["extra-index-url = {index}", "find-links = {folder}"])
+def test_a_private_name_comes_from_pips_other_sources(tmp_path, pips_index, monkeypatch, setting):
+    monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
+    for place, version in (("private", "1.0"), ("public", "9.0")):
+        name = wheel(tmp_path / place / "mine", version, f"print('{place}')").name
+        (tmp_path / place / "mine" / "index.html").write_text(f'<a href="{name}">{name}</a>')
+    pips_index((tmp_path / "public").as_uri())
+    line = setting.format(index=(tmp_path / "private").as_uri(), folder=tmp_path / "private" / "mine")
+    with open(tmp_path / "pip.conf", "a") as file:
+        file.write(line + "\nno-index = true" * ("find-links" in setting))
+    python = packages.make_environment(sys.executable, ["mine>0" + ".0" * len(setting)], [])
+    assert subprocess.check_output([python, "-c", "import mine"], text=True).strip() == "private"

@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -452,3 +453,15 @@ def test_tensorrts_precision_and_plugins(tensorrt, tmp_path):
     assert log.read_text().splitlines() == ["plugin", "set FP16", "plugin"]  # in the builder, and then in the worker
     with pytest.raises(kit.InputError, match="11.4.0 takes its precision from the model"):
         tensorrt(model, settings={"precision": "fp16"}, **options)
+
+
+def test_an_engine_may_start_with_ultralytics_metadata(tmp_path):
+    for start in (b"", (8).to_bytes(4, "little") + b'{"a": 1}'):
+        (tmp_path / "m.engine").write_bytes(start + b"ftrt{and the rest}")
+        assert TensorRt.engine_in(tmp_path / "m.engine") == b"ftrt{and the rest}"
+
+
+@pytest.mark.parametrize(("name", "width"), [("BF16", 2), ("FP8", 1)])
+def test_the_types_that_numpy_lacks_get_arrays_of_their_width(name, width):
+    dtype = TensorRt.numpy_type(None, SimpleNamespace(name=name))
+    assert np.asarray([1.5], dtype).nbytes == width and float(np.asarray([1.5], dtype)[0]) == 1.5

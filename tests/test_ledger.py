@@ -1,14 +1,11 @@
 """The samplers count what really happens."""
 
-import glob
-
 import numpy as np
 import pytest
-from helpers import KiB, MiB, cli_run, compile_c, finding, investigate, needs
+from helpers import KiB, MiB, cli_run, compile_c, investigate
 from pytest import approx
 
 import kit
-from kit.views.terminal import text_of
 
 CHURN = "free(malloc(1 << 20))"
 IN_THREAD = f"thread = threading.Thread(target=lambda: {CHURN})\nthread.start()\nthread.join()"
@@ -114,24 +111,3 @@ def test_without_a_compiler_it_runs_and_says_what_it_lacks(workload, tmp_path):
     status, answer = cli_run(workload("malloc(264)"), 5, env=bare)
     assert (status, answer["heap_sampler"]) == (1, "psutil")
     assert "no C compiler" in " ".join(answer["notes"])
-
-
-def jemalloc():
-    return needs(glob.glob("/usr/lib/*/libjemalloc.so.2"), "jemalloc")[0]
-
-
-@pytest.mark.parametrize(("step", "kind"), [("malloc(264)", "leak"), ("free(malloc(264))", "steady")])
-def test_an_inherited_jemalloc_is_taken_out(workload, step, kind):
-    _, answer = cli_run(workload(step), 5, env={"LD_PRELOAD": jemalloc()})
-    assert (answer["verdict"], answer["heap_sampler"]) == (kind, "ledger")
-    assert "taken out of LD_PRELOAD" in " ".join(answer["notes"])
-
-
-def test_a_jemalloc_that_was_asked_for_is_measured_by_rss(workload):
-    def run(step):
-        return investigate(workload(step), 6, env={"LD_PRELOAD": jemalloc()})
-
-    leaking = run("ctypes.memset(malloc(4096), 1, 4096)")
-    assert finding(leaking, "leak", resource="resident", per="step").amount == approx(4096, rel=0.1)
-    assert leaking.steps["live"].isna().all() and "outside malloc" not in " ".join(text_of(leaking, True).split())
-    assert run("free(ctypes.memset(malloc(4096), 1, 4096))").verdict == "steady"

@@ -13,7 +13,7 @@ import kit
 
 pytestmark = pytest.mark.integration
 
-SHIPPED = ["kit", "notebooks", "data", "pyproject.toml", "README.md", ".gitignore"]
+SHIPPED = ["kit", "notebooks", "data", "pyproject.toml", "hatch_build.py", "README.md", ".gitignore"]
 
 
 @pytest.fixture
@@ -54,7 +54,13 @@ def test_from_a_wheel_with_no_compiler(source, tmp_path):
     answer = install_and_use(
         tmp_path, sys.executable, next(tmp_path.glob("*.whl")), PATH=str(tmp_path / "env" / "bin"), CC=""
     )
-    assert answer["heap_sampler"] == "psutil"
+    assert answer["heap_sampler"] == "ledger" and answer["census"]["reachable"] > 0
+    assert not (tmp_path / "cache" / "ledger").exists(), "nothing was compiled"
+
+
+def test_a_wheel_that_was_built_with_no_compiler_is_plain_python(source, tmp_path):
+    uv("build", "--wheel", "--out-dir", tmp_path, source, env=os.environ | {"CC": "no-such-compiler"})
+    assert next(tmp_path.glob("*.whl")).name.endswith("-py3-none-any.whl")
 
 
 @pytest.mark.slow

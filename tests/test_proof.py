@@ -291,7 +291,8 @@ def test_reachable_growth_gets_the_budget_and_its_holder_is_named(workload, tmp_
 def test_a_declared_bound_is_a_bounded_cache_of_that_size(workload, code, full):
     run = investigate(workload(**code), 4, {"repeats": 2000, "inputs": 64})
     assert run.verdict == "bounded-cache", run.verdict
-    assert run.verdict.findings[0].amount == approx(full, rel=0.1) and run.verdict.findings[0].holder == "state"
+    assert run.verdict.findings[0].amount == approx(full, rel=0.1)
+    assert run.verdict.findings[0].holder == ("state.queue" if "queue" in code["setup"] else "state")
 
 
 @pytest.mark.slow

@@ -1,9 +1,11 @@
 """Servers, which a client drives through the experiment."""
 
 import contextlib
+import email
 import gzip
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -135,7 +137,7 @@ VALUES = st.recursive(
 )
 ROWS = st.fixed_dictionaries(
     {"path": st.text().map("/{}".format)},
-    optional=dict.fromkeys(["method", "headers", "json", "body", "file", "other"], VALUES),
+    optional=dict.fromkeys(["method", "headers", "json", "body", "file", "form", "files", "status", "other"], VALUES),
 )
 
 
@@ -229,3 +231,58 @@ def test_nothing_stays_in_the_temporary_folder(requests, tmp_path, sent):
         assert list(temporary.rglob("requests"))
         started.send_signal(sent)
     wait_for(lambda: not list(temporary.iterdir()))
+
+
+LOADS = "import time\nif not kept: kept.append(time.time())\nstatus = 503 if time.time() < kept[0] + 1 else 200"
+
+
+def test_a_server_that_answers_503_as_it_loads_is_waited_for(requests):
+    run = kit.investigate(requests, program=echo(LOADS), schedule_only=True)
+    assert run.info["end"]["how"] == "finished" and len(run.steps) == 256
+    later = kit.investigate(requests, program=echo("kept.append(0); status = 200 + 303 * (len(kept) > 99)"), seconds=20)
+    assert later.verdict == "inconclusive" and "status 503" in str(later.verdict)
+
+
+def test_ready_waits_for_its_path_and_refuses_one_that_is_not_there(requests, tmp_path):
+    files = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", tmp_path, "{port}"]
+    (tmp_path / "get.jsonl").write_text('{"path": "/get.jsonl"}')
+    assert (
+        len(kit.investigate(tmp_path / "get.jsonl", program=files, ready="/", schedule_only=True, steps=5).steps) == 5
+    )
+    with pytest.raises(kit.InputError, match="status 404 at the path"):
+        kit.investigate(tmp_path / "get.jsonl", program=files, ready="/health")
+
+
+@pytest.mark.parametrize(("keep", "kind"), [("kept.append(bytes(2000))", "leak"), ("pass", "steady")])
+def test_a_request_may_expect_an_error(tmp_path, keep, kind):
+    rows = [{"path": "/", "body": str(k), "status": 422} for k in range(1000, 1500)]
+    (tmp_path / "r.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    needs = {"loads": 0, "repeats": 600}
+    assert investigate(tmp_path / "r.jsonl", 3, needs, program=echo(f"status = 422; {keep}")).verdict == kind
+    with pytest.raises(kit.InputError, match="status 200, and not 422"):
+        kit.investigate(tmp_path / "r.jsonl", program=echo())
+
+
+def test_a_form_and_its_files_arrive(tmp_path):
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n")
+    (tmp_path / "r.jsonl").write_text(json.dumps({"path": "/", "form": {"k": 3, "t": "é"}, "files": {"up": "a.png"}}))
+    [request] = read_requests(tmp_path / "r.jsonl")
+    form = email.message_from_bytes(f"content-type: {request.headers['content-type']}\r\n\r\n".encode() + request.body)
+    parts = [(part.get_filename(), part.get_payload(decode=True)) for part in form.get_payload()]
+    assert request.method == "POST" and parts == [(None, b"3"), (None, "é".encode()), ("a.png", b"\x89PNG\r\n")]
+
+
+def test_a_redirect_names_its_target(tmp_path):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "r.jsonl").write_text('{"path": "/folder"}')
+    files = [sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", tmp_path, "{port}"]
+    with pytest.raises(kit.InputError, match="a redirect to /folder/"):
+        kit.investigate(tmp_path / "r.jsonl", program=files)
+
+
+def test_each_process_has_its_figures(requests):
+    run = investigate(
+        requests, 2, {"loads": 0, "repeats": 300}, program=[*echo("kept.append(bytes(9000))"), "supervised"]
+    )
+    lives = re.findall(r"Process \d: RSS .*, live (.*) to (.*)\.", run.verdict.details)
+    assert [before == after for before, after in lives] == [True, False], run.verdict.details

@@ -92,12 +92,15 @@ def test_input_and_output_pass_through_and_stay_out_of_the_json():
     assert cli("watch", "--", *echo, stdin=None, input="hello\n").stdout.startswith("hello\n")
 
 
-@pytest.mark.parametrize("why", ["linked statically", "linked with another allocator"])
-def test_without_the_ledger_it_is_read_from_outside(tmp_path, why):
+def test_without_the_ledger_it_is_read_from_outside(tmp_path):
+    run = kit.watch([built(tmp_path, "-static"), "loses"], seconds=4)
+    assert finding(run, "inconclusive", resource="resident").amount > 0 and "statically" in str(run.verdict.notes)
+
+
+def test_a_program_that_is_linked_with_another_allocator_is_counted(tmp_path):
     jemalloc = needs(glob.glob("/usr/lib/*/libjemalloc.so.2"), "jemalloc")[0]
-    program = built(tmp_path, "-static" if "static" in why else jemalloc)
-    run = kit.watch([program, "loses"], seconds=4)
-    assert finding(run, "inconclusive", resource="resident").amount > 0 and why in str(run.verdict.notes)
+    run = kit.watch([built(tmp_path, jemalloc), "loses"], seconds=3)
+    assert finding(run, "inconclusive", resource="heap").amount > 0
 
 
 @pytest.mark.parametrize(

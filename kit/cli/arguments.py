@@ -52,6 +52,7 @@ def parser() -> Parser:
 
     sub = command("report", "Turn a recording into a page, a notebook, text for a bug tracker, or a reproducer.")
     sub.add_argument("file", metavar="FILE")
+    sub.add_argument("later", nargs="?", metavar="LATER", help="a second recording, to set against the first")
     sub.add_argument("--out", required=True, action="append", help="a name ending in .html, .ipynb, .md or .py")
     _add(sub, "overwrite")
 
@@ -66,8 +67,9 @@ def parser() -> Parser:
 
     sub = command("compare", "Run one schedule over several back ends, settings, variables or releases.")
     _study_options(sub)
+    sub.add_argument("later", nargs="?", metavar="LATER", help="a recording, to set against an earlier one as TARGET")
     sub.add_argument(
-        "--vary", required=True, action="append", metavar="WHAT=A,B",
+        "--vary", action="append", metavar="WHAT=A,B",
         help="such as backend=openvino,mnn or set.enable_mem_pattern=true,false or env.MALLOC_ARENA_MAX=1,8 or "
         "with.openvino=2024.3.0,2025.4.0; repeat it for every combination",
     )  # fmt: skip

@@ -22,12 +22,12 @@ import kit
 from .. import cache as cache_folder
 from ..doctor import examine
 from ..errors import InputError
-from ..gates import UNBOUNDED, check_kind, is_as_bad, over_budget
-from ..record.recording import service_peak
+from ..gates import UNBOUNDED, against_max_growth, check_kind, is_as_bad, over_budget, peak_of
 from ..run import Interrupted, Run
 from ..saving import refuse_existing, write
 from ..studies.variants import variants_of
 from ..units import parse_size, printable, size
+from ..verdict.growth_limit import Side
 from ..views import terminal
 from ..views.terminal import ProgressLine
 from .arguments import options_of
@@ -47,6 +47,8 @@ def watch(args: Namespace) -> int:
     _check_outputs(args)
     options = options_of(args, "watch")
     pid = options.pop("pid")
+    if args.max_peak and pid is None:  # a command cannot be run again for its peak, so Python keeps its own allocator
+        options["env"].setdefault("PYTHONMALLOC", os.environ.get("PYTHONMALLOC", "default"))
     if pid is not None and args.words:
         raise InputError("Give either a command or --pid, and not both.")
     with _output_on_standard_error(args.json):
@@ -65,7 +67,7 @@ def show(args: Namespace) -> int:
 
 
 def report(args: Namespace) -> int:
-    made = kit.load(args.file)
+    made = kit.compare([args.file, args.later]) if args.later else kit.load(args.file)
     for name in args.out:
         refuse_existing(Path(name), args.overwrite)
     for name in args.out:
@@ -84,6 +86,12 @@ def repeat(args: Namespace) -> int:
 
 def compare(args: Namespace) -> int:
     _check_outputs(args)
+    if bool(args.later) == bool(args.vary):
+        raise InputError("Give either two recordings, the earlier first, or a target and --vary.")
+    if args.later:
+        change = kit.compare([args.target, args.later])
+        _output(str(change), change.to_dict(), args, change.plot)
+        return _status(change.after)
     variants = variants_of(args.vary, args.requirements or [])
     with _study_options(args) as options:
         result = kit.compare(args.target, variants, **options)
@@ -225,10 +233,14 @@ def _present(made: Run, args: Namespace, more_text: Sequence[str] = (), more_dat
     paragraphs, data = [terminal.text_of(made, args.verbose), *more_text], terminal.as_json(made) | (more_data or {})
     if args.json and made.verdict.said:
         print(printable(made.verdict.said), file=sys.stderr)
+    if most := made.recording.request.max_growth:
+        side, sentence = against_max_growth(made, most)
+        paragraphs.append(sentence)
+        data["growth_against_limit"] = side.value
     excess = ""
     if args.max_peak:
         excess = over_budget(made, parse_size(args.max_peak))
-        data |= {"peak": service_peak(made.recording.main), "over_budget": bool(excess)}
+        data |= {"peak": peak_of(made), "over_budget": bool(excess)}
     _output("\n\n".join([*paragraphs, excess]).rstrip(), data, args, made.plot)
     return GROWS if excess else _status(made, args.fail_on)
 
@@ -249,6 +261,8 @@ def _output(text: str, data: dict[str, Any], args: Namespace, plot: Callable[[],
 
 
 def _status(made: Run, fail_on: str | None = None) -> int:
+    if most := made.recording.request.max_growth:
+        return {Side.BELOW: BOUNDED, Side.ABOVE: GROWS, Side.UNKNOWN: UNDECIDED}[against_max_growth(made, most)[0]]
     if made.verdict.kind == "inconclusive":
         return UNDECIDED
     if is_as_bad(made.verdict, fail_on or UNBOUNDED):

@@ -20,7 +20,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..inputs.base import LAP
@@ -138,10 +138,13 @@ class Experiment:
         self._trim = False  # trimming changes RSS, so it starts only when RSS itself is in question
         self._second_sighting_adds = self._outputs_vary = self._new_inputs_add = False
 
-    def run(self, control_may_follow: bool) -> None:
+    def begin(self) -> None:
         self.load(from_the_smallest=self.inputs.are_guessed and not (self.request.schedule or self.request.steps))
         with self.driver.budget.aside(SPARE_FOR_THE_SCHEDULE):
-            self.schedule(self._schedule_allowance(), takes_census=self.inputs.has_shapes)
+            self.schedule(self._schedule_allowance(), self.inputs.has_shapes, self.inputs.length, self.inputs.scheduled)
+
+    def run(self, control_may_follow: bool) -> None:
+        self.begin()
         loaded_until = self.budget - self._reserved_for_reloads()
         if self.driver.can(Ability.REPLAY):
             self.lap = self._choose_lap()
@@ -153,10 +156,11 @@ class Experiment:
         if self.driver.can(Ability.RELOAD) and not self.was_misled:
             self._ask_of_loads(control_may_follow and self._new_inputs_add)
 
-    def schedule_only(self) -> None:
-        """Just the user's traffic: enough for memory and latency, and not for a verdict."""
-        self.load()
-        self.schedule(FOR_SCHEDULE_ONLY, takes_census=False)
+    def schedule_only(self, again: Sequence[int] = ()) -> None:
+        """Just the user's traffic, or an earlier run's `again`: enough for memory and latency, but no verdict."""
+        traffic = again or self.inputs.traffic()
+        self.load(first=traffic[0])
+        self.schedule(FOR_SCHEDULE_ONLY, False, len(traffic), traffic.__getitem__)
         # The same input twice shows whether the model is random, and another that its outputs are not constant.
         self.driver.fingerprint([0, 0, min(1, self._scheduled - 1)])
 
@@ -235,6 +239,9 @@ class Experiment:
         until = self._after(RELOADS_BEFORE_CONTROL, self.budget) if before_control else self.budget
         Reloads(self.driver, self.inspector, self._drifts).run(self._first_input, lap, self._load_seconds, until)
 
+    def _answer(self, patience: float = 1) -> Answer:
+        return Answer(self.driver, self.trusts_census, patience)
+
     def _after(self, share: float, end: float) -> float:
         """The time at which this share of what is left until `end` has passed."""
         return self.now() + share * (end - self.now())
@@ -272,8 +279,8 @@ class Experiment:
             self._scheduled = 0
             largest_shape.climb(driver, self.budget)
 
-    def schedule(self, allowance: Allowance, takes_census: bool) -> None:
-        driver, length = self.driver, self.inputs.length
+    def schedule(self, allowance: Allowance, takes_census: bool, length: int, input_at: Callable[[int], int]) -> None:
+        driver = self.driver
         ceiling = driver.in_use() + allowance.room * driver.room()
         until = min(self.budget, self.now() + allowance.time * self.budget)
         if takes_census:
@@ -283,7 +290,7 @@ class Experiment:
             wanted = BATCH_FOR_EACH_CALLER * self.request.callers + int(BATCH_OF_DONE * self._scheduled)
             positions = range(self._scheduled, length)[: min(wanted, LARGEST_BATCH)]
             before = driver.last.step
-            cut = driver.run([self.inputs.scheduled(k) for k in positions], 1, until, self._room_below(ceiling))
+            cut = driver.run(list(map(input_at, positions)), 1, until, self._room_below(ceiling))
             self._scheduled += driver.read(Mark.INPUTS).step - before
             if takes_census:
                 self.inspector.after_batch()
@@ -344,7 +351,7 @@ class Experiment:
             driver.phase = phase
             driver.read(Mark.LAP, self._trim)
             self.inspector.begin(with_census=phase != Phase.ONE_INPUT)
-        first, answer = driver.last, Answer(driver, self.trusts_census, patience)
+        first, answer = driver.last, self._answer(patience)
         drifts = [] if phase == Phase.ONE_INPUT else self._drifts
         is_open = False  # something moves, or nothing can be judged yet
 
@@ -434,7 +441,7 @@ class Experiment:
         driver.phase = Phase.NEW_INPUTS
         first = driver.read(Mark.INPUTS, self._trim)
         self.inspector.begin(with_census=not self._leaks)
-        answer = Answer(driver, self.trusts_census)
+        answer = self._answer()
         source = self.inputs.new(set(driver.process.inputs.astype(int).tolist()))
         times = SIGHTINGS if self._second_sighting_adds else 1
         share_of_room = AFTER_A_LEAK if self._leaks else NEW_INPUTS_ROOM
@@ -461,6 +468,8 @@ class Experiment:
             ended = self._until_answered(answer, batch, is_answered)
         self._end_phase(answer, ended, [])
         self._new_inputs_add = any(trend.rising for trend in trends_of(so_far()).values())
+        if self._leaks and not self._ended_by_census and LIVE in series.growing(trends_of(so_far())):
+            self.inspector.census(names=True)  # a cache grows beside the leak, and has a holder of its own
 
     def _run_new(self, taken: list[int | None], times: int, until: float, room: float) -> Ending | None:
         inputs = [i for i in taken if i is not None]
@@ -541,7 +550,7 @@ class Experiment:
 
 
 def _leak_so_far(trends: Trends) -> str:
-    for gauge, trend in series.growing(trends).items():
+    for gauge, trend in sorted(series.growing(trends).items(), key=lambda each: (not each[0].is_count, -each[1].rate)):
         return f"so far a leak of {rate(trend.rate, gauge.resource, 'step')}, unless a buffer is filling"
     return ""
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import http.client
 import math
 import socket
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import msgspec
 
@@ -19,6 +20,7 @@ from ..heap.helpers import YOUNGEST, Helpers
 from ..heap.ledgers import SIZE_CLASSES, SIZE_STEP
 from ..heap.pause import NoCensus
 from ..heap.tracing import Site, Tracer
+from ..inputs.requests import AS_THEY_ARE
 from ..probes import outside
 from ..probes.gpu import GpuProbes
 from ..process.budget import Budget, Ended
@@ -28,8 +30,8 @@ from ..record.entries import Entry, Note, ProcessStart
 from ..record.gauges import LIVE, OVERLAP, RSS, Figures
 from ..record.statuses import how_it_ended
 from ..record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
-from ..units import MiB, counted
-from ..worker.client import Followed
+from ..units import MiB, counted, size
+from ..worker.client import LONGEST_LOADING, Followed
 from ..worker.replies import Allocation, Container
 from ..worker.steps import Limits
 from .subject import Subject, kept_in_pools
@@ -38,13 +40,14 @@ from .worker_subject import WorkerSubject
 LONGEST_START = 120  # seconds, or the budget if that is more; a large model takes its time
 # One worker may answer while another is still loading, so the run begins once RSS has stood still for a moment.
 STILL_SECONDS, STILL_BYTES, LONGEST_SETTLING = 0.5, MiB, 30
+NO_SUCH_PATH = (404, 405)
 POLL = 0.05  # seconds
 OF_THE_GROWTH = 0.9  # the sizes that make up this share of it are traced; the rest come and go
 LONGEST_DYING = 0.5  # seconds; a process drops its connections before it has ended
 RESTARTS = "A restart hides what grew. If it is by design, as with gunicorn's --max-requests, switch that off."
 
 
-def await_start(program: Program, output: Output, url: str | None, budget: Budget) -> None:
+def await_start(program: Program, output: Output, url: str | None, ready: str | None, budget: Budget) -> None:
     """Raises InputError. The wait is not taken from the budget."""
     with budget.paused():
         deadline = time.monotonic() + max(LONGEST_START, budget.seconds)
@@ -52,6 +55,14 @@ def await_start(program: Program, output: Output, url: str | None, budget: Budge
             _wait(program, output, budget)
             if time.monotonic() > deadline:
                 raise InputError(f"The program did not answer at {url}. Does it listen there?", output.quoted())
+        deadline = time.monotonic() + max(LONGEST_LOADING, budget.seconds)
+        while url and ready and (status := _status_of(url, ready)) not in range(200, 300):
+            _wait(program, output, budget)
+            if time.monotonic() > deadline or status in NO_SUCH_PATH:
+                said = f"answered with status {status}" if status else "gave no answer"
+                raise InputError(
+                    f"The server {said} at the path of --ready. Check that path.", output.quoted(), "ready"
+                )
         deadline, level, since = time.monotonic() + LONGEST_SETTLING, -math.inf, time.monotonic()
         while time.monotonic() < min(deadline, since + STILL_SECONDS):
             _wait(program, output, budget)
@@ -67,6 +78,18 @@ def _wait(program: Program, output: Output, budget: Budget) -> None:
     if program.status() or program.has_ended():
         raise InputError(f"The program {how_it_ended(program.status())} as it started.", output.quoted())
     budget.check(program.tree, silent_for=0)
+
+
+def _status_of(url: str, path: str) -> int | None:
+    parts = urlsplit(url)
+    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    with (
+        contextlib.suppress(OSError, http.client.HTTPException),
+        contextlib.closing(kind(parts.netloc, timeout=1)) as link,
+    ):
+        link.request("GET", parts.path.rstrip("/") + quote(path, AS_THEY_ARE))
+        return link.getresponse().status
+    return None
 
 
 def answers(url: str) -> bool:
@@ -100,6 +123,7 @@ class ServerSubject(Subject):
         self._helpers: Helpers | None = None
         self._links: Sequence[socket.socket] = ()
         self._followed: Followed | None = None
+        self._at_the_start: dict[int, tuple[float, float | None]] = {}
         self._overlap = self._sent_again = 0
         program.ended_workers()  # those were part of its start
         self._first_workers = set(program.exits.lives)
@@ -158,6 +182,7 @@ class ServerSubject(Subject):
         return self._notes + self._client.start()
 
     def load(self) -> None:
+        self._at_the_start = self._levels()
         self._client.load()
 
     def run(self, inputs: Sequence[int], laps: int, limits: Limits) -> Ending | None:
@@ -181,7 +206,28 @@ class ServerSubject(Subject):
             self._sent_again = self._client.sent_again
             requests = counted(self._sent_again, "request")
             entries.append(Note(f"The server closed the connection without reading {requests}. Each was sent again."))
+        if phase == Phase.TEARDOWN and len(self._at_the_start) > 1:
+            entries.append(Note(self._each_process()))
+            self._at_the_start = {}
         return entries
+
+    def _levels(self) -> dict[int, tuple[float, float | None]]:
+        """The RSS and the live bytes of each process."""
+        levels: dict[int, tuple[float, float | None]] = {}
+        for process in self.tree.own:
+            with contextlib.suppress(*outside.UNREADABLE):
+                ledger = self._ledgers.by_pid.get(process.pid) if self._ledgers else None
+                totals = ledger.totals() if ledger else None
+                levels[process.pid] = process.memory_info().rss, totals[0] - totals[1] if totals else None
+        return levels
+
+    def _each_process(self) -> str:
+        lines = ["Each of the server's processes, from the first request to the last:"]
+        for number, (pid, (rss, live)) in enumerate(sorted(self._levels().items()), 1):
+            first_rss, first_live = self._at_the_start.get(pid, (0, 0))
+            on_the_heap = "" if live is None else f", live {size(first_live or 0)} to {size(live)}"
+            lines.append(f"Process {number}: RSS {size(first_rss)} to {size(rss)}{on_the_heap}.")
+        return "\n".join(lines)
 
     def trim(self) -> Figures | None:
         assert self._helpers
@@ -216,9 +262,9 @@ class ServerSubject(Subject):
         gains = self._bytes_by_size() - before
         sizes: list[int] = []
         total = 0
-        for size, gain in gains.most_common():
+        for length, gain in gains.most_common():
             if total < OF_THE_GROWTH * gains.total():
-                sizes += [size] if size else range(0, SIZE_CLASSES * SIZE_STEP, SIZE_STEP)
+                sizes += [length] if length else range(0, SIZE_CLASSES * SIZE_STEP, SIZE_STEP)
                 total += gain
         tracer = Tracer(self._ledgers)
         tracer.trace(sizes)
@@ -247,7 +293,7 @@ class ServerSubject(Subject):
                 sizes = Counter(walk_checked(pid).blocks["size"].tolist())
             except NoCensus:
                 return Counter({0: int(self._ledgers.counts(self.tree, {}).get(LIVE, 0))})
-            found.update({size: size * count for size, count in sizes.items()})
+            found.update({length: length * count for length, count in sizes.items()})
         return found
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:

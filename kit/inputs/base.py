@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from ..record.entries import Item
 
 LAP = 32  # inputs; enough to meet most paths of a program, and few enough to replay often
+TRIAL = 256  # steps of a study's run, each on a new input so that a cache can show
 
 
 class Inputs:
@@ -19,6 +20,13 @@ class Inputs:
 
     def __init__(self, steps: int | None) -> None:
         self.length = steps or LAP  # of the schedule
+        self._trial_length = steps or TRIAL
+
+    def traffic(self) -> Sequence[int]:
+        """For a run of the schedule alone."""
+        if self.count is None:
+            return range(self._trial_length)
+        return [k % self.count for k in range(self._trial_length)]
 
     def scheduled(self, position: int) -> int:
         """The input at this position of the user's schedule."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -100,7 +100,10 @@ class ModelInputs(Inputs):
                     )
 
     def _refuse_huge_feeds(self) -> None:
+        """And empty ones. Only a later input, such as a decoder's past, may always be empty."""
         shape = self.space.along(1)
+        if 0 in shape.values() and 0 in self.space.concrete(shape)[0]:
+            raise InputError(f"At {label(shape)} there is nothing to run. Give sizes of 1 or more.")
         needed = 0
         for recipe, dims in zip(self.recipes, self.space.concrete(shape), strict=True):
             needed += math.prod(dims) * np.dtype(recipe["dtype"]).itemsize
@@ -115,6 +118,9 @@ class ModelInputs(Inputs):
         if self._fitting is None:
             return position
         return self._fitting[position % len(self._fitting)]
+
+    def traffic(self) -> Sequence[int]:
+        return range(self.length)
 
     def new(self, used: Collection[int]) -> Iterator[int | None]:
         seen = {self.label(i) for i in used}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -12,9 +13,9 @@ from ..errors import InputError, unknown
 from ..tables.text import read_text
 from ..units import GiB, size
 
-KEYS = ("path", "method", "headers", "json", "body", "file")
+KEYS = ("path", "method", "headers", "json", "body", "file", "form", "files", "status")
 BODIES = ("json", "body", "file")
-LARGEST = GiB  # of all bodies together, which the client holds in memory
+LARGEST = GiB  # of the file, and of all bodies together
 MOST_ROWS = 1_000_000  # far more new inputs than any run gets through
 EXAMPLE = '{"path": "/embed", "json": {"text": "hello"}}'
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # what HTTP allows as a method, or as a header's name
@@ -26,24 +27,26 @@ class HttpRequest(NamedTuple):
     path: str
     headers: dict[str, str]  # by their names in lower case
     body: bytes | None
+    status: int | None  # that it should get, if not any of success
 
 
-def read_requests(path: Path) -> list[HttpRequest]:
-    text = read_text(path, "file of requests", LARGEST, MOST_ROWS)
-    requests, total = [], 0
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
+def read_requests(path: Path) -> Iterator[HttpRequest]:
+    """One at a time, so that only the file's text is held."""
+    total = count = 0
+    for number, line in enumerate(re.finditer(".*\n?", read_text(path, "file of requests", LARGEST, MOST_ROWS)), 1):
+        if not line[0].strip():
             continue
         try:
-            requests.append(_request(line, path.parent))
+            request = _request(line[0], path.parent)
         except InputError as error:
             raise InputError(f"Line {number} of {path.name}: {error.args[0]}") from None
-        total += len(requests[-1].body or b"")
+        count += 1
+        total += len(request.body or b"")
         if total > LARGEST:
             raise InputError(f"The bodies in {path.name} come to more than {size(LARGEST)}. Keep its first rows only.")
-    if not requests:
+        yield request
+    if not count:
         raise InputError(f"{path.name} has no requests. Write one on each line, such as {EXAMPLE}.")
-    return requests
 
 
 def _request(line: str, folder: Path) -> HttpRequest:
@@ -64,10 +67,17 @@ def _request(line: str, folder: Path) -> HttpRequest:
     headers, body = _headers(row.get("headers", {})), _body(row, folder)
     if "json" in row:
         headers.setdefault("content-type", "application/json")
+    if row.keys() & {"form", "files"}:
+        if body is not None:
+            raise InputError('"form" and "files" make the body, so it can have no other.')
+        body, headers["content-type"] = _multipart(row.get("form", {}), row.get("files", {}), folder)
+    status = row.get("status")
+    if status is not None and (not isinstance(status, int) or status not in range(200, 600)):
+        raise InputError('"status" must be a number from 200 to 599.')
     method = row.get("method", "GET" if body is None else "POST")
     if not isinstance(method, str) or not TOKEN.fullmatch(method):
         raise InputError('"method" must be a word, such as GET or POST.')
-    return HttpRequest(method.upper(), quote(path, AS_THEY_ARE, errors="replace"), headers, body)
+    return HttpRequest(method.upper(), quote(path, AS_THEY_ARE, errors="replace"), headers, body, status)
 
 
 def _headers(given: object) -> dict[str, str]:
@@ -93,7 +103,28 @@ def _body(row: dict[str, Any], folder: Path) -> bytes | None:
         raise InputError(f'"{given[0]}" must be text. For an object, use "json".')
     if "body" in row:
         return value.encode(errors="replace")
+    return _content(folder / value)
+
+
+def _multipart(form: object, files: object, folder: Path) -> tuple[bytes, str]:
+    from urllib3 import encode_multipart_formdata
+
+    if not isinstance(form, dict) or not all(isinstance(value, str | int | float) for value in form.values()):
+        raise InputError('"form" must be an object of names and texts.')
+    if not isinstance(files, dict) or not all(isinstance(value, str) for value in files.values()):
+        raise InputError('"files" must be an object of names and paths.')
+    fields: list[Any] = [(name, value if isinstance(value, str) else json.dumps(value)) for name, value in form.items()]
+    fields += [(name, (Path(path).name, _content(folder / path))) for name, path in files.items()]
     try:
-        return (folder / value).read_bytes()
+        return encode_multipart_formdata(fields)
+    except UnicodeError:
+        raise InputError('"form" and "files" may hold only whole characters.') from None
+
+
+def _content(path: Path) -> bytes:
+    try:
+        if path.stat().st_size <= LARGEST:
+            return path.read_bytes()
     except (OSError, ValueError):
-        raise InputError(f"{folder / value} cannot be read. Its path starts from the folder of the requests.") from None
+        raise InputError(f"{path} cannot be read. Its path starts from the folder of the requests.") from None
+    raise InputError(f"{path} is larger than the limit of {size(LARGEST)}.")

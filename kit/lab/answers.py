@@ -42,12 +42,24 @@ class Key(NamedTuple):
 Answers = dict[Key, Value]
 
 # Each source has its own field for the target, so that what was typed for one is still there after a look at another.
-TARGETS = {source: Key("target", source.name) for source in Source} | {Source.PROCESS: Key("pid")}
-OF_A_WORKER = ("seconds", "owner", "max_memory", "env", "callers", "steps", "seed", "schedule_only", "python")
+TARGETS = {source: Key("target", source.name) for source in Source}
+OF_A_WORKER = (
+    "seconds",
+    "owner",
+    "given",
+    "max_growth",
+    "max_memory",
+    "env",
+    "callers",
+    "steps",
+    "seed",
+    "schedule_only",
+    "python",
+)
 SHOWN: dict[Source, tuple[str, ...]] = {
     Source.MODEL: ("backend", "shapes", "schedule", "values", "samples", "requirements", *OF_A_WORKER),
     Source.WORKLOAD: ("requirements", *OF_A_WORKER),
-    Source.SERVER: ("program", "pid", "url", "census", *OF_A_WORKER),
+    Source.SERVER: ("program", "pid", "url", "ready", "census", *OF_A_WORKER),
     Source.COMMAND: ("step_on", "seconds", "owner", "given", "max_memory", "env"),
     Source.PROCESS: ("census", "seconds", "given"),
     Source.LOG: ("column", "unit", "time_unit", "dates", "given"),
@@ -101,7 +113,9 @@ def answers_of(request: Request) -> Answers:
     source = source_of(request)
     answers: Answers = {TARGETS[source]: request.target}
     for option, value in request.options().items():
-        if option in ("settings", "feeds"):
+        if option == "pid" and source is Source.PROCESS:
+            answers[TARGETS[source]] = str(value)
+        elif option in ("settings", "feeds"):
             answers |= {Key(option, name): str(entry) for name, entry in value.items()}
         elif option != "mode":
             answers[Key(option)] = _as_typed(option, value)

@@ -33,6 +33,7 @@ class Step(NamedTuple):
     label: str
     changes: Answers  # to the form that made the run
     study: str | None = None  # the one to make, in place of another run
+    source: Source | None = None  # the form to turn to, if it takes something else that the user has
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class RunEntry:
     @property
     def label(self) -> str:
         request, given = self.run.recording.request, self.run.recording.unwritten.env
-        words = [request.program, _short(request.target), request.backend, request.schedule, request.shapes]
+        words = [request.program, short_name(request.target), request.backend, request.schedule, request.shapes]
         words += [f"{name}={value}" for name, value in (request.settings | request.env | given).items()]
         return f"{self.run.verdict.kind}: {', '.join(filter(None, [*words, *request.requirements]))}"
 
@@ -77,7 +78,10 @@ class RunEntry:
     def steps(self) -> list[Step]:
         request, verdict = self.run.recording.request, self.run.verdict
         if request.mode == "read":
-            return []
+            return [
+                Step("Look into the running process", {}, source=Source.PROCESS),
+                Step("Repeat requests to the server", {}, source=Source.SERVER),
+            ]
         steps = []
         if request.pid and not request.census:
             steps.append(Step("Take censuses", {Key("census"): True}))
@@ -116,7 +120,7 @@ class StudyEntry:
 
     @property
     def label(self) -> str:
-        return f"{self.title}: {_short(self.origin.target)}"
+        return f"{self.title}: {short_name(self.origin.target)}"
 
     @cached_property
     def answer(self) -> str:
@@ -152,6 +156,6 @@ class StudyEntry:
 Entry = RunEntry | StudyEntry
 
 
-def _short(target: str) -> str:
+def short_name(target: str) -> str:
     """A path by its last part. A command stays whole."""
     return target if " " in target else target.rpartition("/")[2]

@@ -15,6 +15,7 @@ from ..views import html
 
 Value = str | bool  # an empty text and False leave the choice to the kit
 MOST_LISTED = 500  # names in a folder; more make the page slow
+MOST_OPENED = 20  # of those, the latest, since each takes a moment
 
 
 def set_shown(widget: w.Widget, shown: bool) -> None:
@@ -41,7 +42,7 @@ class Field(w.VBox):
         beside: Sequence[w.Widget] = (),
         below: Sequence[w.Widget] = (),
     ) -> None:
-        self.control = control
+        self.control, control.tooltip = control, label  # which is also its name for a screen reader
         self._problem = w.HTML(layout={"display": "none"})
         control.layout.width, control.layout.flex = "270px", "none"
         # The label is HTML, because a widget's own description would be typeset as mathematics.
@@ -87,12 +88,21 @@ class Field(w.VBox):
 class PathField(Field):
     """With a button that lists a folder, to pick from."""
 
-    def __init__(self, label: str, placeholder: str, suffixes: Sequence[str], start: Callable[[], Path] = Path) -> None:
-        """With no `suffixes`, it lists every file. `start` gives the first folder."""
-        self._suffixes, self._start = suffixes, start
+    def __init__(
+        self,
+        label: str,
+        placeholder: str,
+        suffixes: Sequence[str],
+        start: Callable[[], Path] = Path,
+        about: Callable[[Path], str] | None = None,
+    ) -> None:
+        """With no `suffixes`, it lists every file. `start` gives the first folder, and `about` words for a file."""
+        self._suffixes, self._start, self._about = suffixes, start, about
         self._browse = w.ToggleButton(description="Browse", layout={"width": "auto"})
         self._folder = w.HTML()
-        self._listing = w.Select(rows=8, layout={"width": "460px", "max_width": "98%"})
+        self._listing = w.Select(
+            rows=8, tooltip=f"Files to choose from: {label}", layout={"width": "720px", "max_width": "98%"}
+        )
         self._browser = w.VBox([self._folder, self._listing], layout={"display": "none"})
         control = w.Text(placeholder=placeholder, continuous_update=False)
         super().__init__(label, control, beside=[self._browse], below=[self._browser])
@@ -121,10 +131,14 @@ class PathField(Field):
             paths, heading = [], f"{heading} cannot be listed ({error.strerror})."
         choices = [(f"{os.pardir}/", os.path.normpath(folder / os.pardir))]
         choices += [(f"{path.name}/", str(path)) for path in paths if os.path.isdir(path)]
-        files = [(path.name, str(path)) for path in paths if os.path.isfile(path) and self._takes(path)]
+        paths = [path for path in paths if os.path.isfile(path) and self._takes(path)][-MOST_LISTED:]
+        files = [(path.name, str(path)) for path in paths]
+        if about := self._about:
+            paths.sort(key=os.path.getmtime, reverse=True)
+            files = [(about(path) if k < MOST_OPENED else path.name, str(path)) for k, path in enumerate(paths)]
         self._folder.value = html.text(heading, html.MUTED)
         self._listing.value = None
-        self._listing.options = choices[:MOST_LISTED] + files[-MOST_LISTED:]
+        self._listing.options = choices[:MOST_LISTED] + files
 
     def _takes(self, path: Path) -> bool:
         return not self._suffixes or suffix_of(path.name) in self._suffixes

@@ -54,13 +54,14 @@ class Fixes:
         }
         self._calls = dict(zip(rows, (self._remedies, self._limit, self._compare, self._bisect), strict=True))
         self.buttons = {title: button("Measure", partial(start, title), icon="flask") for title in rows}
-        pages = [w.VBox([*rows[title], w.HBox([self.buttons[title]])]) for title in rows]
+        pages = [w.VBox([w.HBox([self.buttons[title]]), *rows[title]]) for title in rows]  # above what can move it
         title = "From verdict to fix: remedies, a memory limit, comparisons"
         self.widget = w.Accordion([w.Tab(pages, titles=list(rows))], titles=[title])
 
     def _clear_problems(self) -> None:
         for field in self._fields:
             field.show_problem("")
+        self._variants([])
 
     def answers(self) -> tuple[object, ...]:
         return tuple(field.control.value for field in self._fields)
@@ -89,13 +90,16 @@ class Fixes:
         return Call(memory_limit, request.target, options)
 
     def _compare(self, request: Request) -> Call | None:
+        variants = self._variants(request.requirements)
+        return Call(compare, request.target, {"variants": variants, **request.options()}) if variants else None
+
+    def _variants(self, pins: list[str]) -> dict[str, dict[str, Any]] | None:
         try:
             terms = split_words(str(self.vary.value)) or [""]  # an empty term is refused, with the right form
-            variants = variants_of(terms, request.requirements)
+            return variants_of(terms, pins)
         except ValueError as error:
             self.vary.show_problem(str(error))
             return None
-        return Call(compare, request.target, {"variants": variants, **request.options()})
 
     def _bisect(self, request: Request) -> Call:
         releases = {"package": self.package.value, "first": self.first.value, "last": self.last.value}

@@ -31,7 +31,18 @@ OF_ONE_MODEL = ("shapes", "feeds", "samples")  # options that mean nothing to th
 TABS = {
     "Inputs": ("feeds", "values", "samples"),
     "Settings": ("settings",),
-    "Run": ("max_memory", "env", "requirements", "python", "callers", "steps", "seed", "schedule_only"),
+    "Run": (
+        "given",
+        "max_growth",
+        "max_memory",
+        "env",
+        "requirements",
+        "python",
+        "callers",
+        "steps",
+        "seed",
+        "schedule_only",
+    ),
 }
 PREVIEWED_STEPS = 128  # more could not be told apart
 LISTED_SIZES = 8  # more would not fit in the box
@@ -45,6 +56,7 @@ class Form:
         self._is_filling = False
         self._function: Function | None = None  # a target that no text can give
         self._model = ""  # the one that the fields for dimensions and feeds belong to
+        self.may_move = False  # whether the next plan may add or take away rows
         self.fields: dict[Key, Field] = {}
         # These are kept, so that what was typed is still there when its back end is chosen again.
         self._setting_fields: dict[tuple[str, Setting], Field] = {}
@@ -159,7 +171,11 @@ class Form:
             self.fields[BACKEND].enter(able[0])
         if model == self._model:
             return
-        self._model, self._preview.value = model, ""
+        is_edited = self.may_move = not (model.startswith("demo:") or self._model.startswith("demo:"))
+        self._model = model
+        if is_edited:  # perhaps only a slip in the path was mended, so what was typed stays
+            return
+        self._preview.value = ""
         for key in [key for key in self.fields if key.option in OF_ONE_MODEL]:
             if key.entry:
                 del self.fields[key]
@@ -193,6 +209,7 @@ class Form:
     def show_problem(self, key: Key | None, message: str = "") -> None:
         """At its field, which is brought into sight. Any earlier one goes."""
         with self._lock:
+            self.may_move = key is not None
             at = self.fields.get(key) if key else None
             if key == MODEL and self.demo.value:
                 at = self.demo
@@ -225,6 +242,10 @@ class Form:
 
         specs, sizes = inputs.space.inputs, inputs.space.sizes()
         hint = SIZES_HINT
+        its_own = [Key("shapes", name) for name in free_dimensions(specs)] + [Key("feeds", spec.name) for spec in specs]
+        for key, field in list(self.fields.items()):
+            if key.option in OF_ONE_MODEL and key.entry and key not in its_own and not field.value:
+                del self.fields[key]
         for name in free_dimensions(specs):
             show(Key("shapes", name), _sizes_text(sizes[name]) if name in sizes else "follows another dimension", hint)
             hint = ""  # once is enough

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 
 from .. import cache
+from ..errors import InputError
 from ..inputs.schedules import SCHEDULES
 from ..options import OPTIONS
+from ..run import load
 from ..runners import BACKENDS
 from ..runners.base import Setting
 from ..targets.model import ModelFile
 from ..targets.native import NativeFile
 from .answers import MORE_SETTINGS, SHOWN, TARGETS, Key, Source
+from .entries import short_name
 from .fields import Field, PathField
 
 UNSET = "(default)"
@@ -31,9 +35,19 @@ def target_fields() -> dict[Key, Field]:
         Source.COMMAND: Field.text("Command", "./program --flag", "It is run as it is, with no shell"),
         Source.PROCESS: Field.text(OPTIONS["pid"].label, OPTIONS["pid"].about),
         Source.LOG: PathField("Log", "memory.csv", ()),
-        Source.RECORDING: PathField("Recording", "run.recording", (".recording",), lambda: cache.folder("recordings")),
+        Source.RECORDING: PathField(
+            "Recording", "run.recording", (".recording",), lambda: cache.folder("recordings"), _about
+        ),
     }
     return {TARGETS[source]: field for source, field in fields.items()}
+
+
+def _about(recording: Path) -> str:
+    try:
+        run = load(recording)
+    except InputError:
+        return recording.name
+    return f"{short_name(run.recording.request.target)}: {run.verdict.headline.partition(' (')[0]} ({recording.name})"
 
 
 def option_fields() -> dict[Key, Field]:
@@ -47,7 +61,7 @@ def option_fields() -> dict[Key, Field]:
         "dates": [("as the log shows", ""), *choices(["day-first", "month-first"])],
     }
     fields = {MORE_SETTINGS: Field.text("More settings", "KEY=VALUE KEY=VALUE", "Any other that the runtime takes")}
-    for name in {name for names in SHOWN.values() for name in names} - {"pid"}:
+    for name in {name for names in SHOWN.values() for name in names}:
         option = OPTIONS[name]
         hint = option.about[0].upper() + option.about[1:]
         if name in menus:

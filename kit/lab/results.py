@@ -15,6 +15,7 @@ import ipywidgets as w
 from ..errors import InputError
 from ..experiment.progress import Progress
 from ..options import OPTIONS
+from ..studies.change import Change
 from ..units import roughly
 from ..views import html, plots
 from ..views.drawing import figure_html
@@ -48,10 +49,15 @@ class Desk:
         self._live, self._answer, self._details, self._steps = w.HTML(), w.HTML(), w.HTML(), row()
         self._details.add_class("kit-details")
         self._history = self._make_history()
-        self.widget = w.VBox([self.problem, self._live, self._history])
+        self._top = w.HTML(tabbable=True)
+        self.widget = w.VBox([self.problem, self._top, self._live, self._history])
+
+    def come_into_view(self) -> None:
+        """As work begins. When it ends, the user may be typing in another cell, which must keep the focus."""
+        self._top.focus()
 
     def _make_history(self) -> w.VBox:
-        self.list = w.SelectMultiple(rows=2, layout={"width": "auto", "max_width": "990px"})
+        self.list = w.SelectMultiple(rows=2, tooltip="Runs and studies", layout={"width": "auto", "max_width": "990px"})
         self.list.observe(lambda _: self._drawing.do(self._show_chosen), "value")
         save = button("Save", self._on_save, icon="download")
         self.name = Field("Save or export as", w.Text(), beside=[save])
@@ -60,7 +66,7 @@ class Desk:
         self._saved = w.HTML()
         hint = html.text("Runs and studies. Choose one to see it, or several runs to overlay them.", "margin-top:.8em")
         saving = [self.name, self.overwrite, self._saved]
-        shown = [w.HTML(hint), self.list, *saving, self._answer, self._steps, self._details]
+        shown = [w.HTML(hint), self.list, self._answer, self._steps, *saving, self._details]
         return w.VBox(shown, layout={"display": "none"})
 
     def show_problem(self, message: str) -> None:
@@ -143,17 +149,20 @@ class Desk:
         self._steps.children = ()
         self.name.show_problem("")
         if len(chosen) == 1:
-            self._show_one(*chosen.values())
+            self._show_one(*chosen)
             return
         runs = {k: entry.run for k, entry in chosen.items() if isinstance(entry, RunEntry)}
         self._answer.value = html.table((k + 1, run.verdict.headline) for k, run in runs.items())
+        if len(runs) == 2:
+            self._answer.value += html.box(html.text(Change(*runs.values()).summary), html.NEUTRAL)
         if runs:
             recordings = {self._label(k)[:LONGEST_LABEL]: run.recording for k, run in runs.items()}
             self._details.value = figure_html(overlay(recordings))
 
-    def _show_one(self, entry: Entry) -> None:
+    def _show_one(self, k: int) -> None:
+        entry = self.entries[k]
         self.name.control.placeholder = entry.endings
-        self._answer.value = entry.answer
+        self._answer.value = html.plain(html.text(self._label(k), "font-weight:bold")) + entry.answer
         steps: list[tuple[str, Step | None]] = [(step.label, step) for step in entry.steps()]
         self._steps.children = [
             button(label, partial(self._on_step, entry.origin, step))

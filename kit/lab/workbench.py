@@ -35,6 +35,8 @@ from .form import BACKEND, Form
 from .results import STATUS, Desk
 
 ACTIONS = {Source.COMMAND: "Watch", Source.PROCESS: "Watch", Source.LOG: "Read", Source.RECORDING: "Open"}
+# Seconds. A field's change comes as a button goes down. If the button moved before it came up, the click would be lost.
+LONGEST_CLICK = 0.6
 STUDIED = (Source.MODEL, Source.WORKLOAD, Source.SERVER)
 
 # In a notebook, by the cell that made each, and its place among those of that cell.
@@ -133,8 +135,16 @@ class Workbench(w.VBox):
         self._show_code()
         self._stop_planning.set()  # a download for what the form held before is not wanted now
         self._stop_planning = threading.Event()
-        if not self._holds_a_strangers:
+        if not self._holds_a_strangers or self._is_only_read(source, answers):
             self._planning.do(partial(self._show_plan, source, answers, self._stop_planning))
+
+    def _is_only_read(self, source: Source, answers: Answers) -> bool:
+        """Whether planning it starts nothing that it names."""
+        with contextlib.suppress(InputError):
+            request = self.form.request_for(source, answers)
+            is_plain = source is Source.MODEL and not (request.python or request.requirements or request.env)
+            return is_plain and not ModelFile.hazards(request)
+        return False
 
     def _show_code(self) -> None:
         self._code.value = ""
@@ -152,7 +162,7 @@ class Workbench(w.VBox):
         return self.form.request_for(source, answers).as_code()
 
     def _show_plan(self, source: Source, answers: Answers, stop: threading.Event) -> None:
-        if stop.is_set():
+        if stop.wait(LONGEST_CLICK if self.form.may_move else 0):
             return
         try:
             with waiting.heard_by(self._show_waiting, stop):
@@ -212,6 +222,10 @@ class Workbench(w.VBox):
 
     def _take_step(self, origin: Origin, step: Step | None) -> None:
         """Through the form, so that it always shows what runs."""
+        if step and step.source:
+            self.form.source.enter(step.source)
+            self.form.fields[TARGETS[step.source]].control.focus()
+            return
         self._holds_a_strangers = not origin.is_the_users
         self.form.fill(origin.source, origin.answers | (step.changes if step else {}), origin.target)
         self.fixes.fill(origin.study_answers)
@@ -229,6 +243,7 @@ class Workbench(w.VBox):
                 is_right, _ = self._check(source, answers)
                 if not is_right:
                     return None
+                self.desk.come_into_view()
                 if source is Source.RECORDING:
                     return self._open(answers)
                 return self._make(study, source, answers)

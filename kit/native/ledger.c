@@ -27,7 +27,7 @@
 static struct {
     void *(*malloc)(size_t), *(*calloc)(size_t, size_t), *(*realloc)(void *, size_t), *(*memalign)(size_t, size_t);
     void (*free)(void *);
-    size_t (*usable_size)(void *); /* null if it has none, and then nothing is counted */
+    size_t (*usable_size)(void *); /* null until `start`, or if it has none; then blocks count as empty */
     int is_glibcs, is_found;
 } next;
 
@@ -54,10 +54,15 @@ static int find_next(void) {
     next.realloc = dlsym(RTLD_NEXT, "realloc");
     next.memalign = dlsym(RTLD_NEXT, "memalign");
     next.free = dlsym(RTLD_NEXT, "free");
-    void *usable_size = dlsym(RTLD_NEXT, "malloc_usable_size");
-    if (library_of(usable_size) == library_of(next.malloc)) next.usable_size = usable_size;
     next.is_glibcs = library_of(next.malloc) == library_of(gnu_get_libc_version);
+    if (next.is_glibcs) next.usable_size = malloc_usable_size;
     return next.is_found = 1;
+}
+
+/* Only once the allocator has started. Before that, tcmalloc's would itself allocate. */
+static void find_usable_size(void) {
+    void *found = dlsym(RTLD_NEXT, "malloc_usable_size");
+    if ((next.is_found || find_next()) && library_of(found) == library_of(next.malloc)) next.usable_size = found;
 }
 
 #define NEXT(call) (next.is_found || find_next() ? next.call : NULL)
@@ -86,6 +91,7 @@ static int sees_malloc(void) {
 }
 
 __attribute__((constructor)) static void start(void) {
+    find_usable_size();
     if (!sees_malloc()) return;
     ready = pthread_key_create(&on_thread_exit, give_back) == 0;
     pthread_atfork(NULL, NULL, note_fork);

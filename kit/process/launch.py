@@ -45,10 +45,7 @@ class Launched:
 
         `grace` is the seconds that its processes get between SIGTERM and SIGKILL.
         """
-        path = shutil.which(command[0], path=variables.get("PATH"))
-        if path is None:
-            why = "is not executable" if os.path.isfile(command[0]) else "was not found"
-            raise InputError(f"{command[0]} {why}. Give a program on the PATH, or its path, such as ./{command[0]}.")
+        path = find_program(command[0], variables)
         self._grace, self._heard = grace, b""
         self._link: socket.socket | None = None
         self._job: windows.Job | None = None
@@ -137,6 +134,14 @@ class Launched:
         if self._link:
             with contextlib.suppress(OSError):
                 self._link.send(order)
+
+
+def find_program(name: str, variables: Mapping[str, str], option: str = "") -> str:
+    path = shutil.which(name, path=variables.get("PATH"))
+    if path is None:
+        why = "is not executable" if os.path.isfile(name) else "was not found"
+        raise InputError(f"{name} {why}. Give a program on the PATH, or its path, such as ./{name}.", option=option)
+    return path
 
 
 def inherited_descriptors() -> list[int]:

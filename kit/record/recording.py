@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..request import Request
 from .entries import (
     Census,
     Containers,
@@ -218,6 +219,7 @@ class Unwritten:
 
     said: str = ""  # by code that failed: the text of its exception, or its last output
     env: dict[str, str] = field(default_factory=dict)  # as it was given
+    request: Request | None = None  # likewise, if this process made the run
 
 
 class Recording:

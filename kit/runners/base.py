@@ -121,6 +121,11 @@ class Remedy:
     env: Mapping[str, str] = field(default_factory=dict)
     warning: str = ""
 
+    @classmethod
+    def by_variables(cls, name: str, **env: str) -> Remedy:
+        words = " ".join(f"{key}={value}" for key, value in env.items())
+        return cls(name, f"# In the environment, before the process starts: {words}", env=env)
+
     def is_part_of(self, settings: Mapping[str, Any], env: Mapping[str, str]) -> bool:
         return self.settings.items() <= settings.items() and self.env.items() <= env.items()
 

@@ -106,15 +106,10 @@ def _described(node: Any, program: Any, names: dict[Any, str]) -> DescribedInput
     return spec
 
 
-def _variable(name: str, **env: str) -> Remedy:
-    words = " ".join(f"{key}={value}" for key, value in env.items())
-    return Remedy(name, f"# In the environment, before the process starts: {words}", env=env)
-
-
-CACHES_OFF = _variable("oneDNN's caches off", LRU_CACHE_CAPACITY="1", ONEDNN_PRIMITIVE_CACHE_CAPACITY="0")
+CACHES_OFF = Remedy.by_variables("oneDNN's caches off", LRU_CACHE_CAPACITY="1", ONEDNN_PRIMITIVE_CACHE_CAPACITY="0")
 ON_THE_GPU = (
-    _variable("expandable segments", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True"),
-    _variable("large blocks kept whole", PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:128"),
+    Remedy.by_variables("expandable segments", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True"),
+    Remedy.by_variables("large blocks kept whole", PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:128"),
 )
 
 BACKEND = Backend(

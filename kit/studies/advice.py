@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ..run import Run
 from ..units import size
-from ..verdict.findings import Finding, Verdict
 from ..wording import worded
+from .jobs import failure
 from .ranking import Ranking, Tried
 from .table import MEDIAN_MS, PEAK_GPU, PEAK_RSS, RESTING_RSS, Row
 
@@ -20,13 +21,26 @@ class Advice(NamedTuple):
     code: str = ""  # to paste into the user's own
 
 
-def advise(verdict: Verdict, ranking: Ranking | None) -> list[Advice]:
+def advise(run: Run, ranking: Ranking | None) -> list[Advice]:
+    verdict = run.verdict
     if verdict.kind == "leak":
-        return [_for_a_leak(verdict.findings[0])]
-    if ranking is None or not ranking.tried:
-        return [Advice("Nothing was tried.")]
+        return [
+            Advice(worded(f"This is a true leak, and no setting cures it, so nothing was tried.\n{verdict.summary}"))
+        ]
+    if why := failure(run):
+        return [Advice(worded(f"Nothing was tried, because the run broke off. {why}"))]
+    if ranking is None:
+        return [Advice("Nothing could be compared, because no run of it as it is finished. Make the study again.")]
+    if ranking.was_stopped:
+        return [Advice("The study was stopped, so no remedy can be called the best. The table has what it finished.")]
+    if not ranking.tried:
+        return [
+            Advice(worded(f"Nothing was tried, because no setting that the kit knows fits this.\n{verdict.summary}"))
+        ]
 
     advice = _recommendations(ranking)
+    if verdict.kind == "growing-cache" and not any(tried.helps for tried in ranking.tried):
+        advice = [Advice(worded(f"No setting that was tried stops the growth.\n{verdict.summary}"))]
     costly = [_trade(tried) for tried in ranking.tried if tried.is_a_bad_trade]
     if costly:
         advice.append(Advice(f"These save too little for the time that they cost: {', '.join(costly)}."))
@@ -39,13 +53,6 @@ def advise(verdict: Verdict, ranking: Ranking | None) -> list[Advice]:
             Advice(worded(f"These figures are after {steps:,.0f} steps, and growth may go on. --steps sets that."))
         )
     return advice
-
-
-def _for_a_leak(leak: Finding) -> Advice:
-    owner = worded("Run it with --owner to learn who allocated it.")
-    if leak.owner:
-        owner = f"Its owner is {leak.owner_lines[0]}."
-    return Advice(f"This is a true leak, and no setting cures it. {owner} `bisect` can find a release without it.")
 
 
 def _recommendations(ranking: Ranking) -> list[Advice]:

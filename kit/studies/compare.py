@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
 from pathlib import Path
@@ -13,9 +13,11 @@ import pandas as pd
 from ..errors import InputError
 from ..experiment.progress import Progress
 from ..request import Request, TargetLike
+from ..run import Run, load
 from ..saving import PathLike
 from ..views.drawing import Picture
 from . import display
+from .change import Change
 from .jobs import Job, Jobs, Results, check_repeats
 from .table import Row, as_frame, json_rows, rows_of
 
@@ -58,8 +60,8 @@ class Comparison:
 
 
 def compare(
-    target: TargetLike,
-    variants: Mapping[str, Mapping[str, Any]],
+    target: TargetLike | Sequence[Run | PathLike],
+    variants: Mapping[str, Mapping[str, Any]] | None = None,
     *,
     repeats: int = 3,
     verdicts: bool = True,
@@ -68,15 +70,22 @@ def compare(
     out: PathLike | None = None,
     progress: Callable[[Progress], None] | None = None,
     **options: Any,
-) -> Comparison:
+) -> Any:
     """Run one schedule over variants, such as {"default": {}, "no arena": {"settings": {...}}}.
+
+    Or, given a list of two runs or recordings and nothing else, set the later one against the earlier.
 
     Each variant changes some options of `investigate`. Its schedule is run `repeats` times, interleaved with the
     others, and with `verdicts` it gets the whole experiment once. Runs go one at a time, unless you give an `executor`
     or a Dask client; `files` then travel with a workload file. Recordings are kept in the folder `out`.
     """
+    if isinstance(target, Sequence) and not isinstance(target, str):
+        if len(target) != 2 or variants or options:
+            raise InputError("Give just two runs or recordings, the earlier first. They take no variants or options.")
+        return Change(*(each if isinstance(each, Run) else load(each) for each in target))
     check_repeats(repeats)
     _check_variants(variants)
+    assert variants
     base = Request.of(target, **options)
     requests = {str(label): base.but(**changes) for label, changes in variants.items()}
 

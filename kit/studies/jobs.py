@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .. import cache
 from ..errors import InputError
-from ..experiment.progress import Progress
+from ..experiment.progress import Progress, shown_in_a_notebook
 from ..record.words import Mark, Outcome
 from ..request import Request
 from ..run import Run, investigate, load
@@ -84,7 +84,7 @@ class Jobs:
         if executor is not None and hasattr(executor, "get_executor"):
             executor = executor.get_executor()
         self._executor = executor
-        self._progress = progress
+        self._given_progress = self._progress = progress
         self._files = [Path(file) for file in files]
         if not out:
             out = tempfile.mkdtemp(prefix="comparison-", dir=cache.folder("recordings"))
@@ -105,10 +105,11 @@ class Jobs:
         if results.interrupted:
             return
         try:
-            if self._executor is None:
-                self._run_here(jobs, results)
-            else:
-                self._run_on(self._executor, jobs, results)
+            with shown_in_a_notebook(self._given_progress) as self._progress:
+                if self._executor is None:
+                    self._run_here(jobs, results)
+                else:
+                    self._run_on(self._executor, jobs, results)
         except KeyboardInterrupt:
             results.interrupted = True
 
@@ -129,7 +130,8 @@ class Jobs:
         contents: dict[Path, bytes] = {}
         sent: dict[Future[bytes], Job] = {}
         try:
-            for job in jobs:
+            for number, job in enumerate(jobs, 1):
+                self._report(Progress(f"{number} of {len(jobs)}, {job.label}", 0, 0, None))
                 try:
                     parcel = remote.pack(job.request, self._files, contents)
                     sent[executor.submit(remote.run_parcel, parcel, next(_task_numbers))] = job
@@ -175,7 +177,7 @@ class Jobs:
 
 def schedule_alone(request: Request) -> Request:
     """For a trial: a run that gives figures, and no verdict."""
-    return request.but(schedule_only=True, owner=False)
+    return request.but(schedule_only=True, owner=False, max_growth=None)
 
 
 def trial_seconds(run: Run, request: Request) -> float:

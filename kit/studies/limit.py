@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..experiment.progress import Progress
+from ..gates import peak_of
 from ..record.entries import Reading
 from ..record.gauges import PEAK
 from ..record.recording import Process, first_load, peak, service_peak
@@ -89,7 +90,7 @@ def memory_limit(
     if any(f.kind in ("leak", "growing-cache") and not f.ran_out_of_guesses for f in run.verdict.findings):
         return _without_a_plateau(run, callers, room)
 
-    peaks = [service_peak(run.recording.main)]
+    peaks = [peak_of(run)]
     refusal = f"No limit can be given for {counted(callers, 'caller')}."
     for number, traffic in enumerate(_other_traffic(run, request), 1):
         try:

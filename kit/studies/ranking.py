@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..record.gauges import LIVE
+from ..record.gauges import LEAST_RESIDENT, LIVE
 from ..record.words import Phase
 from ..run import Run
 from ..runners.base import Remedy
@@ -54,6 +54,7 @@ class Tried:
 class Ranking:
     baseline: Row
     tried: list[Tried]  # best first
+    was_stopped: bool = False  # then none can be called the best
 
 
 def rank(remedies: list[Remedy], results: Results) -> Ranking | None:
@@ -64,7 +65,7 @@ def rank(remedies: list[Remedy], results: Results) -> Ranking | None:
     baseline = rows[AS_IT_IS]
     tried = [_assess(remedy, rows[remedy.name], baseline, results) for remedy in remedies]
     _put_pairs_behind_their_parts(tried)
-    return Ranking(baseline, sorted(tried, key=_merit, reverse=True))
+    return Ranking(baseline, sorted(tried, key=_merit, reverse=True), results.interrupted)
 
 
 def _merit(tried: Tried) -> tuple[bool, bool, bool, float]:
@@ -78,8 +79,9 @@ def _assess(remedy: Remedy, row: Row, baseline: Row, results: Results) -> Tried:
     baseline_runs = results.trials[AS_IT_IS]
 
     growth = _growth_per_shape(runs)
-    was_growing = results.judged[AS_IT_IS].verdict.kind == "growing-cache"
-    stops_growth = was_growing and growth < STOPPED_GROWTH * _growth_per_shape(baseline_runs)
+    before, kind = _growth_per_shape(baseline_runs), results.judged[AS_IT_IS].verdict.kind
+    was_growing = kind == "growing-cache" or (kind == "bounded-cache" and before * baseline.steps >= LEAST_RESIDENT)
+    stops_growth = was_growing and growth < STOPPED_GROWTH * before
 
     saving = _saving(row)
     slowdown = max(0.0, _mean_change(row, MEDIAN_MS))

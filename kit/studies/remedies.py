@@ -41,7 +41,7 @@ class Remedies:
         self.comparison = comparison
         self._ranking = ranking
         self._heading = f"As it is: {run.verdict.headline}"
-        self._advice = advise(run.verdict, ranking)
+        self._advice = advise(run, ranking)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -130,7 +130,7 @@ def remedies(
         steps = _steps_that_fit(jobs, request.but(seconds=seconds))
         request = request.but(steps=steps, seconds=SLOWEST * seconds)
 
-    chosen = candidates(run)
+    chosen = candidates(run, runs_here=executor is None)
     trials = {AS_IT_IS: Job.trial(AS_IT_IS, request)}
     for remedy in chosen:
         changed = request.but(settings=dict(remedy.settings), env=dict(remedy.env))

@@ -35,6 +35,8 @@ def trade_off(ranking: Ranking) -> Picture:
     answer = "Leave it as it is: no remedy is worth its cost"
     if best.helps:
         answer = f"The best trade is “{best.remedy.name}”. Those in green are worth their cost"
+    if ranking.was_stopped:
+        answer = "The study was stopped. These are the runs that it finished"
     made.suptitle(answer, fontweight="bold", parse_math=False)
     return made
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple
 
-from ..errors import InputError
+from ..errors import InputError, unknown
+from ..runners import BACKENDS
 
 PLAIN_OPTIONS = ("backend", "schedule", "values", "python")  # written backend=A,B
 KEYED_OPTIONS = {"set": "settings", "env": "env", "with": "requirements"}  # written set.KEY=A,B
@@ -47,7 +48,11 @@ def _choices(term: str) -> list[Choice]:
             f"{term!r} cannot be varied. Write backend=A,B or schedule=A,B or values=A,B or python=A,B "
             "or set.KEY=A,B or env.KEY=A,B or with.PACKAGE=A,B."
         )
-    return [Choice(option, key, value.strip()) for value in values.split(",")]
+    choices = [Choice(option, key, value.strip()) for value in values.split(",")]
+    for choice in choices:
+        if option == "backend" and choice.value not in BACKENDS:
+            raise unknown("back end", choice.value, BACKENDS)
+    return choices
 
 
 def _changes(combination: tuple[Choice, ...], pins: list[str]) -> dict[str, Any]:

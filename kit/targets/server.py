@@ -19,6 +19,7 @@ from ..inputs import files
 from ..inputs.base import Listed
 from ..inputs.requests import read_requests
 from ..process.budget import Budget
+from ..process.launch import find_program
 from ..process.output import Output
 from ..process.program import Program, StartedProgram
 from ..request import Request, split_command
@@ -40,15 +41,22 @@ class Server(PythonTarget):
 
     @classmethod
     def takes(cls, request: Request) -> bool:
-        return bool(request.program or request.pid or request.url) or super().takes(request)
+        return bool(request.program or request.pid or request.url or request.ready) or super().takes(request)
 
     def __init__(self, request: Request) -> None:
         _check(request)
         super().__init__(request)
-        self._requests = None
+        if request.program:
+            find_program(split_command(request.program)[0], variables_of(request, False), "program")
+        self._count, self._one_closes = 0, False
         if files.suffix_of(request.target) == REQUESTS:
-            self._requests = read_requests(self.path)
-            self.inputs = Listed(request.steps, len(self._requests))
+            # By file, since the requests may be secret, and a command line or a recording is not.
+            with open(self.scratch / "requests", "wb") as spool:
+                for each in read_requests(self.path):
+                    pickle.dump(tuple(each), spool, protocol=4)
+                    self._count += 1
+                    self._one_closes |= each.headers.get("connection") == "close"
+            self.inputs = Listed(request.steps, self._count)
 
     def packages(self) -> list[tuple[str, ...]]:
         return []
@@ -58,16 +66,10 @@ class Server(PythonTarget):
 
     def prepare(self) -> list[str]:
         prepare_native_parts(with_tracing=False, with_helper=True)
-        if self._requests is None:
-            return []
-        # By file, since the requests may be secret, and a command line or a recording is not.
-        (self.scratch / "requests").write_bytes(pickle.dumps([tuple(each) for each in self._requests], protocol=4))
-        if any(each.headers.get("connection") == "close" for each in self._requests):
-            return []
-        return [ONE_CONNECTION]
+        return [ONE_CONNECTION] if self._count and not self._one_closes else []
 
     def job(self, url: str | None = None) -> Job:
-        if self._requests is None:
+        if not self._count:
             return Job("file", {"path": str(self.path)}, name="The client")
         return Job("requests", {"url": url, "path": str(self.scratch / "requests")}, name="The request")
 
@@ -86,7 +88,7 @@ class Server(PythonTarget):
                 started = StartedProgram(command, request, variables, streams, is_traced)
                 on_failure.callback(started.close)
                 output = Output(started.launched.stdout)
-                await_start(started, output, url, budget)
+                await_start(started, output, url, request.ready, budget)
                 program: Program = started
             else:
                 program = Program(request.pid or 0)
@@ -146,6 +148,8 @@ def _check(request: Request) -> None:
         raise InputError(
             f"Say where the requests go: give --url, or put {PORT} in the command of --program.", option="url"
         )
+    if request.ready and not (request.program and (request.url or has_port) and request.ready.startswith("/")):
+        raise InputError("--ready takes a path, such as /health, of a server that the kit starts.", option="ready")
     if request.url:
         _check_url(request.url.replace(PORT, "1") if has_port else request.url)
 

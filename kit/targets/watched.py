@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..experiment.progress import Progress
 from ..experiment.watch import Watch
 from ..process.budget import Budget
+from ..process.launch import find_program
 from ..process.program import Program, StartedProgram
 from ..process.relay import Relay
 from ..record.file import Writer
@@ -37,6 +38,8 @@ class Watched(ObservedTarget):
             )
         if request.pid:
             Program(request.pid)
+        else:
+            find_program(split_command(request.target)[0], variables_of(request, False))
 
     def locate(self) -> Path | None:
         return None

@@ -1,5 +1,8 @@
 """What the bundled notebooks use, beyond the kit's public functions. It changes along with them."""
 
+from ..units import size
+from .claims import say
+from .primer import memory_in_a_picture
 from .programs import under_traffic, with_openvino
 from .quiz import Quiz
 from .stored_runs import Shelf
@@ -11,7 +14,10 @@ __all__ = [
     "after_teardown",
     "available",
     "load_costs",
+    "memory_in_a_picture",
+    "say",
     "side_by_side",
+    "size",
     "timings",
     "under_traffic",
     "verdicts",

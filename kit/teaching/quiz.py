@@ -42,7 +42,7 @@ class Quiz(w.VBox):
         self._runs = list(runs)
         random.Random(seed).shuffle(self._runs)
         self._attempts: list[Attempt] = []
-        self._status, self._explanation, self._clues = w.HTML(), w.HTML(), w.VBox()
+        self._status, self._explanation, self._clues = w.HTML(tabbable=True), w.HTML(), w.VBox()
         self._experiments = {name: button(name, partial(self._reveal, name)) for name in EXPERIMENTS}
         kinds: list[Kind] = [kind for kind in KINDS if kind != "inconclusive"]
         self._answers = {kind: button(kind, partial(self._answer, kind)) for kind in kinds}
@@ -99,6 +99,7 @@ class Quiz(w.VBox):
         if self._next.disabled:
             return
         self._next.disabled = True
+        self._status.focus()  # which scrolls back to the top
         if len(self._attempts) < len(self._runs):
             self._pose()
             return
@@ -119,4 +120,6 @@ def _mark(attempt: Attempt) -> str:
         return "This run was inconclusive, so it does not count."
     if attempt.is_right:
         return "Right."
+    if any(finding.kind == attempt.answer for finding in attempt.run.verdict.findings):
+        return f"That is there too, but the verdict is its worst finding, {attempt.run.verdict.kind}."
     return f"No, it is not {attempt.answer}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import itertools
 import json
 import os
@@ -66,8 +67,9 @@ class Shelf(Executor):
         return self._run(request.as_command(), name_of(request), digest, lambda: investigate(target, **options), expect)
 
     def keep(self, measure: Callable[[], Run], expect: str, sources: Iterable[PathLike]) -> Run:
-        """Likewise, for a function of the notebook that makes a run in its own way."""
-        return self._run(f"{measure.__name__}()", measure.__name__, _digest(sources), measure, expect)
+        """Likewise, for a function of the notebook that makes a run in its own way. An edit to it counts too."""
+        digest = _digest(sources, _code_of(measure))
+        return self._run(f"{measure.__name__}()", measure.__name__, digest, measure, expect)
 
     def unused(self) -> list[str]:
         """The recordings that nothing has asked for."""
@@ -81,12 +83,6 @@ class Shelf(Executor):
             run = measure()
             if expect in (None, run.verdict.kind):
                 self._store(command, name, digest, run.path.read_bytes())
-            elif stored:
-                print(
-                    f"Here, {name} gave {run.verdict.kind} and not {expect}, as it can on a slow or busy machine. "
-                    "Its stored recording is shown instead. More seconds would help."
-                )
-                run = load(stored)
         if expect not in (None, run.verdict.kind):
             print(f"The text below does not hold: it expects {expect} of {name}, which gave {run.verdict.kind}.")
         return run
@@ -117,7 +113,7 @@ class Shelf(Executor):
             self._used.add(file)
             return self._folder / file
         if not self._fresh:
-            print(f"{'Its workload has changed' if alike else 'Not stored'}, so measuring: {command}")
+            print(f"{'Its code has changed' if alike else 'Not stored'}, so measuring: {command}")
         return None
 
     def _store(self, command: str, name: str, digest: str, content: bytes) -> None:
@@ -158,7 +154,20 @@ def _files_of(request: Request) -> list[str]:
     return files
 
 
-def _digest(files: Iterable[PathLike]) -> str:
+def _code_of(function: Callable[..., object]) -> list[str]:
+    """Its source, and the notebook's own values and functions that it uses."""
+    parts = [inspect.getsource(function)]
+    used = inspect.getclosurevars(function)
+    for name, value in sorted({**used.globals, **used.nonlocals}.items()):
+        if isinstance(value, str | int | float | dict | list | tuple | Path):
+            parts.append(json.dumps([name, value], default=lambda part: Path(str(part)).as_posix()))
+        elif inspect.isfunction(value) and value.__module__ == "__main__" and value is not function:
+            parts.append(inspect.getsource(value))
+    return parts
+
+
+def _digest(files: Iterable[PathLike], code: Iterable[str] = ()) -> str:
     """Whatever line endings a checkout gave them."""
     contents = [Path(file).read_bytes().replace(b"\r\n", b"\n") for file in files]
+    contents += [part.encode() for part in code]
     return hashlib.sha256(b"\0".join(contents)).hexdigest()[:DIGEST_LENGTH] if contents else ""

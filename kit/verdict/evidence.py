@@ -205,6 +205,10 @@ class Evidence:
             return grown
         if per_step:
             expected += per_step.rate * reading.step
+            alone = [each for each in self.main.select(Phase.ONE_INPUT) if each.step <= reading.step]
+            if alone:  # that was the input which leaks most
+                usual = per_step.rate * (alone[-1].step - alone[0].step)
+                expected += max(0, (change(gauge, alone[0], alone[-1]) or 0) - usual)
         if per_second:
             expected += per_second.rate * (reading.time - self.first_step.time)
         return min(grown, expected)

@@ -268,7 +268,11 @@ class Verdict:
     @property
     def briefs(self) -> list[str]:
         """What the short form says after the summary."""
-        lines = [f.brief for f in self.findings[1:] if f.per or f.kind == "inconclusive" or f.amount >= MATTERS]
+        lead = self.findings[0] if self.findings else None
+        others = [
+            f for f in self.findings[1:] if not (lead and f.holder and (f.kind, f.holder) == (lead.kind, lead.holder))
+        ]
+        lines = [f.brief for f in others if f.per or f.kind == "inconclusive" or f.amount >= MATTERS]
         if (
             self.kind == "inconclusive"
             and not self.findings[0].amount

@@ -24,7 +24,31 @@ TENSOR = re.compile(r"^torch\.Tensor$|c10::(Tensor|Storage)Impl")
 NO_NAME = "a global in "  # and then its library
 
 
-def with_holder(finding: Finding, recording: Recording) -> Finding:
+def with_holders(findings: list[Finding], recording: Recording) -> list[Finding]:
+    """What a leak's holders gained is left out of a cache's growth. If that is nearly all of it, there is no cache."""
+    named: list[Finding] = []
+    for finding in findings:
+        leaks = [holder.path for each in named if each.kind == "leak" for holder, _ in each.shares]
+        if not (leaks and finding.kind == "growing-cache"):
+            named.append(_with_holder(finding, recording, []))
+        elif not _is_the_leaks(finding, recording.main, leaks):
+            named.append(_with_holder(finding, recording, leaks))
+    return named
+
+
+def _without(held: Held, paths: list[list[str]]) -> Held:
+    others = [holder for holder in held.holders if holder.path not in paths]
+    growth = held.growth - sum(holder.bytes for holder in held.holders if holder.path in paths)
+    return replace(held, growth=max(1, growth), holders=others)
+
+
+def _is_the_leaks(cache: Finding, process: Process, leaks: list[list[str]]) -> bool:
+    readings = process.select(Phase.NEW_INPUTS)
+    claimed = cache.amount * (readings[-1].inputs - readings[0].inputs) if readings and not process.has_shapes else 0
+    return any(_without(held, leaks).growth < LEAST_SEEN**2 * claimed for held in _comparisons(cache, process))
+
+
+def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str]]) -> Finding:
     if finding.gauge is GPU_LIVE and finding.kind != "allocator-retention":
         return _with_holder_of_tensors(finding, recording.main)
     is_of_blocks = finding.resource in ("heap", "resident") and not (finding.gauge and finding.gauge.of_children)
@@ -35,7 +59,7 @@ def with_holder(finding: Finding, recording: Recording) -> Finding:
         lost = [taken.census.held.lost for taken in process.censuses if taken.census.held]
         return replace(finding, objects=lost[-1] if lost else [])
 
-    comparisons = _comparisons(finding, process)
+    comparisons = [_without(held, left_out) for held in _comparisons(finding, process)]
     objects = largest_first(each for held in comparisons for holder in held.holders for each in holder.objects)
     shares = shares_in(comparisons)
     if recording.plan.model:

@@ -14,7 +14,7 @@ from .doubts import doubt
 from .evidence import Evidence
 from .failures import failure
 from .findings import Finding, Verdict, rank
-from .holders import with_holder
+from .holders import with_holders
 from .leaks import leak_findings
 from .leftovers import leftover_findings
 from .notes import notes
@@ -34,7 +34,7 @@ def judge(recording: Recording) -> Verdict:
         verdict = judge_observed(recording)
         if recording.request.owner:
             verdict = with_owners(verdict, recording)
-    findings = [_in_words(with_holder(finding, recording), recording) for finding in verdict.findings]
+    findings = [_in_words(finding, recording) for finding in with_holders(verdict.findings, recording)]
     return replace(verdict, findings=findings, summary=summary_of(findings, recording), said=recording.unwritten.said)
 
 

@@ -90,6 +90,8 @@ def _what_was_not_tried(e: Evidence) -> list[str]:
     unasked = [UNASKED[ability] for ability in USUAL_ABILITIES if not e.main.can(ability)]
     if unasked:
         found.append(f"This target gave no way to ask {', or '.join(unasked)}.")
+    if e.recording.request.max_growth:
+        found.append("With --max-growth the run ends early, and does not look for a leak on loading.")
     if e.no_room_for_new_inputs:
         found.append("There was no room to try any input beyond those of the schedule.")
     if Phase.RELOAD in e.main.phases and len(e.teardowns) < FEWEST_LOADS:

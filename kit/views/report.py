@@ -50,9 +50,7 @@ GETTING_THE_KIT = (
     "It needs Leak or Cache{version}, which is not on PyPI. Ask whoever sent you this for a clone of it, and install "
     'that with: pip install "PATH-OF-THE-CLONE[cpu,opencv,mnn]"'
 )
-# On a phone a narrow panel shrinks to fit. A wide one would be unreadable, so it scrolls sideways.
-NARROW, WIDE = "flex:1 1 400px;max-width:585px;min-width:0", "flex:1 1 100%;min-width:0;overflow-x:auto"
-LEAST_WIDE = "width:100%;min-width:720px;max-width:990px"
+NARROW, WIDE = "flex:1 1 400px;max-width:585px;min-width:0", "flex:1 1 100%;min-width:0"
 
 
 @speaking_to(Interface.COMMAND_LINE)  # a report ends with a command
@@ -169,10 +167,7 @@ def _pictures(run: Run, names: list[str]) -> str:
     panels = []
     for name in names:
         figure = plots.draw(run.recording, run.verdict, [name], with_heading=False)
-        if plots.is_narrow(name):
-            panels.append(html.plain(figure_html(figure), NARROW))
-        else:
-            panels.append(html.plain(figure_html(figure, LEAST_WIDE), WIDE))
+        panels.append(html.plain(figure_html(figure), NARROW if plots.is_narrow(name) else WIDE))
     return html.plain("".join(panels), "display:flex;flex-wrap:wrap")
 
 
@@ -194,7 +189,7 @@ def _what_ran(process: Process) -> str:
 
 def account_table(run: Run) -> Fragment:
     parts = account(run.recording)
-    table = html.table((name, terminal.part_text(amount), MEANINGS[name]) for name, amount in parts.items())
+    table = html.table((name, terminal.part_text(amount), MEANINGS[name]) for name, amount in parts.items() if amount)
     if run.verdict.is_observed:
         table = html.text("Only the whole experiment can split RSS into its parts.", html.MUTED)
     return Fragment(table + "".join(map(html.text, terminal.census_lines(run.recording))))

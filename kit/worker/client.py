@@ -23,6 +23,8 @@ from .samplers import LEDGER_COLUMNS
 from .workloads import Workload
 
 FIRST_FAILURE = 300  # of HTTP's statuses; a redirect does none of the work either
+# A server may answer so while it loads, and each of its workers does at its first request.
+UNAVAILABLE, WHILE_LOADING, LONGEST_LOADING, BETWEEN_TRIES = 503, 32, 300, 0.25  # a status, requests, and seconds
 STREAMS = ("text/event-stream", "application/x-ndjson", "application/jsonl")
 LONGEST_QUOTE = 400  # bytes of a failed answer
 RESET_LOOKS, BETWEEN_LOOKS = 100, 0.001  # seconds; a reset follows the end of a connection at once
@@ -31,8 +33,9 @@ RESET_LOOKS, BETWEEN_LOOKS = 100, 0.001  # seconds; a reset follows the end of a
 class RequestFailed(Exception):
     """Its message is the kit's own. The server's `answer` may hold the user's data."""
 
-    def __init__(self, message: str, answer: bytes = b"") -> None:
+    def __init__(self, message: str, answer: bytes = b"", status: int | None = None) -> None:
         super().__init__(message)
+        self.status = status
         text = answer[:LONGEST_QUOTE].decode(errors="replace").strip()
         self.answer = text and f"Its answer was: {text}"
 
@@ -40,21 +43,38 @@ class RequestFailed(Exception):
 class RequestsWorkload(Workload):
     def __init__(self, url: str, path: str) -> None:
         self._url = urlsplit(url)
-        with open(path, "rb") as file:
-            self._requests = pickle.load(file)
+        self._file, self._reading = io.BufferedReader(io.FileIO(path)), threading.Lock()
+        self._starts = []  # of each request in the file
+        while self._file.peek(1):
+            self._starts.append(self._file.tell())
+            pickle.load(self._file)
+        self._loading_until, self._answered = time.monotonic() + LONGEST_LOADING, 0
         self._threads = threading.local()
 
     def setup(self) -> None:
         return None
 
     def make(self, item: list[Any]) -> Any:
-        return self._requests[item[0]]
+        with self._reading:
+            self._file.seek(self._starts[item[0]])
+            return pickle.load(self._file)
 
     def step(self, state: None, request: Any) -> None:
+        while True:
+            try:
+                return self._send(request)
+            except RequestFailed as failure:
+                may_be_loading = self._answered < WHILE_LOADING and time.monotonic() < self._loading_until
+                if failure.status != UNAVAILABLE or not may_be_loading:
+                    raise
+            time.sleep(BETWEEN_TRIES)
+
+    def _send(self, request: Any) -> None:
         connection = self._connection()
         if not self._exchange(connection, request):
             self.sent_again += 1
             self._exchange(connection, request)
+        self._answered += 1
 
     def _connection(self) -> http.client.HTTPConnection:
         """Each caller keeps one, so that its requests reach the same one of a server's workers."""
@@ -68,7 +88,7 @@ class RequestsWorkload(Workload):
 
     def _exchange(self, connection: http.client.HTTPConnection, request: Any) -> bool:
         """False if the server was just closing a kept connection, and never read the request."""
-        method, path, headers, body = request
+        method, path, headers, body, expected = request
         with contextlib.ExitStack() as stack:
             kept = connection.sock and stack.enter_context(socket.socket(fileno=socket.dup(connection.sock.fileno())))
             try:
@@ -81,7 +101,7 @@ class RequestsWorkload(Workload):
                 if kept and _was_unread(kept, error):
                     return False
                 raise RequestFailed("the server gave no answer") from None
-        _check(response, response.read())
+        _check(response, response.read(), expected)
         if headers.get("connection") == "close":
             connection.close()
         return True
@@ -98,11 +118,15 @@ def _was_unread(kept: socket.socket, error: ConnectionError) -> bool:
     return False
 
 
-def _check(response: http.client.HTTPResponse, answer: bytes) -> None:
+def _check(response: http.client.HTTPResponse, answer: bytes, expected: int | None) -> None:
     """A stream has sent its status before it does any work, so a failure can only stand inside it."""
-    if response.status >= FIRST_FAILURE:
-        raise RequestFailed(f"the server answered with status {response.status}", answer)
-    if b"error" in answer and response.headers.get_content_type() in STREAMS:
+    status = response.status
+    if status != (expected or min(status, FIRST_FAILURE - 1)):
+        if target := response.headers.get("location"):  # it may hold the user's data, as the answer may
+            answer = f"a redirect to {target}. Send the request there.".encode(errors="replace")
+        hint = f", and not {expected}" if expected else '. If that is right, give the request a "status"'
+        raise RequestFailed(f"the server answered with status {status}{hint}", answer, status)
+    if b"error" in answer and status < FIRST_FAILURE and response.headers.get_content_type() in STREAMS:
         for line in filter(is_an_error, answer.splitlines()):
             raise RequestFailed("the server's stream held an error", answer[answer.index(line) :])
 

@@ -8,7 +8,7 @@ import os
 import sys
 import traceback
 
-from ..errors import InputError
+from ..errors import COLOUR, InputError
 from .client import RequestFailed
 from .code_names import KIT, is_installed
 from .commands import Commands
@@ -26,7 +26,7 @@ def _failure(error: BaseException) -> Failed:
     if own:
         name += f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})"
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
-    return Failed(name, text=f"{type(error).__name__}: {str(error).strip()}", missing_module=missing)
+    return Failed(name, text=f"{type(error).__name__}: {COLOUR.sub('', str(error)).strip()}", missing_module=missing)
 
 
 def _is_the_users(path: str) -> bool:

@@ -24,10 +24,12 @@ BuilderFlag = enum.Enum("BuilderFlag", "TF32 FP16 BF16" if __version__.startswit
 TensorIOMode = enum.Enum("TensorIOMode", "INPUT OUTPUT")
 TensorLocation = enum.Enum("TensorLocation", "DEVICE HOST")
 MemoryPoolType = enum.Enum("MemoryPoolType", "WORKSPACE")
-DataType = enum.Enum("DataType", {"FLOAT": 1, "INT32": 6, "INT64": 7, "BOOL": 9, "HALF": 10})
+DataType = enum.Enum("DataType", {"FLOAT": 1, "INT32": 6, "INT64": 7, "BOOL": 9, "HALF": 10, "BF16": 16, "FP8": 17})
 
 
 def nptype(trt_type):
+    if trt_type.name in ("BF16", "FP8"):
+        raise TypeError("Could not resolve TensorRT datatype to an equivalent numpy datatype.")
     return onnx.helper.tensor_dtype_to_np_dtype(trt_type.value).type
 
 

@@ -1,0 +1,80 @@
+"""The quick gate, and two recordings on one page."""
+
+import json
+
+import pytest
+from helpers import ROOT, KiB, Tags, cli, cli_json
+
+import kit
+from kit.studies.change import GONE, NEW, NOT_SHOWN, STILL_THERE
+
+QUIZ = ROOT / "data" / "recordings" / "quiz"
+CACHE = "state.setdefault(i, bytes({}))"
+
+
+@pytest.mark.parametrize(
+    ("step", "setup", "status"),
+    [
+        ("pass", "return []", 0),
+        ("state.append(bytes(200))", "return []", 0),
+        ("state.append(bytes(2000))", "return []", 1),
+        (CACHE.format(200), "return {}", 0),
+        (CACHE.format(2000), "return {}", 1),
+        ("state.append(bytes(2000))", "return collections.deque(maxlen=10**6)", 0),
+        ("if i == 0: state.append(open(os.devnull))", "return []", 1),
+        ("state.append(mmap.mmap(-1, 4096, mmap.MAP_PRIVATE))", "return []", 1),
+        ("assert next(calls) < 300", "return []", 3),
+    ],
+)
+def test_the_gate_holds_growth_to_its_limit(workload, step, setup, status):
+    got, answer = cli_json("run", workload(f"time.sleep(0.0005)\n{step}", setup=setup), "--max-growth", "1KiB")
+    assert (got, answer["growth_against_limit"]) == (status, {0: "below", 1: "above", 3: "unknown"}[status]), answer
+
+
+def test_the_gate_fails_with_the_summary_and_refuses_what_it_cannot_hold(workload):
+    with pytest.raises(AssertionError, match=r"^Leak: 4.* KiB a call.*\nHeld by state"):
+        kit.assert_no_leak(workload("state.append(bytes(4096))"), max_growth=KiB)
+    with pytest.raises(kit.InputError, match="64 B or more"):
+        kit.assert_no_leak(workload(), max_growth=0)
+
+
+def fates(before, after):
+    return [fate for _, fate in kit.compare([before, after]).findings]
+
+
+def test_a_finding_has_gone_only_if_the_later_run_could_have_seen_it():
+    leak, healthy, cache = (QUIZ / f"{name}.recording" for name in ("history", "kernels", "plans"))
+    assert fates(leak, healthy) == [GONE, NEW] and fates(leak, leak) == [STILL_THERE]
+    assert fates(cache, leak)[-1] == NEW
+    cut = kit.load(healthy)
+    cut.recording.end = None
+    assert fates(leak, cut) == [NOT_SHOWN]
+
+
+def test_two_recordings_from_the_command_line(tmp_path):
+    pair = [QUIZ / "history.recording", QUIZ / "kernels.recording"]
+    status, answer = cli_json("compare", *pair, "--plot", tmp_path / "both.png")
+    assert (status, answer["before"]["verdict"], answer["findings"][0]["fate"]) == (0, "leak", GONE)
+    assert answer["table"][0]["growth"] > answer["table"][1]["growth"] == 0 and (tmp_path / "both.png").exists()
+    assert cli("compare", *pair[::-1]).returncode == 1 and cli("compare", pair[0]).returncode == 2
+    assert cli("report", *pair, "--out", tmp_path / "a.html", "--out", tmp_path / "a.md").returncode == 0
+    page = Tags((tmp_path / "a.html").read_text())
+    assert "The peak went from" in page.text and "script" not in page.names
+    assert "Gone: leak" in (tmp_path / "a.md").read_text()
+
+
+def test_two_logs_are_drawn_against_time(tmp_path):
+    for name, slope in (("before", 1), ("after", 0)):
+        rows = [f"{60 * k},{500 + slope * k + k % 2 / 100}" for k in range(600)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["seconds,rss (MiB)", *rows]))
+    change = kit.compare([kit.read_log(tmp_path / f"{name}.csv") for name in ("before", "after")])
+    [axes] = change.plot().axes
+    assert [round(line.get_ydata()[-1]) for line in axes.lines] == [599, 0] and "hours" in axes.get_xlabel()
+    assert [fate for _, fate in change.findings] == [GONE] and json.dumps(change.to_dict())
+
+
+def test_a_study_gives_a_workload_new_inputs(workload):
+    variants = {"as it is": {}, "bounded": {"env": {"BOUND": "32"}}}
+    path = workload("state.setdefault(i % int(os.getenv('BOUND', 10**9)), b'k' * 200_000)", setup="return {}")
+    table = kit.compare(path, variants, repeats=1, verdicts=False).table
+    assert table["peak_rss"]["as it is"] - table["peak_rss"]["bounded"] > 40e6
