@@ -35,7 +35,7 @@ def test_a_small_leak_is_sized_and_its_twin_is_cleared(workload, monkeypatch, na
 
 @pytest.mark.parametrize("name", FILES)
 def test_the_allocator_is_trimmed_in_its_own_way(workload, name):
-    step = "if next(calls) == 1: list(map(free, [ctypes.memset(malloc(9000), 1, 9000) for _ in range(10_000)]))"
+    step = "if n == 1: list(map(free, [ctypes.memset(malloc(9000), 1, 9000) for _ in range(10_000)]))"
     env = {"LD_PRELOAD": installed(name), "MALLOC_CONF": "dirty_decay_ms:-1", "TCMALLOC_RELEASE_RATE": "0"}
     readings = investigate(workload(step), 3, env=env).readings
     assert readings["trimmed_rss"].iloc[-1] < readings["peak"].max() - 50 * MiB
@@ -123,9 +123,10 @@ def newest_glibc(tmp_path_factory):
     listed = "".join(path.read_text() for path in Path("/etc/apt").glob("sources.list*/*") if path.is_file())
     listed += "".join(path.read_text() for path in Path("/etc/apt").glob("sources.list") if path.is_file())
     mirror = re.search(r"https?://\S+/debian(?=/?\s)", listed) or pytest.skip("this is not Debian")
-    (folder / "partial").mkdir()
+    (folder / "lists" / "partial").mkdir(parents=True)
     (folder / "sources").write_text(f"deb {mirror[0]} forky main")
-    places = {"Etc::sourcelist": folder / "sources", "Etc::sourceparts": "-", "State::Lists": folder, "Cache": folder}
+    places = {"Etc::sourcelist": folder / "sources", "Etc::sourceparts": "-", "Cache": folder}
+    places["State::Lists"] = folder / "lists"
     for command in (["update"], ["download", "libc6"]):
         options = [f"-oDir::{name}={place}" for name, place in places.items()]
         subprocess.run(["apt-get", "-qq", *options, *command], cwd=folder, check=True)

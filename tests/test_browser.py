@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 
+import nbformat
 import numpy as np
 import pytest
 from helpers import PRELUDE, ROOT, needs, passthrough, wait_for
@@ -340,6 +341,40 @@ def test_a_server_and_a_log(bench, project):
     bench.photograph("log")
 
 
+def test_the_first_press_after_a_correction_counts_and_two_watches_overlay(bench, page):
+    bench.enter("What do you have?", "A command")
+    bench.enter("Seconds, at most", "2")
+    for count, pace in enumerate((1000, 30_000), 1):
+        bench.enter("Command", "no-such-program")
+        expect(bench.row("Command")).to_contain_text("was not found")
+        code = f"import time; kept = [time.sleep(0.005) or bytes({pace}) + b'k' for _ in range(9999)]"
+        bench.row("Command").locator("input").fill(f'{sys.executable} -c "{code}"')
+        button = bench.all.get_by_role("button", name="Watch")
+        button.click(delay=250)  # the field gives its change as the button goes down
+        expect(bench.entries).to_have_count(count)
+        expect(button).to_be_enabled()
+    bench.all.locator("select[multiple]").select_option(index=[0, 1])
+    expect(bench.all.locator("img[alt*='RSS rose by between'][alt*='Live bytes rose by']")).to_be_visible()
+    bench.photograph("overlay")
+    for role in ("textbox", "combobox", "checkbox", "listbox"):
+        expect(bench.all.get_by_role(role, name=re.compile(r"\w"))).to_have_count(bench.all.get_by_role(role).count())
+
+
+def test_an_edited_lesson_shows_what_its_code_gave(page, project):
+    notebook = nbformat.read(project / "notebooks" / "05_course_leaks.ipynb", 4)
+    [edited] = [cell for cell in notebook.cells if "def mended_codec" in cell.source]
+    edited.source = edited.source.replace("size % 4", "size % 8")
+    nbformat.write(notebook, project / "notebooks" / "edited.ipynb")
+    page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
+    execute(page, "docmanager:open", path="notebooks/edited.ipynb")
+    page.wait_for_function(IS_READY)
+    execute(page, "notebook:clear-all-cell-outputs")
+    execute(page, "notebook:run-all-cells")
+    shown = page.evaluate("JSON.stringify(jupyterapp.shell.currentWidget.content.model.toJSON())")
+    [cell] = [cell for cell in json.loads(shown)["cells"] if "def mended_codec" in cell["source"]]
+    assert "Verdict: leak" in str(cell["outputs"]) and "does not hold" in str(cell["outputs"]), cell
+
+
 def test_names_stay_text(bench, page, tmp_path):
     alerts = []
     page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
@@ -351,9 +386,6 @@ def test_names_stay_text(bench, page, tmp_path):
 
 
 def test_the_report_opens_from_its_notebooks_link_and_fits_a_phone(page, project):
-    (project / "notebooks" / "report").mkdir()
-    for name in ("lost.recording", "report.html", "issue.md", "reproducer.py"):
-        (project / "notebooks" / "report" / name).write_text("from an earlier run of the notebook")
     page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
     execute(page, "docmanager:open", path="notebooks/02_report.ipynb")
     page.wait_for_function(IS_READY)
@@ -366,7 +398,9 @@ def test_the_report_opens_from_its_notebooks_link_and_fits_a_phone(page, project
     expect(page.frame_locator(".jp-HTMLViewer iframe").locator("body")).to_contain_text("Verdict: leak")
 
     phone = page.context.browser.new_page(viewport={"width": 375, "height": 700})
-    phone.goto((project / "notebooks" / "report" / "report.html").as_uri())
+    phone.goto(next(project.glob("notebooks/report/*/report.html")).as_uri())
+    phone.get_by_text("The other charts").click()
+    assert max(phone.evaluate("[...document.images].map(image => image.getBoundingClientRect().right)")) <= 375
     assert phone.evaluate("document.documentElement.scrollWidth") <= 375
     if folder := os.environ.get("SCREENSHOTS"):
         phone.screenshot(path=f"{folder}/phone.png", full_page=True)

@@ -18,6 +18,7 @@ from pytest import approx
 import kit
 from kit.process.environments import environment
 from kit.request import Request
+from kit.runners.tensorrt import TensorRt
 from kit.worker.nvml import has_nvml
 
 STANDINS = Path(__file__).parent / "standins"

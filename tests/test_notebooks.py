@@ -13,7 +13,7 @@ from helpers import ROOT, KiB, MiB, cli, dense, watched, with_enough
 from nbclient import NotebookClient
 
 import kit
-from kit.teaching import Quiz, Shelf, under_traffic
+from kit.teaching import Quiz, Shelf, claims, under_traffic
 
 pytestmark = pytest.mark.integration
 
@@ -37,6 +37,8 @@ def test_a_notebook_runs(path, tmp_path):
     printed = "".join(output.get("text", "") for cell in code for output in cell.outputs)
     assert "so measuring" not in printed, "a run in data/recordings is missing or stale: make notebooks"
     assert "does not hold" not in printed, "a verdict is not the one that the text relies on"
+    assert claims.DOUBT not in str([cell.outputs for cell in code]), "a sentence is not borne out"
+    assert "widget-view" not in path.read_text(), "it would open on an error: make notebooks"
     assert ("Set FRESH = True" in printed) == has_shelf
 
 
@@ -57,12 +59,13 @@ def test_the_cases_have_the_verdicts_that_their_texts_rely_on():
         assert paths and not {kit.load(path).verdict.kind for path in paths} & {"leak", "inconclusive"}, folder
 
 
-def test_a_shelf_notices_a_changed_workload_and_falls_back_on_a_busy_machine(tmp_path, monkeypatch, capsys):
-    source, made = tmp_path / "app.py", [stored("quiz", name) for name in ("plans", "kernels", "history")]
+def test_a_shelf_shows_what_the_code_gave(tmp_path, monkeypatch, capsys):
+    source, seconds = tmp_path / "app.py", 1
+    made = iter([stored("quiz", name) for name in ("history", "kernels", "plans", "recent")])
     source.write_text("one")
 
     def lesson():
-        return made.pop()
+        return seconds and next(made)
 
     def kind(fresh=False):
         return Shelf(tmp_path / "shelf", fresh).keep(lesson, expect="leak", sources=[source]).verdict.kind
@@ -70,11 +73,22 @@ def test_a_shelf_notices_a_changed_workload_and_falls_back_on_a_busy_machine(tmp
     with monkeypatch.context() as restocking:
         restocking.setenv("LEAK_OR_CACHE_RESTOCK", "1")
         assert kind() == "leak" and (tmp_path / "shelf" / "lesson.recording").exists()
-    assert kind() == "leak" and len(made) == 2
-    assert kind(fresh=True) == "leak" and "gave one-time and not leak" in capsys.readouterr().out
+    assert kind() == "leak" and "measuring" not in capsys.readouterr().out.split("loaded from")[1]
+    assert kind(fresh=True) == "one-time" and "does not hold" in capsys.readouterr().out
+    seconds = 2
+    assert kind() == "growing-cache" and "has changed" in capsys.readouterr().out
+    seconds = 1
     source.write_text("another")
-    assert kind() == "growing-cache"
-    assert re.search("has changed(.|\n)*does not hold", capsys.readouterr().out)
+    assert kind() == "bounded-cache"
+
+
+def test_a_sentence_that_the_runs_do_not_bear_out_says_so(monkeypatch):
+    shown = []
+    monkeypatch.setattr(claims, "display", lambda forms, raw: shown.append(forms))
+    claims.say("It <b>leaks</b>.", holds=True), claims.say("It <b>leaks</b>.", holds=None)
+    assert [claims.DOUBT in forms["text/html"] for forms in shown] == [False, True] and "<b>" not in shown[0][
+        "text/html"
+    ]
 
 
 def test_the_lessons_service_is_reachable_growth_under_traffic():

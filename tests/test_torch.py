@@ -61,7 +61,7 @@ def test_a_convolutional_program_is_a_cache_with_onednns_settings(python, progra
 
 def test_a_programs_ranges_formulas_and_tables_are_read(python, programs):
     run = kit.investigate(programs / "odd.pt2", python=python, schedule_only=True, steps=40, shapes="ids[1]=3..9")
-    assert run.info["plan"]["inputs"][0]["args"] == [0, 76] and "image[0]=32..256/32" in str(
+    assert run.info["plan"]["inputs"][0]["args"] == [0, 76] and "image[0]=64..256/32" in str(
         run.info["plan"]["guesses"]
     )
     assert set(run.steps["outputs"]) == {f"1x{n}x8 {n + 1} scalar" for n in range(3, 10)}
@@ -105,7 +105,7 @@ def test_a_service_from_its_two_causes_to_the_proof_of_the_fix(python, tmp_path)
     def server(*arguments):
         return {"program": [*gunicorn, f"scorer:app({', '.join(arguments)})"], "ready": "/health"}
 
-    before = investigate(requests, 20, {"loads": 0, "repeats": 500, "inputs": 150}, **server("fixed=False"))
+    before = investigate(requests, 30, {"loads": 0, "repeats": 500, "inputs": 64}, **server("fixed=False"))
     assert finding(before, "leak", per="step").holder == "scorer.ACTIVATIONS", before.verdict
     assert "._metrics" in finding(before, "growing-cache").holder and "._metrics" in str(before.verdict)
     with pytest.raises(AssertionError, match="^Leak(.|\n)*scorer.ACTIVATIONS(.|\n)*above the limit"):

@@ -226,3 +226,31 @@ def test_names_stay_text(tmp_path):
     page = Tags(shown(bench))
     assert HOSTILE in page.text and "script" not in page.names
     assert set(bench.runs[0].steps["outputs"]) == {"3x2"}
+
+
+def test_typed_ranges_outlast_an_edit_of_the_path_and_a_process_id_stays_in_its_form(tmp_path):
+    first, second = (dense(tmp_path / name, 4, 1) for name in ("a.onnx", "b.onnx"))
+    bench = opened(first)
+    enter(bench, Key("shapes", "n"), "3..9")
+    for path in (tmp_path / "b.onn", second):
+        enter(bench, MODEL, str(path))
+    assert request(bench).shapes == "n=3..9"
+    enter(bench, Key("shapes", "n"), "0")
+    assert "nothing to run" in shown(bench.form.fields[Key("shapes", "n")])
+    bench.form.fields[TARGETS[Source.PROCESS]].enter("4242")
+    bench.form.source.enter(Source.SERVER)
+    assert bench.form.state()[1][Key("pid")] == ""
+    bench.fixes.vary.enter("backend=openvino,mnm")
+    assert "Did you mean mnn" in shown(bench.fixes.vary)
+
+
+def test_a_recordings_next_step_brings_its_ranges_and_a_logs_leads_to_another_form():
+    bench = opened(next((ROOT / "data" / "recordings" / "builder").glob("*mnn*.recording")))
+    press(bench, "Open")
+    press(bench, "Look longer")
+    assert Key("shapes", "height") in bench.form.fields and "1. " in shown(bench.desk._answer)
+    bench.form.source.enter(Source.LOG)
+    enter(bench, TARGETS[Source.LOG], str(ROOT / "data" / "service" / "memory.csv"))
+    press(bench, "Read")
+    press(bench, "Look into the running process")
+    assert bench.form.state()[0] is Source.PROCESS and len(bench.runs) == 2

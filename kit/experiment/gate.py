@@ -6,6 +6,7 @@ from ..record.words import Ability, Phase
 from ..verdict.growth_limit import Side, side_in
 from ..verdict.series import Trends
 from .driver import Driver
+from .inspection import WORTH_A_COUNT
 from .phases import REPLAY_SHARE, Experiment
 from .stopping import LEAST, Answer
 
@@ -29,6 +30,7 @@ class Gate(Experiment):
 
     def _answer(self, patience: float = 1) -> Answer:
         self._trim = True  # which gives resident memory a finer limit
+        self.inspector.count_containers(WORTH_A_COUNT)  # now, since the phase may end as soon as a rise is noticed
         return _KnownSide(self.driver, self._most)
 
 

@@ -53,12 +53,12 @@ def global_at(library: Library, symbol: int) -> str:
 
 class Paths:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot, self._copy = snapshot, snapshot.copy
+        self._heap, self._copy = snapshot, snapshot.copy
         self._python = snapshot.types if isinstance(snapshot.types, Objects) else None
 
     def to(self, block: int) -> list[Step]:
         """Empty if no name leads there."""
-        s, chain = self._snapshot, [block]
+        s, chain = self._heap, [block]
         while (above := int(s.object_above[chain[0]])) >= 0:
             chain.insert(0, above)
             if len(chain) > MOST_OBJECTS:
@@ -83,7 +83,7 @@ class Paths:
 
     def _start(self, top: int) -> tuple[list[Step], bool, str]:
         """The root's name; whether the top is a namespace; and the source of its module."""
-        s = self._snapshot
+        s = self._heap
         if module := s.modules.get(s.address(top)):
             steps: list[Step] = [] if module.name in (ROOTS, "__main__") else [ModuleName(module.name)]
             return steps, True, ROOTS if module.name == ROOTS else module.path
@@ -97,20 +97,20 @@ class Paths:
         return [UNNAMED], False, ""
 
     def _class_step(self, block: int) -> list[Step]:
-        s = self._snapshot
+        s = self._heap
         name = s.class_of(block) if s.is_object[block] and s.roles[block] != PYTHON else ""
         return [Class(name)] if name and not name.startswith("std::") else []
 
     def _place_of(self, block: int) -> int:
         """Of the word in its parent that points to it."""
-        s = self._snapshot
+        s = self._heap
         start, size, *_ = s.blocks[s.tree.parents[block]].tolist()
         words = np.frombuffer(self._copy.read(start, min(size, LARGEST_NAMESPACE)), "i8") & ~3
         return int(start + WORD * np.argmax(words == s.address(block)))
 
     def _name(self, python: Objects, chain: list[int], place: int, is_namespace: bool) -> Step:
         """Of the last link in the chain. Empty for one that has none, such as a cell's."""
-        s, (holder, held) = self._snapshot, chain[-2:]
+        s, (holder, held) = self._heap, chain[-2:]
         thing, is_in_itself = s.address(holder), s.tree.parents[held] == holder
         if is_namespace:
             return Attribute(python.key_in(thing, place))
@@ -125,19 +125,19 @@ class Paths:
 
     def _module_of(self, python: Objects, block: int, may_be_globals: bool) -> str:
         """The functions of a notebook or of `exec` have globals, and no module."""
-        if not may_be_globals or self._snapshot.family(block) != "dict":
+        if not may_be_globals or self._heap.family(block) != "dict":
             return ""
-        return python.own_texts(np.array([self._snapshot.address(block)]), "__name__")[0]
+        return python.own_texts(np.array([self._heap.address(block)]), "__name__")[0]
 
     def _is_of_a_thread(self, chain: list[int]) -> bool:
         """A threading.local has a table with a namespace for each thread."""
-        names = [self._snapshot.class_of(block) for block in chain[-3:]]
+        names = [self._heap.class_of(block) for block in chain[-3:]]
         return names == ["_thread._local", "dict", "dict"]
 
     @functools.cached_property
     def _code_type(self) -> int:
-        codes = self._snapshot.objects_of("code")
-        return self._snapshot.types.type_of(int(codes[0])) if len(codes) else -1
+        codes = self._heap.objects_of("code")
+        return self._heap.types.type_of(int(codes[0])) if len(codes) else -1
 
     def shown(self, paths: list[list[Step]]) -> list[list[str]]:
         attributes = {step for path in paths for step in path if isinstance(step, Attribute)}
@@ -148,9 +148,9 @@ class Paths:
         names = {attribute.name for attribute in attributes if attribute.name.isidentifier()}
         if self._python is None or not names:
             return set()
-        left = names - self._python.used_by(self._snapshot.objects_of("code"), names) - {"__self__", "__defaults__"}
+        left = names - self._python.used_by(self._heap.objects_of("code"), names) - {"__self__", "__defaults__"}
         # The code of a module's own body is gone once it has run.
-        own = [module.path for module in self._snapshot.modules.values() if not is_installed(module.path)]
+        own = [module.path for module in self._heap.modules.values() if not is_installed(module.path)]
         for source in dict.fromkeys([*(each.source for each in attributes if each.name in left), *own[:MOST_SOURCES]]):
             path = self._copy.libraries().root + source
             if left and source.endswith(".py") and os.path.isfile(path):

@@ -108,7 +108,14 @@ def _like(finding: Finding, verdict: Verdict) -> Finding | None:
     """A rise that could not be judged may be any kind."""
     for other in verdict.findings:
         is_same_kind = other.kind == finding.kind or "inconclusive" in (other.kind, finding.kind)
-        if other.amount and is_same_kind and (other.resource, other.per) == (finding.resource, finding.per):
+        is_same_growth = (other.resource, other.per) == (finding.resource, finding.per)
+        has_another_holder = finding.holder and other.holder and finding.holder != other.holder
+        if (
+            other.amount
+            and is_same_kind
+            and is_same_growth
+            and not (has_another_holder and other.amount < finding.low / 2)
+        ):
             return other
     return None
 

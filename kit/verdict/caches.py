@@ -94,8 +94,8 @@ def _declared_bound(e: Evidence) -> Finding | None:
         estimate = Estimate(filling.full_size, filling.full_size - error, filling.full_size + error)
         meaning = "Allow for it in the memory limit: the run did not see it full."
         facts = {
-            "holder": buffer.name,
-            "holder_path": [buffer.name],
+            "holder": (name := buffer.name.removeprefix("__main__.")),
+            "holder_path": [name],
             "phase": phase.value,
             "still_to_fill": filling.rate * filling.steps_to_full,
         }

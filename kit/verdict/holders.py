@@ -70,7 +70,8 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
         first = shares[0][0]
         return replace(finding, holder=name_of(first), holder_path=first.path, objects=objects, shares=shares)
     if container := containers.holder(process.containers.get(_phase_of(finding))):
-        return replace(finding, holder=container.name, holder_path=[container.name], objects=objects)
+        name = container.name.removeprefix("__main__.")
+        return replace(finding, holder=name, holder_path=[name], objects=objects)
     return replace(finding, objects=objects)
 
 

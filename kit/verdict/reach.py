@@ -81,6 +81,8 @@ def _on_new_inputs(e: Evidence, gauge: Judged) -> float:
     readings = e.main.select(Phase.NEW_INPUTS)
     if not readings or readings[-1].inputs == readings[0].inputs:
         return 0  # a note says that none was tried
+    if e.recording.request.max_growth and gauge in e.new_inputs and e.new_inputs[gauge].flat:
+        return e.new_inputs[gauge].limit  # which is what the gate went by
     # Without a second time, all that they added may be a leak.
     rise = max(0, change(gauge, readings[0], readings[-1]) or 0)
     floor = series.floor_of(e.main, gauge, "input")

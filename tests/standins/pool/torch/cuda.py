@@ -1,11 +1,12 @@
 """The allocator. A block goes into the first piece that has room, and NVML's stand-in sees only the pieces."""
 
 import ctypes
+import gc
 import sys
 import traceback
 from types import SimpleNamespace
 
-pieces, blocks, totals, history = [], set(), {"allocated": 0, "freed": 0}, []
+pieces, totals, history = [], {"allocated": 0, "freed": 0}, []
 
 
 class Block:
@@ -22,12 +23,10 @@ def allocate(size):
         ctypes.CDLL("libnvidia-ml.so.1").standin_add(ctypes.c_longlong(size))
     piece.used += size
     totals["allocated"] += size
-    blocks.add(block := Block(size, piece))
-    return block
+    return Block(size, piece)
 
 
 def free(block):
-    blocks.remove(block)
     block.piece.used -= block.size
     totals["freed"] += block.size
 
@@ -54,6 +53,7 @@ def _snapshot():
         frames = [{"name": each.name, "filename": each.filename, "line": each.lineno} for each in block.frames]
         return {"state": "active_allocated", "size": block.size, "frames": frames}
 
+    blocks = [each for each in gc.get_objects() if type(each) is Block]
     return {"segments": [{"blocks": list(map(described, blocks))}]}
 
 
