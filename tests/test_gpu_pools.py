@@ -1,5 +1,6 @@
 """PyTorch's caching allocator: a model of it in CI, and the real one on stand-ins for CUDA. Nothing runs on a GPU."""
 
+import functools
 import json
 import shlex
 import sys
@@ -9,6 +10,8 @@ from helpers import ROOT, GiB, KiB, MiB, finding, investigate
 from pytest import approx
 from standins import torch_cuda
 from test_gpu_standins import STANDINS, driver, pytestmark  # noqa: F401
+
+import kit
 
 LESSON = ROOT / "data" / "workloads" / "gpu"
 TOP = "import torch\ndef on_gpu(size): return torch.empty(size, dtype=torch.uint8, device='cuda')"
@@ -21,7 +24,8 @@ def run(request, tmp_path_factory):
         options = {"env": driver(folder) | {"PYTHONPATH": str(STANDINS / "pool")}, "seconds": 4}
     else:
         options = {"env": torch_cuda.stand_ins(folder), "requirements": torch_cuda.REQUIREMENTS, "seconds": 25}
-    return lambda target, **more: investigate(target, **options | more, needs={"repeats": 500})
+    with_enough = functools.partial(investigate, needs={"repeats": 500})
+    return lambda target, measure=with_enough, **more: measure(target, **options | more)
 
 
 def test_a_leak_inside_reserved_memory_is_sized_and_named(run, workload):
@@ -47,8 +51,8 @@ def test_reserved_but_free_is_retention_and_is_split(run, workload):
 
 def test_a_declared_bound_of_tensors_is_no_leak(run, workload):
     setup = "on_gpu(1 << 34)\nreturn collections.deque(maxlen=10**7)"
-    verdict = run(workload("state.append(on_gpu(4096))", setup=setup, top=TOP), seconds=12).verdict
-    assert not any(each.kind == "leak" and each.resource == "gpu" for each in verdict.findings), verdict
+    verdict = run(workload("state.append(on_gpu(4096))", setup=setup, top=TOP), measure=kit.investigate).verdict
+    assert verdict.kind in ("inconclusive", "bounded-cache") and "state" in verdict.details, verdict
 
 
 @pytest.mark.parametrize("keeps", [True, False])

@@ -6,7 +6,7 @@ import threading
 import time
 
 import pytest
-from helpers import HOSTILE, ROOT, Tags, cli_json, passthrough, wait_for, with_enough
+from helpers import HOSTILE, ROOT, Tags, cli_json, dense, passthrough, wait_for, with_enough
 
 import kit
 from kit.lab.answers import TARGETS, Key, Source, answers_of, request_of, source_of

@@ -46,7 +46,7 @@ RULES = [
         "An exception that is kept holds the frames of every raise. Raise a new one each time, and keep only its text.",
     ),
     Rule(
-        r"ov::intel_cpu|libopenvino",
+        r"ov::intel_cpu|libopenvino|^openvino$",
         CACHES,
         "OpenVINO keeps kernels for each shape. Lower CPU_RUNTIME_CACHE_CAPACITY and ONEDNN_PRIMITIVE_CACHE_CAPACITY, "
         "or pad to fewer shapes.",
@@ -59,7 +59,7 @@ RULES = [
         package="torch",
     ),
     Rule(
-        r"onnxruntime::",
+        r"onnxruntime(::|$)",
         CACHES,
         "The session keeps a plan for each shape, and an arena. Switch off enable_mem_pattern or enable_cpu_mem_arena, "
         "or pad to fewer shapes.",
@@ -105,6 +105,8 @@ def _by_its_signs(finding: Finding, recording: Recording) -> str:
         *(each["type"] for each in finding.objects),
         *(name for holder, _ in finding.shares for name in holder.path),
     ]
+    if recording.plan.model and finding.resource != "gpu" and not finding.shares:  # only its runtime can hold it
+        names.append(recording.plan.model.backend)
     for rule in RULES:
         is_there = not rule.package or rule.package in recording.main.start.versions
         has_sign = any(re.search(rule.sign, name) for name in (many if rule.needs_many else names))

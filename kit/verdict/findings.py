@@ -290,7 +290,9 @@ class Verdict:
         text = f"Verdict: {self.kind}, after {work} in {h['seconds']:.0f} s."
         limits = [limit for resource, limit in self.limits.items() if resource in WHERE]
         if limits and rank(self.kind) > rank("inconclusive"):
-            text += f" A leak of {size(max(limits))} a step would have shown."
+            on_the_heap = self.limits.get("heap", max(limits))
+            finer = f", or of {size(on_the_heap)} on the heap," if on_the_heap < max(limits) else ""
+            text += f" A leak of {size(max(limits))} a step{finer} would have shown."
         return text
 
     @property

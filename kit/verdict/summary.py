@@ -9,7 +9,7 @@ from ..record.gauges import COUNTED
 from ..record.recording import Recording
 from ..record.words import Mark
 from ..units import GiB, duration, roughly, size
-from .findings import KINDS, MANY_HANDLES, WHERE, Finding, quantity
+from .findings import KINDS, MANY_HANDLES, WHERE, Finding, milestone
 from .holders import FEW_BLOCKS, name_of
 
 MOST_WORDS = 60
@@ -56,7 +56,7 @@ def first_line(finding: Finding, recording: Recording) -> str:
     if not times:
         return f"{kind}: {amount}, and it has reached {size(given or 0)} already."
     after = duration(times) if finding.per == "second" else f"{roughly(times)} {units[str(finding.per)]}s"
-    level = quantity(MANY_HANDLES, finding.resource) if finding.resource in COUNTED else "1 GiB"
+    level, _ = milestone(finding.amount, finding.resource)
     return f"{kind}: {amount}, which {f'reaches {size(given)}' if given else f'adds {level}'} after {after}."
 
 
@@ -93,10 +93,14 @@ def _contents(finding: Finding) -> str:
         return ""
     holder = finding.shares[0][0]
     if (holder.entries or 0) > FEW_BLOCKS and holder.entry_type:  # with fewer, the growth is inside an entry
-        return f", a {holder.type.rpartition('.')[2]} of {holder.entries:,} {holder.entry_type}"
+        return f", a {holder.type.rpartition('.')[2]} of {holder.entries:,} {_plural(holder.entry_type)}"
     return f", which gained {_counted(holder.objects[0])}" if holder.objects else ""
 
 
 def _counted(objects: Objects) -> str:
-    name = objects["type"].replace("block of", "blocks of") if objects["count"] > 1 else objects["type"]
-    return f"{objects['count']:,} {name}"
+    return f"{objects['count']:,} {_plural(objects['type']) if objects['count'] > 1 else objects['type']}"
+
+
+def _plural(name: str) -> str:
+    """A count of `bytes` would read as a size."""
+    return "bytes objects" if name == "bytes" else name.replace("block of", "blocks of")

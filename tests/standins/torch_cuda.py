@@ -32,7 +32,7 @@ def stand_ins(folder):
     with open(next(Path(python).parent.parent.rglob("libcudart.so.13")), "rb") as real:
         names = {symbol.name for symbol in ELFFile(real).get_section_by_name(".dynsym").iter_symbols()}
     runtime = (HERE / "cudart.c").read_text() + RUNTIME
-    others = [name for name in names if name.lstrip("_").startswith("cuda") and f" {name}(" not in runtime]
+    others = [name for name in names if name.lstrip("_").startswith("cuda") and f"{name}(" not in runtime]
     runtime += "".join(f"long {name}(void) {{ return 0; }}\n" for name in others)
     (folder / "versions").write_text("libcudart.so.13 { global: *; };")
     sources = {"libnvidia-ml.so.1": (HERE / "nvml.c").read_text(), "libcuda.so.1": DRIVER, "libcudart.so.13": runtime}
