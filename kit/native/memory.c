@@ -16,6 +16,7 @@ static int page_shift;
 
 /* Bits of an entry of /proc/PID/pagemap. */
 static const uint64_t PRESENT = 1ull << 63, SWAPPED = 1ull << 62, OF_A_FILE = 1ull << 61, EXCLUSIVE = 1ull << 56;
+static const uint64_t GUARD = 1ull << 58; /* below each stack from glibc 2.42 on. It shows as swapped, and cannot be read. */
 enum { TABLE_PAGES = 1 << 15 };
 /* Reading the entries of this many tables takes about a tenth of a second, and they span 64 GiB. */
 enum { MOST_EMPTY_TABLES = 512 };
@@ -49,7 +50,7 @@ void prepare_copy(size_t expected, size_t room) {
 
 /* An unchanged page of a file holds no pointer into the heap. */
 static bool can_hold_pointers(const struct region *region, uint64_t entry) {
-    if (!(entry & (PRESENT | SWAPPED))) return false;
+    if (!(entry & (PRESENT | SWAPPED)) || entry & GUARD) return false;
     return region->is_shared || !(entry & OF_A_FILE);
 }
 
