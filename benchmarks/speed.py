@@ -89,6 +89,16 @@ def own_cost(scratch: Path) -> Iterator[Row]:
     yield "the kit's own cost for each step", 1e6 * span["time"] / span["step"], 50, "µs"
 
 
+def gate(scratch: Path) -> Iterator[Row]:
+    """The whole command with --max-growth 1KiB, on a step of 10 ms."""
+    for kept, status in ((0, 0), (4096, 1)):
+        step = f"time.sleep(0.01); {f'kept.append(bytes({kept}))' if kept else 'pass'}"
+        (scratch / "slow.py").write_text(f"import time\ndef setup(): return []\ndef step(kept, i): {step}\n")
+        start, command = time.perf_counter(), ["-m", "kit", "run", scratch / "slow.py", "--max-growth", "1KiB"]
+        assert subprocess.run([sys.executable, *command], capture_output=True).returncode == status
+        yield f"the gate, where a step keeps {kept} B", time.perf_counter() - start, 15, "s"
+
+
 PSLEAK = """
 import json, itertools, sys, psleak
 from bare import ModelWorkload
@@ -246,7 +256,17 @@ def large_recordings(scratch: Path) -> Iterator[Row]:
 
 PARTS: dict[str, Callable[[Path], Iterator[Row]]] = {
     part.__name__: part
-    for part in (overhead, own_cost, time_to_proof, valgrind, census_cost, time_to_verdict, start_up, large_recordings)
+    for part in (
+        overhead,
+        own_cost,
+        gate,
+        time_to_proof,
+        valgrind,
+        census_cost,
+        time_to_verdict,
+        start_up,
+        large_recordings,
+    )
 }
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 from kit.experiment.driver import Driver
+from kit.experiment.gate import Gate
 from kit.experiment.limits import limits_met
 from kit.experiment.phases import Experiment
 from kit.experiment.subject import Subject
@@ -161,7 +162,7 @@ def simulate(program, step_seconds=0.005, progress=lambda now: None, stop=None, 
     )
     try:
         driver.start(Role.MAIN)
-        Experiment(driver, request).run(control_may_follow=False)
+        (Gate if request.max_growth else Experiment)(driver, request).run(control_may_follow=False)
         recording.add(End(Outcome.FINISHED, limits_met(recording.main, budget), budget.now(), complete=True))
     except Ended as ended:
         recording.add(End(ended.how, str(ended), budget.now()))

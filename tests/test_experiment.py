@@ -10,6 +10,7 @@ from pytest import approx
 from simulation import MiB, Program, simulate, steps_by_phase
 
 import kit
+from kit.verdict.growth_limit import Side, side_of_run
 
 USUAL_STEP = 0.008  # seconds
 SPEEDS = {"a tenth": 10 * USUAL_STEP, "usual": USUAL_STEP, "ten times": USUAL_STEP / 10}
@@ -161,3 +162,21 @@ def test_retention_that_keeps_rising_fails_the_gate():
 
 def test_garbage_is_sized_as_it_piles_up_without_the_kits_collections():
     assert finding(simulate(Program(cycles), 0.002), "bounded-cache").amount == approx(89 * MiB)
+
+
+@pytest.mark.parametrize("speed", SPEEDS)
+@pytest.mark.parametrize(
+    ("step", "side"),
+    [
+        (lambda p, i: None, Side.BELOW),
+        (lambda p, i: p.keep(800), Side.BELOW),
+        (lambda p, i: p.keep(1300), Side.ABOVE),
+        (lambda p, i: p.cache(i, 1300), Side.ABOVE),
+        (lambda p, i: (p.keep(700), p.cache(i, 700)), Side.ABOVE),
+        (opens_a_file, Side.ABOVE),
+    ],
+)
+def test_the_gate_takes_the_same_side_at_any_speed(step, side, speed):
+    run = simulate(Program(step), SPEEDS[speed], max_growth=1024)
+    assert side_of_run(run.recording, run.verdict, 1024) is side, run.verdict
+    assert run.recording.main.count < 4000

@@ -180,14 +180,14 @@ def test_nothing_is_overwritten_unasked(workload, tmp_path):
         assert done.returncode == 2 and "--force" in done.stderr and precious.read_text() == "mine"
     assert cli("run", path, "--out", path, "--force").returncode == 2 and "def step" in path.read_text()
     cli("run", path, "--out", precious, "--force", "--schedule-only")
-    assert len(kit.load(precious).steps) == 32
+    assert len(kit.load(precious).steps) == 256
 
 
 def test_a_refused_run_does_not_cost_the_recording_that_it_would_replace(workload, tmp_path):
     out = tmp_path / "r"
     kit.investigate(workload(), schedule_only=True, out=out)
     assert cli("run", workload(top="import no_such_module"), "--out", out, "--force").returncode == 2
-    assert len(kit.load(out).steps) == 32
+    assert len(kit.load(out).steps) == 256
 
 
 @pytest.mark.parametrize(("while_in", "is_kept"), [("import", True), ("replay", False)])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import ROOT, MiB, cli, cli_json, finding, investigate, other_python, watched
 from hypothesis import given
@@ -211,7 +212,10 @@ def test_no_key_or_value_of_the_users_is_read_as_a_name(tmp_path):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("FUZZ_NAMES", 6))))
 def test_the_decoders_survive_a_damaged_heap(tmp_path, monkeypatch, seed):
-    """Some of the words that they read are wrong: other words of that heap, small numbers, or noise."""
+    """Some of the words that they read are wrong: other words of that heap, small numbers, or noise.
+
+    None is made to point straight at the user's text. In a code object, that would make the text a name in code.
+    """
     dice, words, seen = random.Random(seed), copy.Copy.words, [0]
 
     def damaged(self, addresses):
@@ -219,7 +223,9 @@ def test_the_decoders_survive_a_damaged_heap(tmp_path, monkeypatch, seed):
         for k in range(found.size):
             if dice.random() < 0.003 * (1 + seed % 6) ** 2:
                 found.flat[k] = dice.choice([dice.choice(seen), dice.randrange(-2, 300), dice.getrandbits(64) - 2**63])
-        seen.extend(found.flat[:4])
+        first = np.array(found.flat[:4]) % 2**62
+        contents = words(self, first.reshape(-1, 1) + np.arange(0, 72, 8))
+        seen.extend(word for word, content in zip(first, contents, strict=True) if b"tok_priv" not in content.tobytes())
         return found
 
     monkeypatch.setattr(copy.Copy, "words", damaged)

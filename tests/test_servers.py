@@ -205,7 +205,7 @@ def test_a_server_that_closes_its_connections_unannounced_gets_each_request_once
 def test_an_error_in_a_stream_is_a_failed_request(requests, answer, fails):
     program = echo(f"kind, answer = 'text/event-stream', {answer!r} * (b'w00003' in body)")
     run = kit.investigate(requests, program=program, schedule_only=True)
-    assert ("stream held an error" in run.info["end"]["detail"], len(run.steps)) == (fails, 3 if fails else 32)
+    assert ("stream held an error" in run.info["end"]["detail"], len(run.steps)) == (fails, 3 if fails else 256)
 
 
 def test_a_server_gets_its_helper_only_once_it_is_ready_and_its_forks_get_none(requests, tmp_path):

@@ -16,11 +16,11 @@ FEWEST_REPEATS = 512  # which is 16 laps
 class Gate(Experiment):
     def run(self, control_may_follow: bool) -> None:
         self.begin()
-        self.lap = self._choose_lap()
-        self._ask_of_repeats(self.budget, REPLAY_SHARE)
+        self.lap = self.choose_lap()
+        self.ask_of_repeats(self.budget, REPLAY_SHARE)
         is_open = side_in(self.driver.process, Phase.REPLAY, self._most) is not Side.ABOVE
         if is_open and self.driver.can(Ability.NEW_INPUTS):
-            self._leaks = False  # a leak that is small enough does not settle it
+            self.leaks = False  # a leak that is small enough does not settle it
             self.new_inputs(self.budget)
         self.teardown()
 
@@ -28,8 +28,8 @@ class Gate(Experiment):
     def _most(self) -> int:
         return self.request.max_growth or 0
 
-    def _answer(self, patience: float = 1) -> Answer:
-        self._trim = True  # which gives resident memory a finer limit
+    def answer(self, patience: float = 1) -> Answer:
+        self.trims = True  # which gives resident memory a finer limit
         self.inspector.count_containers(WORTH_A_COUNT)  # now, since the phase may end as soon as a rise is noticed
         return _KnownSide(self.driver, self._most)
 
@@ -46,11 +46,11 @@ class _KnownSide(Answer):
         return max(1, self._short_of_the_least())
 
     def _short_of_the_least(self) -> int:
-        spared = LEAST[Phase.REPLAY].number - FEWEST_REPEATS if self._driver.phase == Phase.REPLAY else 0
+        spared = LEAST[Phase.REPLAY].number - FEWEST_REPEATS if self.driver.phase == Phase.REPLAY else 0
         return super().still_needed() - spared
 
     def _is_known(self) -> bool:
-        driver = self._driver
+        driver = self.driver
         return self._short_of_the_least() <= 0 and side_in(driver.process, driver.phase, self._most) is not Side.UNKNOWN
 
     def of_repeats(self, trends: Trends, is_suspicious: bool, step_seconds: float) -> bool:

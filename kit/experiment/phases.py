@@ -133,9 +133,9 @@ class Experiment:
         self.lap: list[int] = []
         self.was_misled = False  # a phase ended early on losses that did not last, so the run must be made again
         self._drifts: list[Drift] = []
-        self._leaks = False
+        self.leaks = False
         self._ended_by_census: Phase | None = None
-        self._trim = False  # trimming changes RSS, so it starts only when RSS itself is in question
+        self.trims = False  # trimming changes RSS, so it starts only when RSS itself is in question
         self._second_sighting_adds = self._outputs_vary = self._new_inputs_add = False
 
     def begin(self) -> None:
@@ -147,8 +147,8 @@ class Experiment:
         self.begin()
         loaded_until = self.budget - self._reserved_for_reloads()
         if self.driver.can(Ability.REPLAY):
-            self.lap = self._choose_lap()
-            self._ask_of_repeats(loaded_until, REPLAY_BEFORE_CONTROL if control_may_follow else REPLAY_SHARE)
+            self.lap = self.choose_lap()
+            self.ask_of_repeats(loaded_until, REPLAY_BEFORE_CONTROL if control_may_follow else REPLAY_SHARE)
             self._ask_of_one_input(loaded_until)
         if self.driver.can(Ability.NEW_INPUTS):
             self._ask_of_new_inputs(loaded_until, control_may_follow)
@@ -169,15 +169,15 @@ class Experiment:
         self.load(first=lap[0])
         self.driver.finish(Ending.DONE)
         self.lap = lap[:: math.ceil(len(lap) / CONTROL_LAP)]
-        self._ask_of_repeats(self.budget, RISING_REPLAY_SHARE)
-        if not self._leaks:
+        self.ask_of_repeats(self.budget, RISING_REPLAY_SHARE)
+        if not self.leaks:
             self.new_inputs(self.budget)
         elif self.inspector.has_losses:
             self.teardown()  # which tests them
 
     # --- The order of the questions
 
-    def _ask_of_repeats(self, until: float, share: float) -> None:
+    def ask_of_repeats(self, until: float, share: float) -> None:
         self.warm()
         # A ring of disguised pointers is best told from a leak if it fills after the first census.
         self.inspector.census_unless_current()
@@ -189,7 +189,7 @@ class Experiment:
         self._ask_of_the_clock()
         growth = Growth(self.driver.process, provisional=True)
         self._drifts, self.driver.so_far = growth.drifts, ""
-        self._leaks = bool(growth.leaks or growth.by_clock or self._ended_by_census)
+        self.leaks = bool(growth.leaks or growth.by_clock or self._ended_by_census)
 
     def _ask_of_the_clock(self) -> None:
         process = self.driver.process
@@ -199,7 +199,7 @@ class Experiment:
         if self._ended_by_census:
             suspects.add(LIVE)
         if suspects and len(readings) > 1 and not self.driver.crowded():
-            idle(self.driver, list(suspects), IDLE_TIME * self.budget, self._trim)
+            idle(self.driver, list(suspects), IDLE_TIME * self.budget, self.trims)
 
     def _ask_of_one_input(self, until: float) -> None:
         if len(self.lap) <= 1 or self.driver.crowded() or not Growth(self.driver.process, provisional=True).leaks:
@@ -212,7 +212,7 @@ class Experiment:
     def _ask_of_new_inputs(self, until: float, control_may_follow: bool) -> None:
         if self._ended_by_census:
             self.new_inputs(min(self.now() + AFTER_A_PROOF * self.budget, until))
-        elif self._leaks:
+        elif self.leaks:
             self.new_inputs(self._after(AFTER_A_LEAK, until))
         elif control_may_follow:
             self._try_and_recheck(NEW_INPUTS_BEFORE_CONTROL, RECHECK_BEFORE_CONTROL, until)
@@ -239,7 +239,7 @@ class Experiment:
         until = self._after(RELOADS_BEFORE_CONTROL, self.budget) if before_control else self.budget
         Reloads(self.driver, self.inspector, self._drifts).run(self._first_input, lap, self._load_seconds, until)
 
-    def _answer(self, patience: float = 1) -> Answer:
+    def answer(self, patience: float = 1) -> Answer:
         return Answer(self.driver, self.trusts_census, patience)
 
     def _after(self, share: float, end: float) -> float:
@@ -298,7 +298,7 @@ class Experiment:
             self.inspector.end()
         driver.finish(cut if cut and self._scheduled < length else Ending.DONE)
 
-    def _choose_lap(self) -> list[int]:
+    def choose_lap(self) -> list[int]:
         if not self.inputs.has_shapes:
             return list(range(min(self._scheduled, LAP, self.inputs.count or LAP)))
         fits = self.pace.steps_in(LAP_TIME * self.budget)
@@ -349,9 +349,9 @@ class Experiment:
         driver = self.driver
         if driver.phase != phase:
             driver.phase = phase
-            driver.read(Mark.LAP, self._trim)
+            driver.read(Mark.LAP, self.trims)
             self.inspector.begin(with_census=phase != Phase.ONE_INPUT)
-        first, answer = driver.last, self._answer(patience)
+        first, answer = driver.last, self.answer(patience)
         drifts = [] if phase == Phase.ONE_INPUT else self._drifts
         is_open = False  # something moves, or nothing can be judged yet
 
@@ -390,7 +390,7 @@ class Experiment:
 
     def _run_laps(self, lap: list[int], count: int, until: float) -> Ending | None:
         cut = self.driver.run(self.pace.with_lead_in(lap), count, until, MOST_OF_THE_ROOM)
-        self.driver.read(Mark.CUT if cut else Mark.LAP, self._trim)
+        self.driver.read(Mark.CUT if cut else Mark.LAP, self.trims)
         return cut
 
     def _until_answered(
@@ -400,7 +400,7 @@ class Experiment:
         driver.seconds_left = lambda: self._seconds_left(answer)
         judged_at, judged_level = budget.now(), driver.in_use()
         while True:
-            with budget.aside(0 if self._leaks else answer.seconds_to_spare()):
+            with budget.aside(0 if self.leaks else answer.seconds_to_spare()):
                 if ended := driver.crowded() or batch():
                     return ended
             is_due = self.inspector.after_batch() or budget.now() - judged_at > JUDGE_EVERY * self.budget
@@ -411,7 +411,7 @@ class Experiment:
 
     def _seconds_left(self, answer: Answer) -> float | None:
         """For the least evidence, and for the long look if one is under way."""
-        steps = 0 if self._leaks else answer.still_needed()
+        steps = 0 if self.leaks else answer.still_needed()
         if self.driver.phase == Phase.REPLAY and self.driver.can(Ability.NEW_INPUTS):
             steps += LEAST[Phase.NEW_INPUTS].number
         if self.driver.so_far:
@@ -422,9 +422,9 @@ class Experiment:
         """Its trends, having started the closer look that a rise in them calls for."""
         trends = trends_of(so_far)
         if ANONYMOUS in trends and trends[ANONYMOUS].rising:
-            self._trim = True
+            self.trims = True
         for live in (trends.get(LIVE), trends.get(GPU_LIVE)):
-            if live and live.rising and not self._leaks:
+            if live and live.rising and not self.leaks:
                 self.inspector.heap_is_rising(live)
         return trends
 
@@ -439,12 +439,12 @@ class Experiment:
     def new_inputs(self, until: float, until_if_losing: float = 0) -> None:
         driver = self.driver
         driver.phase = Phase.NEW_INPUTS
-        first = driver.read(Mark.INPUTS, self._trim)
-        self.inspector.begin(with_census=not self._leaks)
-        answer = self._answer()
+        first = driver.read(Mark.INPUTS, self.trims)
+        self.inspector.begin(with_census=not self.leaks)
+        answer = self.answer()
         source = self.inputs.new(set(driver.process.inputs.astype(int).tolist()))
         times = SIGHTINGS if self._second_sighting_adds else 1
-        share_of_room = AFTER_A_LEAK if self._leaks else NEW_INPUTS_ROOM
+        share_of_room = AFTER_A_LEAK if self.leaks else NEW_INPUTS_ROOM
         ceiling = driver.in_use() + share_of_room * driver.room()
 
         def batch() -> Ending | None:
@@ -459,7 +459,7 @@ class Experiment:
             return Series(driver.process, series.new_input_readings(driver.process), INPUTS, self._drifts)
 
         def is_answered() -> bool:
-            return answer.of_new_inputs(self._noticed(so_far()), self.inspector.is_suspicious, self._leaks)
+            return answer.of_new_inputs(self._noticed(so_far()), self.inspector.is_suspicious, self.leaks)
 
         ended = Ending.TIME
         if first.inputs == self.inputs.count:
@@ -468,7 +468,7 @@ class Experiment:
             ended = self._until_answered(answer, batch, is_answered)
         self._end_phase(answer, ended, [])
         self._new_inputs_add = any(trend.rising for trend in trends_of(so_far()).values())
-        if self._leaks and not self._ended_by_census and LIVE in series.growing(trends_of(so_far())):
+        if self.leaks and not self._ended_by_census and LIVE in series.growing(trends_of(so_far())):
             self.inspector.census(names=True)  # a cache grows beside the leak, and has a holder of its own
 
     def _run_new(self, taken: list[int | None], times: int, until: float, room: float) -> Ending | None:
@@ -477,7 +477,7 @@ class Experiment:
         if inputs:
             cut = self.driver.run(_each(inputs, times), 1, until, room)
         shapes_ran_out = None in taken and not cut
-        self.driver.read(Mark.LAST_SHAPE if shapes_ran_out else Mark.INPUTS, self._trim)
+        self.driver.read(Mark.LAST_SHAPE if shapes_ran_out else Mark.INPUTS, self.trims)
         if room <= 0:
             return cut or Ending.MEMORY
         return cut
@@ -491,7 +491,7 @@ class Experiment:
         if not lap:
             return
         driver.phase = Phase.RECHECK
-        before = driver.read(Mark.INPUTS, self._trim)
+        before = driver.read(Mark.INPUTS, self.trims)
         self.inspector.begin()
         cut = self._run_laps(lap, 1, until_if_rising)
         rose = self._rose_since(before)

@@ -66,14 +66,14 @@ class Answer:
     """Judges one phase, from its first reading on. `patience` scales how much evidence it takes."""
 
     def __init__(self, driver: Driver, trusts_census: bool, patience: float = 1) -> None:
-        self._driver, self._trusts_census, self._patience = driver, trusts_census, patience
+        self.driver, self._trusts_census, self._patience = driver, trusts_census, patience
         self._first, self._started = driver.last, driver.budget.now()
         self._many_steps = MANY_STEPS_A_MINUTE * max(1, driver.budget.seconds / 60) * patience
         self.rests_on_census = False  # whether lost blocks were what ended the phase
 
     def still_needed(self) -> int:
         """Steps or new inputs, for the least evidence."""
-        phase, last = self._driver.phase, self._driver.last
+        phase, last = self.driver.phase, self.driver.last
         if phase not in LEAST:
             return 0
         done = last.inputs - self._first.inputs if phase == Phase.NEW_INPUTS else last.step - self._first.step
@@ -83,14 +83,14 @@ class Answer:
         """For which the phase may still go on without using the budget up."""
         if not self.still_needed():
             return 0
-        return LEAST[self._driver.phase].seconds - (self._driver.budget.now() - self._started)
+        return LEAST[self.driver.phase].seconds - (self.driver.budget.now() - self._started)
 
     def _waited(self, share: float) -> bool:
-        return self._driver.budget.now() - self._started >= share * self._patience * self._driver.budget.seconds
+        return self.driver.budget.now() - self._started >= share * self._patience * self.driver.budget.seconds
 
     def of_repeats(self, trends: Trends, is_suspicious: bool, step_seconds: float) -> bool:
-        steps = self._driver.last.step - self._first.step
-        heap_gets_budget = self._driver.phase != Phase.ONE_INPUT
+        steps = self.driver.last.step - self._first.step
+        heap_gets_budget = self.driver.phase != Phase.ONE_INPUT
         if self._is_plenty(trends, heap_gets_budget):
             return True
         if not self.is_near_a_long_look(step_seconds) and self._losses_pile_up(trends):
@@ -98,14 +98,14 @@ class Answer:
         is_creeping = any(trend.creeping for trend in trends.values())
         if steps >= MOST_REPEATS * self._many_steps and not is_creeping:
             return True
-        wait = MODEL_WAIT if self._driver.inputs.has_shapes else QUIET_WAIT
+        wait = MODEL_WAIT if self.driver.inputs.has_shapes else QUIET_WAIT
         has_waited = self._waited(wait) or steps >= self._many_steps
-        if self._driver.phase == Phase.REPLAY and self._driver.last.figures.get(PYTHON_THREADS):
+        if self.driver.phase == Phase.REPLAY and self.driver.last.figures.get(PYTHON_THREADS):
             has_waited = self._waited(TIMER_WAIT)
         return has_waited and not is_suspicious and not is_creeping and self._is_quiet(trends, steps, "step")
 
     def of_new_inputs(self, trends: Trends, is_suspicious: bool, after_a_leak: bool) -> bool:
-        process = self._driver.process
+        process = self.driver.process
         readings = series.new_input_readings(process)
         inputs = readings[-1].inputs - readings[0].inputs
         if any(trend.span >= PLENTY_OF_STEPS for trend in series.growing(trends).values()):
@@ -124,28 +124,28 @@ class Answer:
         return has_waited and not is_suspicious and self._is_quiet(trends, inputs, "input")
 
     def is_near_a_long_look(self, step_seconds: float) -> bool:
-        left = LONG_LOOK - (self._driver.last.step - self._first.step)
-        return self._driver.phase == Phase.REPLAY and 0 < left * step_seconds <= LONG_LOOK_SECONDS
+        left = LONG_LOOK - (self.driver.last.step - self._first.step)
+        return self.driver.phase == Phase.REPLAY and 0 < left * step_seconds <= LONG_LOOK_SECONDS
 
     def _losses_pile_up(self, trends: Trends) -> bool:
-        wait = min(LOST_WAIT, LONGEST_LOST_WAIT / self._driver.budget.seconds)
-        censuses = self._driver.process.censuses
-        is_current = bool(censuses) and censuses[-1].reading is self._driver.last
+        wait = min(LOST_WAIT, LONGEST_LOST_WAIT / self.driver.budget.seconds)
+        censuses = self.driver.process.censuses
+        is_current = bool(censuses) and censuses[-1].reading is self.driver.last
         if not (self._trusts_census and is_current and self._waited(wait)):
             return False
-        growth = Growth(self._driver.process, provisional=True)
+        growth = Growth(self.driver.process, provisional=True)
         # A buffer that is filling beside the losses would be taken for a leak too, if it were cut short.
         heap = trends.get(LIVE)
-        if heap and heap.rising and not growth.is_lost(self._driver.phase, heap):
+        if heap and heap.rising and not growth.is_lost(self.driver.phase, heap):
             return False
         if series.growing(trends).keys() - {LIVE} and not self._waited(GROWTH_WAIT):
             return False
         families = (growth.lost, growth.lost_in_children)
-        self.rests_on_census = any(family.piling(STEPS, self._driver.phase) for family in families)
+        self.rests_on_census = any(family.piling(STEPS, self.driver.phase) for family in families)
         return self.rests_on_census
 
     def _is_plenty(self, trends: Trends, heap_gets_budget: bool) -> bool:
-        plenty = max(PLENTY_OF_GROWTH, PLENTY_OF_THE_CAP * self._driver.budget.cap) * self._patience
+        plenty = max(PLENTY_OF_GROWTH, PLENTY_OF_THE_CAP * self.driver.budget.cap) * self._patience
         growing = series.growing(trends)
         if any(trend.rise >= plenty for trend in growing.values()):
             return True
@@ -156,12 +156,12 @@ class Answer:
 
     def _is_quiet(self, trends: Trends, length: float, per: Per) -> bool:
         """Flat for most of the way, and finely enough that looking longer would show little more."""
-        steps = fine_steps(self._driver.inputs)
+        steps = fine_steps(self.driver.inputs)
         if self.still_needed():
             return False
-        has_enough = bool(self._driver.budget.spare)  # a finer limit than that gives is for those who give the seconds
+        has_enough = bool(self.driver.budget.spare)  # a finer limit than that gives is for those who give the seconds
         for gauge, trend in trends.items():
-            floor = series.floor_of(self._driver.process, gauge, per)
+            floor = series.floor_of(self.driver.process, gauge, per)
             is_fine = trend.limit <= max(floor.rate, floor.total / steps) or length >= self._many_steps
             is_long = trend.span >= MOSTLY * length or gauge is ANONYMOUS  # RSS creeps, so it is seldom flat for long
             if not (trend.flat and (is_fine or has_enough) and is_long):

@@ -33,7 +33,9 @@ class ModuleTarget(ModelFile):
     def locate(self) -> Path:
         self._function = function_of(self.request)
         if not self._function.is_torch_module:
-            raise InputError("A function chooses its own runtime and inputs, so drop the shapes and the back end.")
+            raise InputError(
+                "A function chooses its own runtime and inputs, so drop the shapes option and the back end."
+            )
         if self._function.inputs:
             raise InputError("Give either inputs, to call the module with, or shapes, for the kit to make them.")
         return write_function(self._function, self.scratch)

@@ -96,7 +96,9 @@ def _with_owner(finding: Finding, lead: Finding, recording: Recording) -> Findin
     if not can_be_traced(finding):
         if finding.kind != lead.kind:
             return finding
-        return unowned("it can trace only the process's own heap and mappings, and PyTorch's tensors on the GPU")
+        return unowned(
+            "it can trace only the heap and the mappings of the process itself, and PyTorch's tensors on the GPU"
+        )
     for owner in recording.owners:
         if (owner.kind, owner.per) != (finding.kind, finding.per) or owner.resource not in (None, finding.resource):
             continue
