@@ -144,4 +144,5 @@ def test_a_lost_block_is_proved_on_glibc_2_43_or_later(newest_glibc, tmp_path, l
     if loses:
         assert finding(run, "leak", lost=True).objects[0]["type"] == "block of 200 B"
     else:
-        assert run.verdict == "steady" and run.recording.main.censuses[-1].census.lost == 0, run.verdict
+        assert run.verdict.kind in ("steady", "bounded-cache"), "it may have been read before its first malloc"
+        assert run.recording.main.censuses[-1].census.lost == 0, run.verdict

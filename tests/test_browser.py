@@ -344,7 +344,7 @@ def test_a_server_and_a_log(bench, project):
 def test_the_first_press_after_a_correction_counts_and_two_watches_overlay(bench, page):
     bench.enter("What do you have?", "A command")
     bench.enter("Seconds, at most", "2")
-    for count, pace in enumerate((1000, 30_000), 1):
+    for count, pace in enumerate((1000, 30_000), bench.entries.count() + 1):
         bench.enter("Command", "no-such-program")
         expect(bench.row("Command")).to_contain_text("was not found")
         code = f"import time; kept = [time.sleep(0.005) or bytes({pace}) + b'k' for _ in range(9999)]"

@@ -78,7 +78,7 @@ def test_an_address(address, revision):
 
 
 def test_the_address_of_a_repository_says_what_to_paste():
-    with pytest.raises(kit.InputError, match="names no file. Paste"):
+    with pytest.raises(kit.InputError, match="give that file's address"):
         kit.investigate("https://huggingface.co/org/repo")
 
 

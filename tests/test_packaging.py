@@ -26,7 +26,7 @@ def source(tmp_path):
 def install_and_use(folder, python, requirement, **env):
     uv("venv", "--no-project", "--python", python, folder / "env")
     uv("pip", "install", "--python", folder / "env", requirement)
-    env = os.environ | {"LEAK_OR_CACHE_HOME": str(folder / "cache")} | env
+    env = os.environ | {"LEAK_OR_CACHE_HOME": str(folder / "cache"), "PYTHONPATH": ""} | env
 
     def use(*arguments):
         return subprocess.run(

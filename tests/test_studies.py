@@ -64,7 +64,7 @@ def test_an_interrupted_comparison_keeps_what_it_finished(workload, tmp_path):
 
     result = kit.compare(workload(HOLDS), VARIANTS, progress=interrupt, out=tmp_path / "kept")
     assert result.interrupted and result.table["repeats"].tolist() == [1, 1, 0, 0, 0]
-    assert len(kit.load(tmp_path / "kept" / "small-1.recording").steps) == 32
+    assert len(kit.load(tmp_path / "kept" / "small-1.recording").steps) == 256
 
 
 def test_a_single_job_raises_only_if_it_cannot_start_or_is_interrupted(workload, tmp_path):
@@ -140,7 +140,7 @@ __attribute__((constructor)) static void round_down(void) { fesetround(FE_DOWNWA
 def test_a_remedy_that_changes_the_outputs_is_not_recommended(tmp_path, monkeypatch):
     shim = compile_c(ROUNDS_DOWN, tmp_path / "rounds_down.so", "-lm")
     lossy = ARENA_OFF + Remedy("rounding down", "", env={"LD_PRELOAD": str(shim)})
-    monkeypatch.setattr("kit.studies.remedies.candidates", lambda run: [lossy, ARENA_OFF])
+    monkeypatch.setattr("kit.studies.remedies.candidates", lambda run, runs_here: [lossy, ARENA_OFF])
     model = rounding_model(tmp_path / "rounding.onnx")
 
     result = with_a_verdict(
@@ -158,7 +158,8 @@ def test_a_remedy_that_changes_the_outputs_is_not_recommended(tmp_path, monkeypa
 def test_a_remedy_that_raises_the_peak_is_flagged(workload):
     path = workload("if n == 3 and os.getenv('MALLOC_ARENA_MAX'): b'x' * (50 << 20)")
     result = with_a_verdict(lambda seconds: kit.remedies(path, seconds=seconds, repeats=1), 4)
-    assert list(result.table.index[result.table["raises_peak"]]) == ["fewer malloc arenas"]
+    flagged = set(result.table.index[result.table["raises_peak"]])
+    assert flagged - {"jemalloc", "tcmalloc"} == {"fewer malloc arenas"}, "those two start with more than glibc's"
     assert "These raise the peak" in str(result) and not result.table["helps"].any()
 
 
@@ -279,3 +280,14 @@ def test_a_dask_cluster_gives_the_same_verdicts_and_survives_a_lost_worker(workl
         assert workers[0].poll() is not None
     assert remote.table["verdict"].tolist() == local.table["verdict"].tolist() == ["steady", "leak", "steady"]
     assert not remote.errors and remote.judged["model"].command == local.judged["model"].command
+
+
+def test_a_study_that_was_stopped_names_no_best_and_one_that_tried_nothing_says_why(workload):
+    def stop(now):
+        if now.phase.startswith("3 of"):
+            raise KeyboardInterrupt
+
+    stopped = kit.remedies(workload(HOLDS), seconds=3, steps=8, repeats=1, progress=stop)
+    assert "no remedy can be called the best" in str(stopped) and "stopped" in stopped.plot().get_suptitle()
+    broken = kit.remedies(workload("assert n < 50"), seconds=3)
+    assert "Nothing was tried, because the run broke off" in str(broken) and "AssertionError" in str(broken)

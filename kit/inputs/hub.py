@@ -49,7 +49,7 @@ def is_address(target: str) -> bool:
 
 
 def is_a_repository(target: str) -> bool:
-    return is_address(target) and re.fullmatch(r"(hf:/|https://[^/]+)(/[^/]+){1,2}(/tree/[^/]+)?/?", target) is not None
+    return is_address(target) and re.fullmatch(r"(hf:/|https://[^/]+)(/[^/]+){2}(/tree/[^/]+)?/?", target) is not None
 
 
 def parse(target: str) -> HubFile:

@@ -183,7 +183,7 @@ def _a_declared_bound_will_stop_its_share(t: Table) -> None:
 
 
 def _a_declared_bound_may_hold_the_gpus_growth(t: Table) -> None:
-    filling = t.growth.filling(t.phase) if t.growth else None
+    filling = t.growth and (t.growth.filling(Phase.REPLAY) or t.growth.filling(t.phase))
     if filling and not filling.beside_unbounded and filling.steps_to_full > 0 and GPU_LIVE in growing(t.trends):
         t.trends[GPU_LIVE] = t.trends[GPU_LIVE].doubted()
 
