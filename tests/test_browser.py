@@ -357,7 +357,7 @@ def test_the_first_press_after_a_correction_counts_and_two_watches_overlay(bench
     expect(bench.all.locator("img[alt*='RSS rose by between'][alt*='Live bytes rose by']")).to_be_visible()
     bench.photograph("overlay")
     for role in ("textbox", "combobox", "checkbox", "listbox"):
-        expect(bench.all.get_by_role(role, name=re.compile(r"\w"))).to_have_count(bench.all.get_by_role(role).count())
+        assert bench.all.get_by_role(role, name=re.compile(r"\w")).count() == bench.all.get_by_role(role).count() > 0
 
 
 def test_an_edited_lesson_shows_what_its_code_gave(page, project):

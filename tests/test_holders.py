@@ -75,6 +75,12 @@ def test_each_kind_of_place_is_named_in_each_release(tmp_path, version):
     ]
 
 
+def test_a_list_that_is_still_being_made_has_no_name(tmp_path):
+    rounds = "iter(lambda: print(flush=True) or sys.stdin.readline(), '')"
+    held = growth(tmp_path, "pass", top=f"kept = [sys.getsizeof(0) and Entry() for _ in {rounds} for _ in range(500)]")
+    assert held.growth > 200_000 and not named(held)
+
+
 def test_a_ring_that_only_replaces_its_entries_holds_no_growth(tmp_path):
     top = "RING = collections.deque((Entry() for _ in range(3000)), 3000)"
     assert not growth(tmp_path, "RING.append(Entry())", top).holders

@@ -287,7 +287,7 @@ def test_a_study_that_was_stopped_names_no_best_and_one_that_tried_nothing_says_
         if now.phase.startswith("3 of"):
             raise KeyboardInterrupt
 
-    stopped = kit.remedies(workload(HOLDS), seconds=3, steps=8, repeats=1, progress=stop)
+    stopped = kit.remedies(workload(), seconds=3, steps=8, repeats=1, progress=stop)
     assert "no remedy can be called the best" in str(stopped) and "stopped" in stopped.plot().get_suptitle()
     broken = kit.remedies(workload("assert n < 50"), seconds=3)
     assert "Nothing was tried, because the run broke off" in str(broken) and "AssertionError" in str(broken)

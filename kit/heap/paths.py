@@ -92,8 +92,8 @@ class Paths:
             if any(place in data for data in library.data):
                 return [global_at(library, int(library.symbols_at(np.array([place]))[0]))], False, ""
         for place in sorted(places):  # the frames of calls that have returned lie above the others
-            if self._python and (variable := self._python.local_variable(place, self._code_type)):
-                return [variable], False, ""
+            if self._python and (variable := self._python.local_variable(place, self._code_type)) is not None:
+                return [variable or UNNAMED], False, ""
         return [UNNAMED], False, ""
 
     def _class_step(self, block: int) -> list[Step]:

@@ -212,14 +212,14 @@ class Objects(Types):
         names = self.copy.word(code + self.layout.locals)  # the free ones come last
         return self._item(names, self.copy.word(names + LENGTH) - self.copy.word(closure + LENGTH) + number)
 
-    def local_variable(self, place: int, code_type: int) -> str:
-        """As `main.<locals>.kept`, if that place lies in a frame."""
+    def local_variable(self, place: int, code_type: int) -> str | None:
+        """As `main.<locals>.kept`. It is empty for a frame's other words, and None if that place lies in no frame."""
         codes = self.copy.words(place - self.layout.frame - WORD * np.arange(MOST_LOCALS)) & ~3
         for number in np.flatnonzero(self.copy.words(codes + TYPE) == code_type)[:1].tolist():
             code = int(codes[number])
-            if name := self._item(self.copy.word(code + self.layout.locals), number):
-                return f"{self.text(self.copy.word(code + self.layout.own_name))}.<locals>.{name}"
-        return ""
+            name = self._item(self.copy.word(code + self.layout.locals), number)
+            return name and f"{self.text(self.copy.word(code + self.layout.own_name))}.<locals>.{name}"
+        return None
 
     def used_by(self, codes: np.ndarray, names: set[str]) -> set[str]:
         """Those of the names that any of this code has for a global or an attribute."""

@@ -22,6 +22,12 @@ def set_shown(widget: w.Widget, shown: bool) -> None:
     widget.layout.display = None if shown else "none"
 
 
+def named(control: w.Widget, name: str) -> Any:
+    """For a screen reader. Only a checkbox shows it."""
+    control.description, control.style.description_width = name, "0"
+    return control
+
+
 def button(label: str, action: Callable[[], object], **look: Any) -> w.Button:
     made = w.Button(description=label, layout={"width": "auto", "flex": "none"}, **look)
     made.on_click(lambda _: action())
@@ -42,11 +48,13 @@ class Field(w.VBox):
         beside: Sequence[w.Widget] = (),
         below: Sequence[w.Widget] = (),
     ) -> None:
-        self.control, control.tooltip = control, label  # which is also its name for a screen reader
+        self.control = named(control, label)
         self._problem = w.HTML(layout={"display": "none"})
         control.layout.width, control.layout.flex = "270px", "none"
         # The label is HTML, because a widget's own description would be typeset as mathematics.
         name = w.HTML(f'<div style="overflow-wrap:anywhere">{escape(label)}</div>', layout={"width": "160px"})
+        if isinstance(control, w.Checkbox):
+            name.value = ""
         if hint:
             beside = [*beside, w.HTML(html.text(hint, f"margin:.35em .5em;{html.MUTED}"), layout={"flex": "1 1 110px"})]
         super().__init__([row(name, control, *beside), self._problem, *below])
@@ -100,9 +108,7 @@ class PathField(Field):
         self._suffixes, self._start, self._about = suffixes, start, about
         self._browse = w.ToggleButton(description="Browse", layout={"width": "auto"})
         self._folder = w.HTML()
-        self._listing = w.Select(
-            rows=8, tooltip=f"Files to choose from: {label}", layout={"width": "720px", "max_width": "98%"}
-        )
+        self._listing = named(w.Select(rows=8, layout={"width": "720px", "max_width": "98%"}), "Files")
         self._browser = w.VBox([self._folder, self._listing], layout={"display": "none"})
         control = w.Text(placeholder=placeholder, continuous_update=False)
         super().__init__(label, control, beside=[self._browse], below=[self._browser])

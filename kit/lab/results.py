@@ -22,7 +22,7 @@ from ..views.drawing import figure_html
 from ..views.overlay import overlay
 from .background import Background
 from .entries import Entry, Origin, RunEntry, Step
-from .fields import Field, button, row, set_shown
+from .fields import Field, button, named, row, set_shown
 
 REDRAW_EVERY = 1.5  # seconds; drawing takes a core from the worker
 FEWEST_TO_DRAW = 3  # readings; the first two are of the imports
@@ -57,7 +57,7 @@ class Desk:
         self._top.focus()
 
     def _make_history(self) -> w.VBox:
-        self.list = w.SelectMultiple(rows=2, tooltip="Runs and studies", layout={"width": "auto", "max_width": "990px"})
+        self.list = named(w.SelectMultiple(rows=2, layout={"width": "auto", "max_width": "990px"}), "Runs and studies")
         self.list.observe(lambda _: self._drawing.do(self._show_chosen), "value")
         save = button("Save", self._on_save, icon="download")
         self.name = Field("Save or export as", w.Text(), beside=[save])
