@@ -123,6 +123,7 @@ class WorkerSubject(Subject):
         if self._inputs.has_shapes:
             self._labels = {i: self._inputs.label(i) for i in inputs}
         items = [self._inputs.item(i) for i in inputs]
+        self._worker.rows_to_come = len(inputs) * laps
         ran = self._worker.ask("run", replies.Ran, items=items, laps=laps, limits=limits)
         self.sent_again = ran.sent_again
         return Ending(ran.cut) if ran.cut else None

@@ -55,6 +55,7 @@ class Worker:
     def __init__(self, environment: Environment, budget: Budget, passed: Sequence[int] = ()) -> None:
         """It gets the `passed` descriptors."""
         self.rows: list[bytes] = []  # one for each step, as they come; their reader takes them away
+        self.rows_to_come = 0  # in the batch under way, whose end must not be slept through
         self._budget = budget
         self._pending = b""
         self._chunks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -133,10 +134,12 @@ class Worker:
         with self._launched.stdout as channel:
             while chunk := channel.read(PIPE_SIZE):
                 self._chunks.put(chunk)
+                self.rows_to_come -= chunk.count(b"\n")
                 row = ROW.search(chunk)
                 if row and not chunk.endswith(b"}\n"):
                     step_seconds = int(row[1]) / 1e9
-                    time.sleep(min(LONGEST_GATHERING, max(SHORTEST_GATHERING, GATHERED_ROWS * step_seconds)))
+                    gathering = min(LONGEST_GATHERING, max(SHORTEST_GATHERING, GATHERED_ROWS * step_seconds))
+                    time.sleep(min(gathering, max(0, self.rows_to_come - 1) * step_seconds))
 
     def _death(self) -> Ended:
         code, output = self._launched.poll() or 0, self.output.text()
