@@ -81,6 +81,18 @@ def test_a_list_that_is_still_being_made_has_no_name(tmp_path):
     assert held.growth > 200_000 and not named(held)
 
 
+WRAPPED = """\
+def wrap(inner, seen):
+    return lambda: inner() if inner else seen.append(Entry())
+call = wrap(None, [])
+for _ in range(100): call = wrap(call, None)
+"""
+
+
+def test_a_very_long_path_keeps_its_ends(tmp_path):
+    assert list(named(growth(tmp_path, "call()", WRAPPED))) == ["call.inner[...].seen"]
+
+
 def test_a_ring_that_only_replaces_its_entries_holds_no_growth(tmp_path):
     top = "RING = collections.deque((Entry() for _ in range(3000)), 3000)"
     assert not growth(tmp_path, "RING.append(Entry())", top).holders

@@ -19,7 +19,8 @@ from .libraries import Library
 from .python_objects import DICT, LIST, TUPLE, Objects
 from .snapshot import Snapshot
 
-MOST_OBJECTS = 64  # on a path
+MOST_OBJECTS, LAST_OBJECTS = 64, 4  # are named at the start of a path and at its end
+LONGEST_CHAIN = 100_000  # objects
 LARGEST_NAMESPACE = 4 << 20  # bytes
 MOST_REPEATS = 8  # of one step; more are a linked list
 MOST_SOURCES = 200  # files that are searched for a name
@@ -59,14 +60,18 @@ class Paths:
     def to(self, block: int) -> list[Step]:
         """Empty if no name leads there."""
         s, chain = self._heap, [block]
-        while (above := int(s.object_above[chain[0]])) >= 0:
-            chain.insert(0, above)
-            if len(chain) > MOST_OBJECTS:
+        while (above := int(s.object_above[chain[-1]])) >= 0:
+            chain.append(above)
+            if len(chain) > LONGEST_CHAIN:
                 return []
+        chain.reverse()
         steps, is_namespace, source = self._start(chain[0])
         steps += self._class_step(chain[0])
         for k, (holder, held) in enumerate(itertools.pairwise(chain)):
-            if self._python and s.roles[holder] == s.roles[held] == PYTHON:
+            if MOST_OBJECTS <= k < len(chain) - LAST_OBJECTS:
+                steps += [UNNAMED] * (k == MOST_OBJECTS)
+                is_namespace = False
+            elif self._python and s.roles[holder] == s.roles[held] == PYTHON:
                 name = self._name(self._python, chain[: k + 2], self._place_of(held), is_namespace)
                 is_roots = is_namespace and not steps and source == ROOTS
                 if module := self._module_of(self._python, held, is_roots or name == Attribute("__globals__")):

@@ -16,13 +16,13 @@ from .walk import Walk
 
 # --- The toll for a path to start at a root. The user's own names are the best to be known by.
 USERS_MODULE, OTHER_MODULE, GLOBAL, THE_KITS = 0, 6, 12, 30
-# --- The toll for going on from a Python object, by its family. These five say how tree.c is to read it instead.
-NEVER, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA = 255, 254, 253, 252, 251
+# --- The toll for going on from a Python object, by its family. These six say how tree.c is to read it instead.
+NEVER, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK = 255, 254, 253, 252, 251, 250
 TOLLS = {"code": 16, "PyCapsule": 16, "int": AS_INTEGER, "list": AS_LIST, "collections.deque": AS_DEQUE}
 TOLLS |= dict.fromkeys(["str", "bytes", "float"], NEVER)
 TOLLS |= dict.fromkeys(["bytearray", "array.array", "numpy.ndarray"], AS_DATA)
 TOLLS |= dict.fromkeys(
-    ["weakref", "weakref.ReferenceType", "weakproxy", "weakref.ProxyType", "weakref.CallableProxyType"], 100
+    ["weakref", "weakref.ReferenceType", "weakproxy", "weakref.ProxyType", "weakref.CallableProxyType"], AS_WEAK
 )
 OLDEST = 254  # as an age
 

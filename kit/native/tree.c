@@ -8,10 +8,11 @@
 #include <stdlib.h>
 
 /* The tolls. */
-enum { OBJECT = 1, LAST_WORD = 3, NATIVE = 4, INTO_THE_MIDDLE = 8, TO_ITS_TYPE = 30, ON_A_STACK = 40, DOUBTFUL = 60 };
-enum { GLOBAL_TO_OBJECT = 24 }; /* a library's data may still point to an object that it only borrowed */
-enum { NEVER = 255, AS_INTEGER = 254, AS_LIST = 253, AS_DEQUE = 252, AS_DATA = 251 }; /* in place of a kind's toll */
-enum { BUCKETS = 512, LONGEST_PREFIX = 64 }; /* which may come before an instance's values, or align an array */
+enum { OBJECT = 1, LAST_WORD = 3, NATIVE = 4, INTO_THE_MIDDLE = 8, TO_ITS_TYPE = 30 };
+/* These may be stale, so even a very long path is better. A library's data may point to an object that it only borrowed. */
+enum { GLOBAL_TO_OBJECT = 360, ON_A_STACK = 400, DOUBTFUL = 600, WEAK = 1000 };
+enum { NEVER = 255, AS_INTEGER = 254, AS_LIST = 253, AS_DEQUE = 252, AS_DATA = 251, AS_WEAK = 250 }; /* for a kind */
+enum { BUCKETS = 4096, LONGEST_PREFIX = 64 }; /* which may come before an instance's values, or align an array */
 /* Offsets in Python's objects and types, which are the same from 3.9 to 3.14. */
 enum { LENGTH = 16, FIRST_DIGIT = 24, BASIC_SIZE = 32, ITEM_SIZE = 40, TYPE_FLAGS = 168, INLINE_VALUES = 1 << 2 };
 enum { LIST_ITEMS = 24, LEFT_BLOCK = 24, LEFT_INDEX = 40, DEQUE_ITEMS = 64 };
@@ -109,7 +110,7 @@ static void look_into(uint32_t block, uint32_t reached_at) {
     uint32_t parent = parents[block] == NONE ? block : parents[block];
     uint8_t toll = tolls[kind_of[block]], of_parent = tolls[kind_of[parent]];
     from = block;
-    distance = reached_at + (toll < AS_DATA ? toll : 0);
+    distance = reached_at + (toll < AS_WEAK ? toll : toll == AS_WEAK ? WEAK : 0);
     is_pythons = kinds[kind_of[block]].role == PYTHON;
     if (is_pythons) {
         slack = 0;

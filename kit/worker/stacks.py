@@ -25,7 +25,7 @@ MAKES_INPUTS = os.path.join(KIT, "worker", "arrays.py")
 PLUMBING = re.compile(
     r"operator new|std::|__gnu_cxx::|void std::|_*(libc_)?(m|c|re)alloc$|posix_memalign|aligned_alloc|memalign|mmap"
     r"|c10::(alloc_cpu|\w*Allocator::|make_intrusive|intrusive_ptr)|at::(detail::_?)?empty|at::(_ops|native)::empty"
-    r"|at::.*::set_output_(raw_)?strided|at::TensorIterator\w*::"
+    r"|at::.*::set_output_(raw_)?strided|at::TensorIterator\w*::|at::meta::"
     r"|_*strn?dup|PyDataMem_|default_(m|c|re)alloc|_?npy_alloc|_?Py(Mem|Object)_(Raw)?(M|C|Re)alloc"
 )
 # Past these the stack belongs to the interpreter, and the Python line says more.
