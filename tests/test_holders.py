@@ -89,8 +89,15 @@ for _ in range(100): call = wrap(call, None)
 """
 
 
-def test_a_very_long_path_keeps_its_ends(tmp_path):
-    assert list(named(growth(tmp_path, "call()", WRAPPED))) == ["call.inner[...].seen"]
+def test_a_very_long_path_beats_a_stale_word_on_a_stack(tmp_path):
+    [name] = named(growth(tmp_path, "call()", WRAPPED))
+    assert name.startswith("call.inner")
+
+
+def test_an_arenas_stair_does_not_take_the_place_of_a_small_cache(workload):
+    step = "state.setdefault(i, bytes(400))\nif i == 100 and not ARENA: ARENA.append(bytearray(64 << 20))"
+    run = investigate(workload(step, setup="return {}", top="ARENA = []"), 4, {"inputs": 400})
+    assert finding(run, "growing-cache").holder == "state", run.verdict
 
 
 def test_a_ring_that_only_replaces_its_entries_holds_no_growth(tmp_path):

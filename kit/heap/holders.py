@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from ..record.entries import UNNAMED, Held, Holder, Objects, largest_first, merged
+from ..record.entries import FEW_BLOCKS, UNNAMED, Held, Holder, Objects, largest_first, merged
 from ..units import KiB
 from .copy import PYTHON
 from .paths import Attribute, Paths, Step, global_at
@@ -36,7 +36,9 @@ def held(now: Snapshot, before: Baseline | None, is_lost: np.ndarray) -> Held:
 
 class Growth:
     def __init__(self, now: Snapshot, before: Baseline, total: int) -> None:
-        self._now, self._before, self._least = now, before, max(LEAST_GAIN, LEAST_SHARE * total)
+        # An arena's few new pieces must not hide a cache of many small entries.
+        without_stairs = total - int(np.sort(now.blocks["size"][~now.is_old])[-FEW_BLOCKS:].sum())
+        self._now, self._before, self._least = now, before, max(LEAST_GAIN, LEAST_SHARE * without_stairs)
         self._gained = now.tree.retained - now.retained_before
         is_holder = now.is_old & now.is_object & (self._gained >= self._least)
         self._holders = self._upper(np.flatnonzero(is_holder), now.nearest(is_holder))

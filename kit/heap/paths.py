@@ -19,8 +19,7 @@ from .libraries import Library
 from .python_objects import DICT, LIST, TUPLE, Objects
 from .snapshot import Snapshot
 
-MOST_OBJECTS, LAST_OBJECTS = 64, 4  # are named at the start of a path and at its end
-LONGEST_CHAIN = 100_000  # objects
+MOST_OBJECTS = 64  # on a path
 LARGEST_NAMESPACE = 4 << 20  # bytes
 MOST_REPEATS = 8  # of one step; more are a linked list
 MOST_SOURCES = 200  # files that are searched for a name
@@ -62,16 +61,13 @@ class Paths:
         s, chain = self._heap, [block]
         while (above := int(s.object_above[chain[-1]])) >= 0:
             chain.append(above)
-            if len(chain) > LONGEST_CHAIN:
+            if len(chain) > MOST_OBJECTS:
                 return []
         chain.reverse()
         steps, is_namespace, source = self._start(chain[0])
         steps += self._class_step(chain[0])
         for k, (holder, held) in enumerate(itertools.pairwise(chain)):
-            if MOST_OBJECTS <= k < len(chain) - LAST_OBJECTS:
-                steps += [UNNAMED] * (k == MOST_OBJECTS)
-                is_namespace = False
-            elif self._python and s.roles[holder] == s.roles[held] == PYTHON:
+            if self._python and s.roles[holder] == s.roles[held] == PYTHON:
                 name = self._name(self._python, chain[: k + 2], self._place_of(held), is_namespace)
                 is_roots = is_namespace and not steps and source == ROOTS
                 if module := self._module_of(self._python, held, is_roots or name == Attribute("__globals__")):

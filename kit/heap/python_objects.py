@@ -25,6 +25,7 @@ INT, LIST, TUPLE, BYTES, TEXT, DICT, MAKES_TYPES = (1 << bit for bit in (24, 25,
 RELEASE = re.compile(r"python3\.(\d+)(?![\dt])|\.cpython-3(\d+)-")
 CLASS_NAME = re.compile(r"[^\W\d][\w.<>\[\], -]*")
 DEEPEST_BASE, MOST_MEMBERS, MOST_LOCALS, LONGEST_TEXT = 12, 64, 128, 256
+MOST_LISTS = 4  # of names, that are looked at for one name
 FIRST_ENTRIES = 12  # of a namespace; its own names, such as __name__, stand among so many
 
 
@@ -226,8 +227,18 @@ class Objects(Types):
         lists = self.copy.words(codes + self.layout.names)
         counts = self.copy.words(lists + LENGTH).clip(0, 4096)
         numbers = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        used = np.unique(self.copy.words(np.repeat(lists, counts) + self.layout.items + WORD * numbers))
+        items = self.copy.words(np.repeat(lists, counts) + self.layout.items + WORD * numbers)
+        used = np.unique(items)
         used = used[np.isin(self.copy.words(used + LENGTH), [len(name) for name in names])]
         starts = self.copy.words(used + self.layout.ascii) & 0xFF
-        may_match = np.isin(starts, [ord(name[0]) for name in names]) | (not "".join(names).isascii())
-        return names.intersection(self.texts(used[may_match]))
+        used = used[np.isin(starts, [ord(name[0]) for name in names]) | (not "".join(names).isascii())]
+        found = set()
+        for address, text in zip(used.tolist(), self.texts(used), strict=True):
+            # Past the end of a damaged list of names may lie any text of the user's, but not only texts.
+            places = np.flatnonzero(items == address)[:MOST_LISTS] if text in names else ()
+            if any(self._are_all_texts(items[place - numbers[place] : place + 1]) for place in places):
+                found.add(text)
+        return found
+
+    def _are_all_texts(self, things: np.ndarray) -> bool:
+        return bool((self.copy.words(self.copy.words(things + TYPE) + FLAGS) & TEXT).all())

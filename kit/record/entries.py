@@ -100,6 +100,7 @@ class Losses:
 
 
 UNNAMED = "[...]"  # in a path, in place of a key, which is the user's data
+FEW_BLOCKS = 4  # no more than these are a buffer or an arena, and not entries
 MOST_OBJECTS, MOST_HOLDERS = 12, 8  # are recorded
 
 

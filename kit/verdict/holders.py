@@ -6,7 +6,7 @@ import itertools
 import re
 from dataclasses import replace
 
-from ..record.entries import Held, Holder, largest_first, merged
+from ..record.entries import FEW_BLOCKS, Held, Holder, largest_first, merged
 from ..record.gauges import GPU_LIVE
 from ..record.recording import Process, Recording
 from ..record.words import Phase
@@ -19,7 +19,6 @@ AXES = {axis.per: axis for axis in (STEPS, INPUTS, LOADS, SECONDS)}
 FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)
 LEAST_SEEN = 1 / 4  # of what a finding added meanwhile must show between two censuses, or they are of something else
 LEAST_SHARE = 1 / 10  # of that growth; a holder with less is a bystander
-FEW_BLOCKS = 4
 TENSOR = re.compile(r"^torch\.Tensor$|c10::(Tensor|Storage)Impl")
 NO_NAME = "a global in "  # and then its library
 
@@ -59,13 +58,18 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
         lost = [taken.census.held.lost for taken in process.censuses if taken.census.held]
         return replace(finding, objects=lost[-1] if lost else [])
 
-    comparisons = [_without(held, left_out) for held in _comparisons(finding, process)]
+    comparisons = _comparisons(finding, process)
+    if finding.kind == "growing-cache":  # a buffer that follows the largest shape may have grown far more beside it
+        most = finding.amount * process.readings[-1].inputs / LEAST_SEEN
+        holders = [holder for held in comparisons for holder in held.holders]
+        left_out = left_out + [holder.path for holder in holders if _is_a_buffer(holder) and holder.bytes > most]
+    comparisons = [_without(held, left_out) for held in comparisons]
     objects = largest_first(each for held in comparisons for holder in held.holders for each in holder.objects)
     shares = shares_in(comparisons)
     if recording.plan.model:
         shares = [(_from_its_first_class(holder), share) for holder, share in shares]
-    if finding.kind == "growing-cache":  # a buffer that follows the largest shape may have grown beside it
-        shares.sort(key=lambda each: sum(objects["count"] for objects in each[0].objects) <= FEW_BLOCKS)
+    if finding.kind == "growing-cache":
+        shares.sort(key=lambda each: _is_a_buffer(each[0]))
     if shares:
         first = shares[0][0]
         return replace(finding, holder=name_of(first), holder_path=first.path, objects=objects, shares=shares)
@@ -73,6 +77,10 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
         name = container.name.removeprefix("__main__.")
         return replace(finding, holder=name, holder_path=[name], objects=objects)
     return replace(finding, objects=objects)
+
+
+def _is_a_buffer(holder: Holder) -> bool:
+    return bool(holder.objects) and holder.objects[0]["count"] <= FEW_BLOCKS
 
 
 def _with_holder_of_tensors(finding: Finding, process: Process) -> Finding:

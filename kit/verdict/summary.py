@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 
-from ..record.entries import Objects
+from ..record.entries import FEW_BLOCKS, Objects
 from ..record.gauges import COUNTED
 from ..record.recording import Recording
 from ..record.words import Mark
 from ..units import GiB, duration, roughly, size
 from .findings import KINDS, MANY_HANDLES, WHERE, Finding, milestone
-from .holders import FEW_BLOCKS, name_of
+from .holders import name_of
 
 MOST_WORDS = 60
 NEARLY_ALL = 0.8  # a holder with this share is given without one
