@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from enum import Enum
 
+from ..inputs.base import LAP
 from ..record.gauges import CHILDREN, LIVE, Judged
 from ..record.recording import Process, Recording
 from ..record.words import Ability, Ending, Phase
 from . import series
 from .corrections import trends_of
+from .evidence import FEWEST_NEW
 from .findings import Verdict
 from .growth import Growth
 from .series import CLEAR_OF_CREEP, INPUTS, Series
@@ -29,7 +31,9 @@ def side_of_run(recording: Recording, verdict: Verdict, most: int) -> Side:
     main, end = recording.main, recording.end
     phases = [Phase.REPLAY, Phase.NEW_INPUTS] if main.can(Ability.NEW_INPUTS) else [Phase.REPLAY]
     sides = {side_in(main, phase, most) if phase in main.phases else Side.UNKNOWN for phase in phases}
-    is_unjudged = any(finding.kind == "inconclusive" and finding.resource == "gpu" for finding in verdict.findings)
+    had_few_inputs = Phase.NEW_INPUTS in phases and verdict.horizon["inputs"] < LAP + FEWEST_NEW
+    doubts = [finding for finding in verdict.findings if finding.kind == "inconclusive"]
+    is_unjudged = any(had_few_inputs or doubt.resource == "gpu" for doubt in doubts)
     if Side.ABOVE in sides:
         return Side.ABOVE
     return Side.BELOW if sides == {Side.BELOW} and end and end.complete and not is_unjudged else Side.UNKNOWN
