@@ -151,7 +151,10 @@ def _outside_malloc(series: Series, trend: Trend) -> Trend:
     start = next(reading for reading in series.readings if position(reading) >= position(last) - trend.span)
     uneven = trend.unclear and not trend.too_short
     inside_malloc = max(change(gauge, start, last) or 0 for gauge in (MALLOC, LIVE))
-    if uneven or inside_malloc > EXPLAINS * trend.rise:
+    # As blocks come and go, they slowly touch the holes between the others.
+    holes = (last.level(MALLOC, trimmed=True) or 0) - last[LIVE]
+    fills_holes = trend.rate < ANONYMOUS.floors["step"].rate and trend.rise < holes
+    if uneven or fills_holes or inside_malloc > EXPLAINS * trend.rise:
         limit = (
             trend.rate * CLEAR_OF_CREEP if trend.rate > 0 else trend.limit
         )  # a leak would have to outweigh the creep

@@ -195,7 +195,8 @@ def _may_be_a_ring(intervals: Sequence[Interval], axis: Axis) -> bool:
 
     Nor do they if a cache drains beside a leak. Then the losses keep pace with the work, and none is used again.
     """
-    has_gained = sum(interval.alike for interval in intervals) >= LEAST_GAIN * total(intervals)
+    later = intervals[1:] or intervals  # the ring may have filled in the first
+    has_gained = sum(interval.alike for interval in later) >= LEAST_GAIN * total(later)
     if sum(interval.used_again for interval in intervals) >= FEWEST_USED_AGAIN:
         return not has_gained or sum(interval.blocks for interval in intervals) < FEWEST_BESIDE_A_RING
     if has_gained:
