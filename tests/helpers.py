@@ -60,7 +60,8 @@ def with_enough(measure, seconds, needs, has_enough=lambda result: True):
         was_cut = "time budget" in json.dumps(answer)
         shortfall = max((least / max(1, answer["horizon"][name]) for name, least in needs.items()), default=0)
         is_short = any(answer["horizon"][name] < least for name, least in needs.items())
-        asks_for_more = answer["verdict"] == "inconclusive" and "should settle it" in json.dumps(answer)
+        is_advised = any(advice in json.dumps(answer) for advice in ("should settle it", "allow more seconds"))
+        asks_for_more = answer["verdict"] == "inconclusive" and is_advised
         if has_enough(result) and not (asks_for_more or (was_cut and is_short)):
             return result
         assert seconds < longest, f"{seconds} s gave {answer}, and the test needs {needs}"

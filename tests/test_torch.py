@@ -97,6 +97,7 @@ def test_weights_alone_get_the_lines_that_would_work(target):
     assert done.returncode == 2 and "load_state_dict" in done.stderr and "kit.investigate(model" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_service_from_its_two_causes_to_the_proof_of_the_fix(python, tmp_path):
     requests = tmp_path / "requests.jsonl"
     requests.write_text("\n".join(json.dumps({"path": f"/score/{k}"}) for k in range(4000)))
