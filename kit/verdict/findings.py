@@ -167,9 +167,7 @@ class Finding:
     @property
     def detail_lines(self) -> list[str]:
         lines = [f"Held by {' -> '.join(holder.names)}: {share:.0%}" for holder, share in self.shares]
-        lines += [
-            f"Grew: {each['count']:,} {each['type']}, {size(each['bytes'])}" for each in self.objects[:MOST_SHOWN]
-        ]
+        lines += [f"Grew: {count_of(each)}, {size(each['bytes'])}" for each in self.objects[:MOST_SHOWN]]
         for stack, line in zip(self.stacks, self.owner_lines, strict=True):
             lines += [f"Owner: {line}", *(f"  through {frame}" for frame in stack.get("frames", [])[1:])]
         return lines
@@ -319,3 +317,12 @@ class Verdict:
 def _wrapped(paragraphs: list[str], indent: str) -> str:
     wrapper = textwrap.TextWrapper(TEXT_WIDTH, indent, indent, break_long_words=False, break_on_hyphens=False)
     return "\n".join(wrapper.fill(line) for paragraph in paragraphs for line in worded(paragraph).splitlines())
+
+
+def count_of(objects: Objects) -> str:
+    return f"{objects['count']:,} {plural_of(objects['type']) if objects['count'] > 1 else objects['type']}"
+
+
+def plural_of(name: str) -> str:
+    """A count of `bytes` would read as a size."""
+    return "bytes objects" if name == "bytes" else name.replace("block of", "blocks of")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from ..record.entries import FEW_BLOCKS, Objects
+from ..record.entries import FEW_BLOCKS
 from ..record.gauges import COUNTED
 from ..record.recording import Recording
 from ..record.words import Mark
 from ..units import GiB, duration, roughly, size
-from .findings import KINDS, MANY_HANDLES, WHERE, Finding, milestone
+from .findings import KINDS, MANY_HANDLES, WHERE, Finding, count_of, milestone, plural_of
 from .holders import name_of
 
 MOST_WORDS = 60
@@ -81,7 +81,7 @@ def cause(finding: Finding) -> str:
         sentences.append(f"Held by {finding.holder}{_contents(finding)}.")
     elif finding.objects:
         start = "Nothing points to the" if finding.lost else "No holder was found for the"
-        sentences.append(f"{start} {_counted(finding.objects[0])}.")
+        sentences.append(f"{start} {count_of(finding.objects[0])}.")
     if finding.owner:
         line = finding.stacks[0]["python"] if finding.stacks[0]["function"] else None
         sentences.append(f"Allocated by {finding.owner}{f', called from {line}' if line else ''}.")
@@ -93,14 +93,5 @@ def _contents(finding: Finding) -> str:
         return ""
     holder = finding.shares[0][0]
     if (holder.entries or 0) > FEW_BLOCKS and holder.entry_type:  # with fewer, the growth is inside an entry
-        return f", a {holder.type.rpartition('.')[2]} of {holder.entries:,} {_plural(holder.entry_type)}"
-    return f", which gained {_counted(holder.objects[0])}" if holder.objects else ""
-
-
-def _counted(objects: Objects) -> str:
-    return f"{objects['count']:,} {_plural(objects['type']) if objects['count'] > 1 else objects['type']}"
-
-
-def _plural(name: str) -> str:
-    """A count of `bytes` would read as a size."""
-    return "bytes objects" if name == "bytes" else name.replace("block of", "blocks of")
+        return f", a {holder.type.rpartition('.')[2]} of {holder.entries:,} {plural_of(holder.entry_type)}"
+    return f", which gained {count_of(holder.objects[0])}" if holder.objects else ""
