@@ -15,6 +15,7 @@ from nbclient import NotebookClient
 from pytest import approx
 
 import kit
+from kit.lab.magic import run_cell
 
 NEEDS = {"loads": 1, "repeats": 500}
 
@@ -99,6 +100,12 @@ def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     assert notebook.cells[-1].outputs[0].text == "leak handle (In[2]:3) TRACES 0\n"
+
+
+@pytest.mark.parametrize("flags", ["--max-peak 1MiB", "--fail-on leak", "--plot a.png", "--json", "--verbose"])
+def test_the_magic_refuses_a_flag_that_it_would_not_heed(flags):
+    with pytest.raises(kit.InputError, match=f"{flags.split()[0]} is for the command line"):
+        run_cell(None, flags, "pass")
 
 
 SERVICE = """\

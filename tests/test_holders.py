@@ -145,6 +145,30 @@ def test_a_running_program_in_cpp_is_named_with_or_without_symbols(tmp_path, fla
     assert holder in verdict.summary and "requests" not in str(verdict)
 
 
+THREADS_OWN = """
+#include <list>
+#include <vector>
+struct Plan { virtual ~Plan() {} std::vector<float> weights = std::vector<float>(96); };
+thread_local std::list<Plan> t_plans;
+thread_local std::vector<char> t_scratch(1 << 22);
+extern "C" void *plan() { t_scratch[0] = 1; t_plans.emplace_back(); return &t_plans.front(); }
+"""
+IN_A_THREAD = "from concurrent.futures import ThreadPoolExecutor as Pool; pool = Pool(1)"
+
+
+@pytest.mark.parametrize("step", ["plan()", "pool.submit(plan).result()"])
+@pytest.mark.parametrize("model", ["global-dynamic", "initial-exec"])
+def test_a_thread_local_is_named_and_not_a_stale_pointer_to_its_entry(tmp_path, step, model):
+    build = ["c++", "-O1", "-shared", "-fPIC", f"-ftls-model={model}", "-x", "c++", "-", "-o", tmp_path / "plans.so"]
+    subprocess.run(build, input=THREADS_OWN.encode(), check=True)
+    top = f"""{IN_A_THREAD}
+import ctypes
+plan = ctypes.CDLL({str(tmp_path / "plans.so")!r}).plan
+plan.restype = ctypes.c_void_p
+BYSTANDER = (ctypes.c_void_p * 100)({step})"""
+    assert list(named(growth(tmp_path, step, top))) == ["t_plans"]
+
+
 def test_the_answer_comes_first_and_the_evidence_on_request(workload, tmp_path):
     top = "import numpy\nclass Monitor:\n    def __init__(self): self.samples = []\nMONITOR = Monitor()"
     run = investigate(workload("MONITOR.samples.append(numpy.ones(100))", top=top), 3, {"loads": 0}, given="2GiB")

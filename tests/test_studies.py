@@ -13,6 +13,7 @@ import psutil
 import pytest
 from helpers import ROOT, MiB, cli_json, cli_run, compile_c, dense, save_model, wait_for, with_a_verdict
 from pytest import approx
+from simulation import Program, simulate
 
 import kit
 from kit.record.entries import OutputSample
@@ -189,6 +190,18 @@ def test_without_a_plateau_there_is_no_limit_but_a_time(workload):
     status, answer = cli_run(workload("ctypes.memset(malloc(1000), 1, 1000)"), 4, "--given", "8GiB", verb="limit")
     assert (status, answer["limit"]) == (1, None)
     assert answer["reached_after"] == approx((8 << 30) / 1000, rel=0.05)
+
+
+def test_retention_that_rises_with_every_step_gets_no_limit(monkeypatch):
+    def pins(p, i):
+        p.pinned += MiB
+        p.free_resident += MiB
+
+    run = simulate(Program(pins))
+    assert run.verdict == "allocator-retention"
+    monkeypatch.setattr("kit.studies.jobs.Jobs.run", lambda *_: run)
+    limit = kit.memory_limit("simulated.py", given="64GiB")
+    assert limit.bytes is None and limit.reached_after == approx(64 * 1024, rel=0.1), limit
 
 
 def test_a_repeat_says_which_options_of_a_later_release_it_leaves_out(capsys):

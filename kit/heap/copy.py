@@ -38,8 +38,10 @@ class Tree(NamedTuple):
 class Copy:
     """Its methods raise NoCensus if the program has ended."""
 
-    def __init__(self, walker: subprocess.Popen[bytes], libraries: Callable[[], Libraries]) -> None:
-        self._walker, self.libraries = walker, libraries
+    def __init__(
+        self, walker: subprocess.Popen[bytes], libraries: Callable[[], Libraries], registers: list[int]
+    ) -> None:
+        self._walker, self.libraries, self.registers = walker, libraries, registers
 
     def take(self, kind: Any, count: int) -> np.ndarray:
         assert self._walker.stdout

@@ -116,21 +116,20 @@ class Growth:
         now, before = self._now, self._before
         names: dict[int, str] = {}
         changed = np.bincount(homes, now.blocks["size"][self._changed], len(now.blocks))
-        for library in now.copy.libraries():
-            for data in library.data:
-                later, earlier = (
-                    tops[(tops["place"] >= data.start) & (tops["place"] < data.stop)]
-                    for tops in (now.tree.tops, before.tops)
-                )
-                if changed[later["block"]].sum() < self._least:
-                    continue
-                for tops, retained, sign in ((earlier, before.retained, -1), (later, now.tree.retained, 1)):
-                    symbols = library.symbols_at(tops["place"])
-                    for symbol in np.unique(symbols).tolist():
-                        name, own = global_at(library, symbol), tops[symbols == symbol]
-                        gains[name] += sign * self._sum(own, retained)
-                        gains[UNNAMED] -= sign * self._sum(own, retained)
-                        names |= dict.fromkeys(own["block"].tolist() if sign > 0 else (), name)
+        for stretch in now.globals:
+            later, earlier = (
+                tops[(tops["place"] >= stretch.start) & (tops["place"] < stretch.end)]
+                for tops in (now.tree.tops, before.tops)
+            )
+            if changed[later["block"]].sum() < self._least:
+                continue
+            for tops, retained, sign in ((earlier, before.retained, -1), (later, now.tree.retained, 1)):
+                symbols = stretch.symbols_at(tops["place"])
+                for symbol in np.unique(symbols).tolist():
+                    name, own = global_at(stretch, symbol), tops[symbols == symbol]
+                    gains[name] += sign * self._sum(own, retained)
+                    gains[UNNAMED] -= sign * self._sum(own, retained)
+                    names |= dict.fromkeys(own["block"].tolist() if sign > 0 else (), name)
         return names
 
     @staticmethod

@@ -15,7 +15,7 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 SYMBOL = np.dtype([("name", "u4"), ("info", "u1"), ("other", "u1"), ("section", "u2"), ("start", "u8"), ("size", "u8")])
-OBJECT, FUNCTION, INDIRECT_FUNCTION = 1, 2, 10  # types of symbol
+OBJECT, FUNCTION, THREAD_LOCAL, INDIRECT_FUNCTION = 1, 2, 6, 10  # types of symbol
 WRITABLE = 2
 MANGLED = re.compile(r"[\w$.]{2,1000}", re.ASCII)
 INTERPRETER = re.compile(r"libpython|libffi|_ctypes\.|^python[\d.]*$")
@@ -41,6 +41,46 @@ def mappings(pid: int, of: str = "") -> list[Mapping]:
     return found
 
 
+class Symbols:
+    def __init__(self, table: np.ndarray, names: bytes) -> None:
+        self._table, self._names = table[np.argsort(table["start"], kind="stable")], names
+
+    def at(self, offsets: np.ndarray) -> np.ndarray:
+        """A number for each, or -1 unless a symbol covers it. The nearest one before it would blame a bystander."""
+        table, offsets = self._table, offsets.astype("u8")
+        if not len(table):
+            return np.full(len(offsets), -1)
+        at = np.searchsorted(table["start"], offsets, "right") - 1
+        return np.where(offsets - table["start"][at] < table["size"][at], at, -1)
+
+    def name(self, number: int) -> str:
+        if number < 0:
+            return ""
+        start = int(self._table["name"][number])
+        name = self._names[start : self._names.find(b"\0", start)].decode(errors="replace").partition("@")[0]
+        return (name.startswith("_Z") and demangled(name)) or name
+
+    def start_of(self, name: str) -> int | None:
+        places = [found.start() for found in re.finditer(name.encode() + rb"[\0@]", self._names)]
+        return next(iter(self._table["start"][np.isin(self._table["name"], places)].tolist()), None)
+
+
+class Globals(NamedTuple):
+    """A stretch of a library's variables."""
+
+    library: Library
+    start: int
+    end: int
+    origin: int  # from which their symbols count
+    are_thread_local: bool = False
+
+    def symbols_at(self, addresses: np.ndarray) -> np.ndarray:
+        return self.library.symbols(self.are_thread_local).at(addresses - self.origin)
+
+    def name(self, symbol: int) -> str:
+        return self.library.symbols(self.are_thread_local).name(symbol)
+
+
 class Library:
     """Or a program."""
 
@@ -59,28 +99,31 @@ class Library:
         return self.parts[0].start - self._file.start
 
     @property
-    def data(self) -> list[range]:
-        """Where its globals lie. Those of the interpreter and of the C library are full of stale words."""
-        if INTERPRETER.search(self.name) or self.name.startswith(("libc.so", "ld-", "ledger.so")):
+    def _has_stale_words(self) -> bool:
+        """The interpreter's and the C library's globals are full of them."""
+        return bool(INTERPRETER.search(self.name)) or self.name.startswith(("libc.so", "ld-", "ledger.so"))
+
+    @property
+    def globals(self) -> list[Globals]:
+        if self._has_stale_words:
             return []
-        return [range(start + self._bias, end + self._bias) for start, end in self._file.data]
+        return [Globals(self, start + self._bias, end + self._bias, self._bias) for start, end in self._file.data]
 
-    def symbols_at(self, addresses: np.ndarray) -> np.ndarray:
-        """A number for each, or -1 unless a symbol covers it. The nearest one before it would blame a bystander."""
-        table, _ = self._file.symbols
-        if not len(table):
-            return np.full(len(addresses), -1)
-        addresses = addresses.astype("u8") - np.uint64(self._bias)
-        at = np.searchsorted(table["start"], addresses, "right") - 1
-        return np.where(addresses - table["start"][at] < table["size"][at], at, -1)
+    def thread_locals_at(self, start: int) -> list[Globals]:
+        if self._has_stale_words:
+            return []
+        return [Globals(self, start, start + self._file.thread_local_size, start, are_thread_local=True)]
 
-    def symbol(self, number: int) -> str:
-        table, names = self._file.symbols
-        if number < 0:
-            return ""
-        start = int(table["name"][number])
-        name = names[start : names.find(b"\0", start)].decode(errors="replace").partition("@")[0]
-        return (name.startswith("_Z") and demangled(name)) or name
+    def symbols(self, thread_local: bool = False) -> Symbols:
+        return self._file.symbols[thread_local]
+
+    def function_at(self, address: int) -> str:
+        symbols = self.symbols()
+        return symbols.name(symbols.at(np.array([address - self._bias]))[0])
+
+    def address_of(self, name: str) -> int | None:
+        start = self.symbols().start_of(name)
+        return None if start is None else start + self._bias
 
     def read(self, address: int, length: int) -> bytes:
         """As the file has it."""
@@ -104,10 +147,13 @@ class Libraries(list[Library]):
     def holding(self, address: int) -> Library | None:
         return next((library for library in self if library.parts[0].start <= address < library.parts[-1].end), None)
 
+    def address_of(self, symbol: str, file_prefix: str) -> int | None:
+        return next((library.address_of(symbol) for library in self if library.name.startswith(file_prefix)), None)
+
 
 class _File:
     def __init__(self, path: str) -> None:
-        self._path, self.start, self.data = path, 0, []
+        self._path, self.start, self.data, self.thread_local_size = path, 0, [], 0
         if path:
             with open(path, "rb") as file:
                 elf = ELFFile(file)
@@ -116,17 +162,20 @@ class _File:
             loaded = [header for header in headers if header.p_type == "PT_LOAD"]
             self.start = min((header.p_vaddr - header.p_offset for header in loaded), default=0)
             self.data = [(each.p_vaddr, each.p_vaddr + each.p_memsz) for each in loaded if each.p_flags & WRITABLE]
+            self.thread_local_size = sum(header.p_memsz for header in headers if header.p_type == "PT_TLS")
 
     @functools.cached_property
-    def symbols(self) -> tuple[np.ndarray, bytes]:
-        """In order of address, and their names. A stripped file has only those that it exports."""
+    def symbols(self) -> tuple[Symbols, Symbols]:
+        """The usual ones, and the thread-local ones. A stripped file has only those that it exports."""
+        table, names = np.empty(0, SYMBOL), b""
         with contextlib.suppress(OSError, ELFError, ValueError), open(self._path, "rb") as file:
             elf = ELFFile(file)
             if section := elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym"):
-                table = np.frombuffer(section.data(), SYMBOL)
-                table = table[np.isin(table["info"] & 15, (OBJECT, FUNCTION, INDIRECT_FUNCTION)) & (table["size"] > 0)]
-                return table[np.argsort(table["start"], kind="stable")], elf.get_section(section["sh_link"]).data()
-        return np.empty(0, SYMBOL), b""
+                table, names = np.frombuffer(section.data(), SYMBOL), elf.get_section(section["sh_link"]).data()
+        table = table[table["size"] > 0]
+        types = table["info"] & 15
+        is_usual = np.isin(types, (OBJECT, FUNCTION, INDIRECT_FUNCTION))
+        return Symbols(table[is_usual], names), Symbols(table[types == THREAD_LOCAL], names)
 
 
 @functools.lru_cache(512)

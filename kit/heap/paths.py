@@ -15,7 +15,7 @@ from ..worker.code_names import in_the_file, is_installed
 from ..worker.replies import ROOTS
 from .copy import PYTHON, WORD
 from .cpp_classes import shortened
-from .libraries import Library
+from .libraries import Globals
 from .python_objects import DICT, LIST, TUPLE, Objects
 from .snapshot import Snapshot
 
@@ -47,8 +47,8 @@ class ModuleName(str):
 Step = str | Attribute | Class
 
 
-def global_at(library: Library, symbol: int) -> str:
-    return shortened(library.symbol(symbol)) or f"a global in {library.name}"
+def global_at(stretch: Globals, symbol: int) -> str:
+    return shortened(stretch.name(symbol)) or f"a global in {stretch.library.name}"
 
 
 class Paths:
@@ -89,9 +89,9 @@ class Paths:
             steps: list[Step] = [] if module.name in (ROOTS, "__main__") else [ModuleName(module.name)]
             return steps, True, ROOTS if module.name == ROOTS else module.path
         places = s.tree.pointers["place"][s.tree.pointers["block"] == top][:MOST_OBJECTS].tolist()
-        for place, library in itertools.product(places[:1], self._copy.libraries()):
-            if any(place in data for data in library.data):
-                return [global_at(library, int(library.symbols_at(np.array([place]))[0]))], False, ""
+        for place, stretch in itertools.product(places[:1], s.globals):
+            if stretch.start <= place < stretch.end:
+                return [global_at(stretch, int(stretch.symbols_at(np.array([place]))[0]))], False, ""
         for place in sorted(places):  # the frames of calls that have returned lie above the others
             if self._python and (variable := self._python.local_variable(place, self._code_type)) is not None:
                 return [variable or UNNAMED], False, ""

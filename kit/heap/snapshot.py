@@ -12,6 +12,7 @@ from ..worker.replies import ROOTS
 from .copy import AGE, CPP, PYTHON, Root, Tree
 from .cpp_classes import class_name
 from .python_objects import Module, Objects, Types, layout_of
+from .thread_locals import thread_locals
 from .walk import Walk
 
 # --- The toll for a path to start at a root. The user's own names are the best to be known by.
@@ -59,6 +60,9 @@ class Snapshot:
         if isinstance(self.types, Objects):
             self.modules = {module.namespace: module for module in self.types.modules(self.objects_of("module"))}
 
+        self.globals = [stretch for library in self.copy.libraries() for stretch in library.globals]
+        self.globals += thread_locals(self.copy)
+
         self._ages = np.zeros(len(self.blocks), AGE)
         self._compare(before)
         tolls = np.array([TOLLS.get(family, 0) for family in self._families])
@@ -81,9 +85,7 @@ class Snapshot:
 
     def _roots(self) -> list[Root]:
         roots = [Root(module.namespace, module.namespace, _toll(module)) for module in self.modules.values()]
-        for library in self.copy.libraries():
-            roots += [Root(data.start & ~7, data.stop, GLOBAL) for data in library.data]
-        return roots
+        return roots + [Root(each.start & ~7, each.end, GLOBAL) for each in self.globals if each.end > each.start]
 
     def baseline(self) -> Baseline:
         tree = self.tree

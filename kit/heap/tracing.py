@@ -9,8 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from ..probes.tree import Tree
 from ..record.gauges import ANONYMOUS, Figures
 from ..worker.frames import telling_frames
@@ -94,8 +92,7 @@ def _site(sample: Sample, mapped: Libraries) -> Site:
         library = mapped.holding(address)
         if library is None:
             break
-        (symbol,) = library.symbols_at(np.array([address - 1]))  # the address is the one after the call
-        function = library.symbol(symbol)
+        function = library.function_at(address - 1)  # the address is the one after the call
         if not (library.name in ("ledger.so", "detours.so") or INTERPRETER.search(library.name)):
             frames.append((function, library.name))
         elif RUNS_PYTHON.match(function) or library.name.startswith(("libffi", "_ctypes")):

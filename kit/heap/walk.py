@@ -87,11 +87,13 @@ def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, l
         Path(f"/proc/{walker.pid}/oom_score_adj").write_text(FIRST_TO_BE_KILLED)
     ledger_live = None
     regions: list[Mapping] = []
+    values: list[int] = []
 
     def copy(registers: list[int]) -> None:
         nonlocal ledger_live
         assert walker.stdin
         regions.extend(mappings(pid))
+        values.extend(registers)
         lines = _region_lines(regions) + [f"root {value:x}" for value in registers + kernel_roots(pid)]
         walker.stdin.write("\n".join([*lines, "end\n"]).encode())
         walker.stdin.flush()
@@ -104,7 +106,7 @@ def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, l
     while_paused(pid, copy)
     pause = time.monotonic() - began
     free_resident, in_pools, count = map(int, _expect(walker, "done").split())
-    made = Copy(walker, functools.cache(lambda: Libraries(pid, regions)))
+    made = Copy(walker, functools.cache(lambda: Libraries(pid, regions)), values)
     return Walk(made.take(BLOCK, count), free_resident, in_pools, pause, ledger_live, made)
 
 

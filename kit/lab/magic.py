@@ -12,15 +12,21 @@ from ..errors import InputError
 from ..run import Run, investigate
 
 NAME, INPUT = "cell", "i"
+OF_THE_COMMAND_LINE = ("json", "plot", "verbose", "fail_on", "max_peak")
 
 
 def run_cell(shell: Any, line: str, cell: str) -> Run:
-    """`line` has the flags of `python -m kit run`."""
+    """`line` has the options of `investigate`, as flags."""
     try:
         flags = shlex.split(line)
     except ValueError:
         raise InputError("The line after %%leak_or_cache has a quotation mark that is not closed.") from None
     args = parser().parse_args(["run", NAME, *flags])
+    for name in OF_THE_COMMAND_LINE:
+        if getattr(args, name):
+            raise InputError(
+                f"--{name.replace('_', '-')} is for the command line. The cell's value is the run: use that."
+            )
     return investigate(_as_function(shell, cell), out=args.out, overwrite=args.overwrite, **options_of(args))
 
 

@@ -19,7 +19,7 @@ from ..request import Request, TargetLike
 from ..run import Run
 from ..saving import PathLike
 from ..units import MiB, counted, parse_size, roughly, size
-from ..verdict.findings import Finding, Verdict
+from ..verdict.findings import Finding
 from ..views import html
 from ..wording import worded
 from .jobs import Jobs, failure, schedule_alone, trial_seconds
@@ -87,8 +87,8 @@ def memory_limit(
     if run.verdict.kind == "inconclusive":
         doubt = run.verdict.findings[0]
         return _no_limit(run, callers, f"No limit can be given. {doubt.evidence} {doubt.meaning}")
-    if any(f.kind in ("leak", "growing-cache") and not f.ran_out_of_guesses for f in run.verdict.findings):
-        return _without_a_plateau(run, callers, room)
+    if unbounded := [finding for finding in run.verdict.findings if _has_no_plateau(finding)]:
+        return _without_a_plateau(run, unbounded, callers, room)
 
     peaks = [peak_of(run)]
     refusal = f"No limit can be given for {counted(callers, 'caller')}."
@@ -102,6 +102,12 @@ def memory_limit(
             return _no_limit(run, callers, f"{refusal} {flaw}")
         peaks.append(service_peak(trial.recording.main))
     return _from_peaks(run, callers, peaks, room)
+
+
+def _has_no_plateau(finding: Finding) -> bool:
+    if finding.kind == "allocator-retention":
+        return finding.per is not None
+    return finding.kind in ("leak", "growing-cache") and not finding.ran_out_of_guesses
 
 
 def _no_limit(run: Run, callers: int, explanation: str, reached_after: float | None = None) -> Limit:
@@ -178,10 +184,10 @@ def _how_it_fares(room: int, limit: int, highest: float, is_guessed: bool) -> st
     return "would be exceeded"
 
 
-def _without_a_plateau(run: Run, callers: int, room: int | None) -> Limit:
-    lead = run.verdict.findings[0]
-    text = f"No limit is safe, because memory has no plateau: a {lead.kind} of {lead.amount_text}."
-    growth = _growth_of_memory(run.verdict)
+def _without_a_plateau(run: Run, unbounded: list[Finding], callers: int, room: int | None) -> Limit:
+    lead = unbounded[0]
+    text = f"No limit is safe, because memory has no plateau ({lead.kind}: {lead.amount_text})."
+    growth = _growth_of_memory([finding for finding in unbounded if finding.kind == lead.kind])
     if growth is None and lead.resource == "mappings":
         text += " That is address space, so it does not tell when a limit on memory is reached."
     if growth is None:
@@ -203,10 +209,10 @@ def _without_a_plateau(run: Run, callers: int, room: int | None) -> Limit:
     return _no_limit(run, callers, text, after)
 
 
-def _growth_of_memory(verdict: Verdict) -> Finding | None:
+def _growth_of_memory(findings: list[Finding]) -> Finding | None:
     for resource in MEMORY:
-        for finding in verdict.findings:
-            if finding.kind == verdict.kind and finding.resource == resource:
+        for finding in findings:
+            if finding.resource == resource:
                 return finding
     return None
 
