@@ -150,7 +150,7 @@ def _reachable_rise(o: Observed) -> Course | None:
     """Live bytes can rise into pages that are resident already, and without the ledger only the censuses show it."""
     censuses = o.main.censuses[-lost.INTERVALS - 1 :]
     rises = np.diff([taken.census.live for taken in censuses])
-    if len(rises) < lost.INTERVALS or rises.min() <= 0 or rises.sum() < LIVE.floors["second"].total:
+    if rises[1:].sum() < LIVE.floors["second"].total or rises.min() <= 0:  # the first alone may be a start-up
         return None
     times = np.array([taken.reading.time for taken in censuses])
     span = float(times[-1] - times[0])
