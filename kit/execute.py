@@ -30,11 +30,17 @@ from .record.words import Outcome, Role
 from .request import Request
 from .saving import refuse_existing
 from .targets.base import ObservedTarget, Planned, Target
-from .verdict.evidence import Source
+from .verdict.evidence import Evidence, Source
 from .verdict.findings import Finding
 from .verdict.judge import KINDS_WITH_OWNERS, can_be_traced, judge, wants_control
+from .verdict.leftovers import free_space_piles_up
 
 LATEST_CONTROL = 0.95  # of the budget; one that started later could do no more than load
+QUICK_START = 1 / 8  # of the budget; a process that starts so soon may be run again once the time is up
+SECOND_RUNS = {
+    Role.CONTROL: "The control run with the caches off",
+    Role.DEPLOYED: "The run with Python's own allocator",
+}
 OWNER_SHARE, FEWEST_OWNER_SECONDS = 1 / 2, 20  # for each search, on top of the budget
 OWNER_PATIENCE = 4  # times those seconds, before a traced call is taken to have hung
 
@@ -160,15 +166,20 @@ class Conductor:
                 experiment.run(control_may_follow=False)
         has_time = self.budget.spent() < LATEST_CONTROL * self.budget.seconds
         if control and has_time and wants_control(self.recording):
-            self._run_control(control, experiment.lap)
+            self._run_again(control, Role.CONTROL, Experiment.control, experiment.lap)
+        has_time = experiment.start_seconds < self.budget.spare + QUICK_START * self.budget.seconds
+        if has_time and free_space_piles_up(Evidence(self.recording)) and (deployed := target.as_deployed()):
+            self._run_again(deployed, Role.DEPLOYED, Experiment.as_deployed, experiment.lap)
 
-    def _run_control(self, control: Target, lap: list[int]) -> None:
+    def _run_again(
+        self, target: Target, role: Role, part: Callable[[Experiment, list[int]], None], lap: list[int]
+    ) -> None:
         try:
-            with self._experiment(control, Role.CONTROL) as experiment:
-                experiment.control(lap)
+            with self._experiment(target, role) as experiment:
+                part(experiment, lap)
         except (Ended, InputError) as error:
             _pass_on_a_stop(error)
-            self._note(f"The control run with the caches off failed. {error.args[0]}")
+            self._note(f"{SECOND_RUNS[role]} failed. {error.args[0]}")
 
     @contextlib.contextmanager
     def _experiment(self, target: Target, role: Role) -> Iterator[Experiment]:

@@ -152,17 +152,28 @@ class Simulated(Subject):
         return Census(phase, self.live(), p.lost, p.free_resident, 0, own, Losses())
 
 
-def simulate(program, step_seconds=0.005, progress=lambda now: None, stop=None, costs=None, **options):
+def simulate(program, step_seconds=0.005, progress=lambda now: None, stop=None, costs=None, deployed=None, **options):
+    """`deployed` is what the program does with Python's own allocator."""
     request, clock = Request.of("simulated.py", **options), Clock()
     recording = Recording(Header(None, None, request, PlanFacts(), Machine()))
     budget = Budget(request.seconds_to_look, 4 * GiB, stop, request.spare_seconds, clock)
-    subject = Simulated(program, budget, step_seconds, SimpleNamespace(**vars(COSTS) | (costs or {})))
-    driver = Driver(
-        subject, Inputs(request.steps), budget, SimpleNamespace(recording=recording, add=recording.add), progress
+    costs, writer = (
+        SimpleNamespace(**vars(COSTS) | (costs or {})),
+        SimpleNamespace(recording=recording, add=recording.add),
     )
+
+    def started(program, role):
+        driver = Driver(
+            Simulated(program, budget, step_seconds, costs), Inputs(request.steps), budget, writer, progress
+        )
+        driver.start(role)
+        return (Gate if request.max_growth else Experiment)(driver, request)
+
     try:
-        driver.start(Role.MAIN)
-        (Gate if request.max_growth else Experiment)(driver, request).run(control_may_follow=False)
+        experiment = started(program, Role.MAIN)
+        experiment.run(control_may_follow=False)
+        if deployed:
+            started(deployed, Role.DEPLOYED).as_deployed(experiment.lap)
         recording.add(End(Outcome.FINISHED, limits_met(recording.main, budget), budget.now(), complete=True))
     except Ended as ended:
         recording.add(End(ended.how, str(ended), budget.now()))

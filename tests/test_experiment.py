@@ -10,6 +10,7 @@ from pytest import approx
 from simulation import MiB, Program, simulate, steps_by_phase
 
 import kit
+from kit.record.words import Phase
 from kit.verdict.growth_limit import Side, side_of_run
 
 USUAL_STEP = 0.008  # seconds
@@ -142,6 +143,33 @@ def test_what_rss_does_when_it_is_left_alone_is_explained(step):
     assert finding(run, "leak").amount == approx(640)
     retained = [f.amount for f in run.verdict.findings if f.kind == "allocator-retention"]
     assert retained == [approx(MiB, rel=0.01)] * (step is pins) and "does not pile up" not in str(run.verdict)
+
+
+def pins_at_times(p, i):
+    """Each third call, and not at all in the last quarter of the replay."""
+    pins(p, i) if p.calls % 3 == 0 and p.calls < 560 else p.keep(640)
+
+
+@pytest.mark.parametrize(
+    ("deployed", "amount"),
+    [(None, MiB / 3), (pins, MiB), (lambda p, i: p.keep(640), None)],
+    ids=["the worker alone", "worse as deployed", "only in the worker"],
+)
+def test_retention_is_that_of_pythons_own_allocator_and_a_rest_does_not_hide_it(deployed, amount):
+    run = simulate(Program(pins_at_times), seconds=10, deployed=deployed and Program(deployed))
+    assert run.recording.main.select(Phase.REPLAY)[-1].step > 750, "so that there was a rest"
+    retained = [(f.per, f.amount) for f in run.verdict.findings if f.kind == "allocator-retention"]
+    assert retained == ([("step", approx(amount, rel=0.05))] if amount else []), run.verdict.details
+
+
+def test_a_second_process_that_was_too_short_to_show_slow_retention_does_not_clear_it():
+    def creeps(p, i):
+        p.keep(640)
+        p.pinned += 6000
+        p.free_resident += 6000
+
+    run = simulate(Program(creeps), seconds=60, deployed=Program())
+    assert finding(run, "allocator-retention", per="step").amount == approx(6000, rel=0.05)
 
 
 def test_the_first_census_comes_before_the_stretch_that_is_left_alone():

@@ -16,7 +16,7 @@ from ..verdict import lost
 
 MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
 WORTH_A_NAME = 16 * KiB  # of growth; finding what holds it makes a census several times as long, but not its pause
-TIMES_THE_COST = 8  # of a census, at least, go by before the next one of a healthy process
+TIMES_THE_COST = 12  # of a census, at least, go by before the next one of a healthy process
 
 
 class Spacing(NamedTuple):

@@ -20,6 +20,7 @@ LEAST_OF_THE_COST = (
     1 / 3
 )  # of a census goes to the steps of a suspect phase, so that quick steps lose enough blocks to count
 ONCE_PROVED = 3  # times the cost, once there have been enough for a proof, and only a longer look could undo it
+NEARLY_ALL = 0.85  # of a rise; more beside the losses would make them seem too large
 WORTH_A_COUNT = 16 * KiB  # of growth; a count leaves about 1 KiB itself, which would make a slighter rise look uneven
 
 
@@ -79,11 +80,10 @@ class Inspector:
     def heap_is_rising(self, trend: Trend) -> None:
         """Count the containers now, so that the end of the phase can tell which of them grew.
 
-        Not if the growth is lost: no container holds that, and the count leaves stale pointers that would hide some.
+        Not if nearly all is lost: no container holds that, and the count leaves stale pointers that would hide some.
         """
-        if self._counted is None and not Growth(self._driver.process, provisional=True).is_lost(
-            self._driver.phase, trend
-        ):
+        growth = Growth(self._driver.process, provisional=True)
+        if self._counted is None and not growth.is_lost(self._driver.phase, trend, NEARLY_ALL):
             self.count_containers(trend.rise)
 
     def count_containers(self, rise: float) -> None:

@@ -13,7 +13,7 @@
 
 This file gives each its turn, its time and its room, which is the memory that is left below the cap. stopping.py says
 when one may end early. A lap is one pass over the inputs that are replayed. The control is a second process, with the
-runtime's caches off.
+runtime's caches off. Another, with Python's own allocator, is left alone if malloc's free space piles up.
 """
 
 from __future__ import annotations
@@ -175,6 +175,16 @@ class Experiment:
         elif self.inspector.has_losses:
             self.teardown()  # which tests them
 
+    def as_deployed(self, lap: list[int]) -> None:
+        """The worker gives Python's objects to malloc, where they fill holes or pin blocks. This one does not."""
+        self.load(first=lap[0])
+        self.driver.finish(Ending.DONE)
+        self.lap = lap
+        self.warm()
+        leave_alone(self.driver, self.lap, self.pace, may_end_early=False)
+        self.driver.phase = Phase.TEARDOWN
+        self.driver.read(Mark.LOADED, trim=True)
+
     # --- The order of the questions
 
     def ask_of_repeats(self, until: float, share: float) -> None:
@@ -273,6 +283,7 @@ class Experiment:
             driver.run([self._first_input], laps=1, until=self.budget, room=1)
             driver.read(Mark.FIRST_STEP)
         self._load_seconds = driver.budget.now() - started
+        self.start_seconds = driver.budget.now()  # with the imports
         self._loaded_level = driver.in_use()
         self._scheduled = 1  # positions of the schedule that have been run
         if from_the_smallest:

@@ -33,7 +33,7 @@ class History:
         times_lost = blocks["lost"].astype(int)
         if len(self._blocks):
             at = np.searchsorted(self._blocks["start"], blocks["start"]).clip(max=len(self._blocks) - 1)
-            before = self._blocks[at]
+            before = self._blocks.take(at)
             in_place = (before["start"] == blocks["start"]) & (before["size"] == blocks["size"])
             # Nothing can write to a lost block. One that was reached and has changed may be another, at that address.
             untouched = in_place & (before["digest"] == blocks["digest"])

@@ -22,6 +22,7 @@ DEEPEST = 24  # holders, one below the other. A linked list that grows at its en
 MOST_KINDS = 200  # whose names are looked up
 VIEWED = ("numpy.ndarray",)  # one of these that is held by another is the base of a view
 UNHELD = ""  # as the key of what no root leads to
+SLIGHT = 1 / 16  # of the least gain
 
 Key = int | str  # a block, or the name of a global
 
@@ -125,7 +126,9 @@ class Growth:
                 continue
             for tops, retained, sign in ((earlier, before.retained, -1), (later, now.tree.retained, 1)):
                 symbols = stretch.symbols_at(tops["place"])
-                for symbol in np.unique(symbols).tolist():
+                sums = np.bincount(symbols + 1, retained[tops["block"]])  # the first is of those with no symbol
+                # A large library has thousands, and one that holds so little cannot have gained enough.
+                for symbol in (np.flatnonzero(sums >= SLIGHT * self._least) - 1).tolist():
                     name, own = global_at(stretch, symbol), tops[symbols == symbol]
                     gains[name] += sign * self._sum(own, retained)
                     gains[UNNAMED] -= sign * self._sum(own, retained)

@@ -97,11 +97,16 @@ static inline void try_start(address start) {
     if (block && block->start == start) reach(block);
 }
 
+/* Most numbers of a model's weights have upper bits that rule most forms out. */
 static inline void try_forms(uint64_t number) {
-    static const int shifts[] = {1, 2, 3, 4, 8, 12, 16};
+    static const int shifts[] = {1, 2, 3, 4, 8, 12};
     try_start(number & ADDRESS & ~15ull); /* tagged at either end */
-    try_start(~number);
-    try_start(-number);
+    try_start(number >> 16);
+    if (~number <= ADDRESS) {
+        try_start(~number);
+        try_start(-number);
+    }
+    if (number >> 12 > ADDRESS) return;
 #pragma GCC unroll 8
     for (size_t k = 0; k < sizeof shifts / sizeof *shifts; k++) {
         try_start(number >> shifts[k]);
@@ -109,19 +114,20 @@ static inline void try_forms(uint64_t number) {
     }
 }
 
+static bool has_a_zero_byte(uint64_t word) { return (word - 0x0101010101010101) & ~word & 0x8080808080808080; }
+
 static void look_for_disguises(address place, const uint64_t *words, size_t count) {
     look_for_pointers(place, words, count);
     for (size_t k = 0; k < count; k++) {
         uint64_t word = words[k], next = k + 1 < count ? words[k + 1] : 0;
         if (word == next) continue;
-#pragma GCC unroll 8
-        for (int bits = 8; bits < 64; bits += 8) try_start(word >> bits | next << (64 - bits)); /* packed */
+        if (has_a_zero_byte(next)) /* as the end of a packed address is */
+            for (int bits = 8; bits < 64; bits += 8) try_start(word >> bits | next << (64 - bits));
         if (word < SMALLEST_DISGUISE) continue;
         try_forms(word);
-        if (!(word & (3ull << 62 | 3ull << DIGIT_BITS))) {
-            try_forms(two_digits(word));
-            if (next & DIGIT) try_forms(two_digits(word) | next << 2 * DIGIT_BITS);
-        }
+        if (word & (3ull << 62 | 3ull << DIGIT_BITS)) continue;
+        try_forms(two_digits(word));
+        if (next & DIGIT) try_forms(two_digits(word) | next << 2 * DIGIT_BITS);
     }
 }
 

@@ -241,6 +241,12 @@ class Recording:
     def control(self) -> Process | None:
         return self._in_role(Role.CONTROL)
 
+    @property
+    def deployed(self) -> Process | None:
+        """If it got to its end."""
+        process = self._in_role(Role.DEPLOYED)
+        return process if process and Phase.LEFT_ALONE in process.phases else None
+
     def _in_role(self, role: Role) -> Process | None:
         return next((process for process in self.processes if process.start.role == role), None)
 

@@ -64,6 +64,7 @@ class Role(Word):
     MAIN = "main"
     RETRY = "retry"  # takes the place of the main one, which stopped early on losses that teardown then freed
     CONTROL = "control"  # the same work with the runtime's caches off
+    DEPLOYED = "deployed"  # the stretch that is left alone, again, with Python's own allocator
 
 
 class Ability(Word):

@@ -99,6 +99,10 @@ class Target(Planned, ABC):
         """The same with its runtime's caches off, if it has any that are on."""
         return None
 
+    def as_deployed(self) -> Target | None:
+        """The same with Python's own allocator, if the kit replaces that."""
+        return None
+
 
 class ObservedTarget(Planned, ABC):
     """One whose work the kit cannot steer."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from abc import abstractmethod
 from dataclasses import replace
@@ -42,6 +43,14 @@ class PythonTarget(Target):
     def open(self, budget: Budget) -> Subject:
         trim_each_step = bool(self.settings.get("trim"))
         return WorkerSubject(self.environment, budget, self.job(), self.inputs, self.request.callers, trim_each_step)
+
+    def as_deployed(self) -> Target | None:
+        if self.request.pid or "PYTHONMALLOC" in self.request.env:
+            return None
+        deployed = copy.copy(self)
+        deployed.request = replace(self.request, schedule_only=True)
+        deployed.environment = environment(deployed.request, self.packages())
+        return deployed
 
     def open_traced(self, budget: Budget) -> Subject:
         if sys.platform == "win32":

@@ -32,13 +32,13 @@ class Growth:
     def filling(self, phase: Phase) -> Filling | None:
         return containers.filling(self.process.containers.get(phase))
 
-    def is_lost(self, phase: Phase, trend: Trend) -> bool | None:
+    def is_lost(self, phase: Phase, trend: Trend, share: float = FOUND_SHARE) -> bool | None:
         """Whether nothing points to the heap's growth a step. None if no census covers the phase."""
         intervals = self.lost.intervals(phase)
         if not intervals:
             return None
         steps = sum(interval.length(STEPS) for interval in intervals)
-        return (with_hidden(intervals) or total(intervals)) > FOUND_SHARE * trend.rate * min(steps, trend.span)
+        return (with_hidden(intervals) or total(intervals)) > share * trend.rate * min(steps, trend.span)
 
     def on_repeats(self, phase: Phase) -> Trends:
         """Against steps that did nothing new, less what grows by the clock."""

@@ -20,6 +20,7 @@ from ..record.gauges import (
     SCRATCH,
     Judged,
 )
+from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import MiB, counted, size
 from .caches import ROUGHLY, kept_by_process
@@ -35,7 +36,7 @@ LEAST_SHARE = 1 / 8  # of its usual pace in each of those, and of it that is res
 
 def leftover_findings(e: Evidence) -> list[Finding]:
     found = [
-        _rising_retention(e) or _retention(e),
+        _rising_retention(e) or _retention(e, witness(e)),
         _retention_on_the_gpu(e),
         *(_one_time(e, gauge) for gauge in gauges.JUDGED),
     ]
@@ -48,25 +49,34 @@ def _given_back(reading: Reading) -> float:
     return lowered - reading.figures.get(SCRATCH, 0)
 
 
+def witness(e: Evidence) -> Process:
+    """Of retention: the process with Python's own allocator, if it ran long enough to show what the worker did."""
+    deployed = e.recording.deployed
+    if deployed and deployed.during(Phase.LEFT_ALONE).sum() * (free_space_piles_up(e) or 0) >= LEAST_RESIDENT:
+        return deployed
+    return e.main
+
+
 def _rising_retention(e: Evidence) -> Finding | None:
     """Small blocks that stay can each pin a large one that was freed. A trim hides that only from RSS."""
-    warm, alone = e.main.select(Phase.WARM), e.main.select(Phase.LEFT_ALONE)
-    pace = _pace_of_free_space(e)
-    if not (warm and alone and pace):
+    process, taken = witness(e), free_space_piles_up(e)
+    warm, alone = process.select(Phase.WARM), process.select(Phase.LEFT_ALONE)
+    if not (taken and warm and alone):
         return None
-    resident, taken = (
-        (change(gauge, warm[-1], alone[-1]) or 0) - (change(LIVE, warm[-1], alone[-1]) or 0)
-        for gauge in (ANONYMOUS, MALLOC)
-    )
-    # What malloc takes may be only address space. The stretch shows how much is not; failing that, a trim does.
-    share = min(1, resident / taken) if taken >= LEAST_COUNTED else float(_retention(e) is not None)
-    if share < LEAST_SHARE:
-        return None
-    amount = share * pace
+    steps = alone[-1].step - warm[-1].step
+    leaked = e.leaks[LIVE].rate * steps if LIVE in e.leaks else 0  # in Python's own pools, no ledger counts it
+    live = max(leaked, change(LIVE, warm[-1], alone[-1]) or 0)
+    outran, mapped = ((change(gauge, warm[-1], alone[-1]) or 0) - live for gauge in (ANONYMOUS, MALLOC))
+    amount = outran / steps
+    if amount < LEAST_SHARE * taken:
+        is_address_space = mapped >= LEAST_COUNTED
+        if is_address_space or process is not e.main or not _retention(e, process):
+            return None
+        amount = taken  # the stretch was too short to tell, and a trim shows that it is resident
     evidence = (
-        f"To the end of the replay, malloc took {size(pace)} a step more than it had in use. Left alone for "
-        f"{counted(alone[-1].step - warm[-1].step, 'step')}, with no trim, RSS rose by {size(resident)} more than live "
-        "bytes did. Small blocks that are kept can each pin a large one that was freed."
+        f"Left alone for {counted(steps, 'step')}, with no trim, RSS rose by {size(max(0, outran))} more than live "
+        f"bytes did. Through the replay, malloc went on taking {size(taken)} a step more than it had in use. "
+        "Small blocks that are kept can each pin a large one that was freed."
     )
     level, count = milestone(amount, "resident")
     meaning = f"Without a trim, that is {level} after {count} calls."
@@ -76,10 +86,11 @@ def _rising_retention(e: Evidence) -> Finding | None:
     )
 
 
-def _pace_of_free_space(e: Evidence) -> float | None:
-    """Bytes a step that malloc took and did not hand out, if that went on in every part of the replay.
+def free_space_piles_up(e: Evidence) -> float | None:
+    """Bytes a step that malloc took and did not hand out, if that went on through the replay.
 
-    Which block gets pinned is chance, so the pace is too uneven for the decision rule.
+    Which block gets pinned is chance, so the pace is too uneven for the decision rule. While a leak brings new blocks
+    that could pin one, even a long rest is chance.
     """
     laps = [lap for lap in e.main.select(Phase.REPLAY, Mark.LAP) if MALLOC in lap and LIVE in lap]
     if len(laps) <= 2 * PARTS:
@@ -88,13 +99,14 @@ def _pace_of_free_space(e: Evidence) -> float | None:
     never_given_back = np.minimum.accumulate(free[::-1])[::-1]
     rises = np.diff(np.interp(np.linspace(steps[0], steps[-1], PARTS + 1), steps, never_given_back))
     pace, leak = rises.sum() / (steps[-1] - steps[0]), e.leaks.get(LIVE)
-    if rises.min() < max(LEAST_RESIDENT, LEAST_SHARE * rises.mean()) or (leak and pace < leak.rate):
+    usual = np.median(rises) if leak else rises.min()
+    if usual < max(LEAST_RESIDENT, LEAST_SHARE * rises.mean()) or (leak and pace < leak.rate):
         return None  # less than a leak's own rate can be the headers of its blocks
     return float(pace)
 
 
-def _retention(e: Evidence) -> Finding | None:
-    readings = [reading for reading in e.main.readings if reading.phase != Phase.IMPORT]
+def _retention(e: Evidence, process: Process) -> Finding | None:
+    readings = [reading for reading in process.readings if reading.phase != Phase.IMPORT]
     most = max(readings, key=_given_back, default=None)
     if most is None:
         return None
@@ -106,7 +118,7 @@ def _retention(e: Evidence) -> Finding | None:
     if amount < max(LEAST_RESIDENT, EXPLAINS * garbage):
         return None
     when = "after teardown" if most.after == Mark.TEARDOWN else f"in the {most.phase} phase"
-    if most is e.loaded:
+    if most.after == Mark.LOADED:
         when = "while the model was loaded"
     evidence = f"A trim {when} lowered RSS by {size(amount)}. That memory had been freed already."
     meaning = "The allocator reuses it, so it does not pile up. It counts against a memory limit until a trim."

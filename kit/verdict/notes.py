@@ -12,6 +12,7 @@ from . import reach
 from .caches import cost_of_the_last_shapes, has_smaller_shapes
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Finding
+from .leftovers import witness
 from .series import change
 
 UNASKED = {
@@ -20,6 +21,10 @@ UNASKED = {
     Ability.TRIM: "what a trim gives back",
     Ability.RELOAD: "whether each load leaves more behind",
 }
+OWN_ALLOCATOR = (
+    "The worker gives Python's objects to malloc, whose free space piled up. So retention was measured in a second "
+    "process, with Python's own allocator. The account of RSS is the first one's."
+)
 UNEVEN_WORK = (
     "One input allocated very different amounts from lap to lap, so `step` may not depend on `i` alone. If it makes a "
     "new input on every call, a cache looks like a leak."
@@ -30,6 +35,8 @@ def notes(e: Evidence, findings: list[Finding]) -> list[str]:
     found = [*e.recording.notes, *_what_was_not_measured(e), *_what_was_not_tried(e)]
     found += _cache_too_small_to_count(e, findings)
     found += _untouched_mappings(e, findings)
+    if witness(e) is not e.main:
+        found.append(OWN_ALLOCATOR)
     if e.work_is_uneven:
         found.append(UNEVEN_WORK)
     if e.in_private_pool:

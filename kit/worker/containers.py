@@ -22,6 +22,7 @@ from .replies import Container
 
 LruCache: Any = type(functools.lru_cache(1)(id))
 SIZED = (dict, list, set, collections.deque, bytearray, array.array)
+SEQUENCES: tuple[Any, ...] = (list, tuple, set, frozenset, collections.deque)
 LEAVES = (str, bytes, int, float, type(None), types.CodeType, types.BuiltinFunctionType, types.ModuleType)
 LEAVES += (types.GetSetDescriptorType, types.MethodDescriptorType, types.WrapperDescriptorType, property)  # type: ignore[assignment]
 
@@ -113,9 +114,9 @@ def _search(roots: list[tuple[str, Any]]) -> Iterator[Found]:
         for _ in range(DEEPEST):
             yield from level
             below = []
-            for found in level:
+            for found in itertools.takewhile(lambda _: len(seen) < MOST_OBJECTS, level):
                 for thing in _inside(found.thing):
-                    if id(thing) not in seen and len(seen) < MOST_OBJECTS and _is_worth_a_look(thing):
+                    if id(thing) not in seen and _is_worth_a_look(thing):
                         seen.add(id(thing))
                         below.append(Found(thing, found))
             level = below
@@ -157,12 +158,12 @@ def _inside(thing: Any) -> list[Any]:
         return [*(thing.__closure__ or ()), *(part for part in defaults + attributes if type(part) in SIZED)]
     if kind is LruCache:
         return []
-    with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
-        if issubclass(kind, dict):
-            return list(itertools.islice(dict.values(thing), _items_to_search(thing)))
-        for sequence in (list, tuple, set, frozenset, collections.deque):
-            if issubclass(kind, sequence):
-                return list(itertools.islice(sequence.__iter__(thing), MOST_ITEMS))
+    if issubclass(kind, (dict, *SEQUENCES)):
+        with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
+            if issubclass(kind, dict):
+                return list(itertools.islice(dict.values(thing), _items_to_search(thing)))
+            sequence = next(each for each in SEQUENCES if issubclass(kind, each))
+            return list(itertools.islice(sequence.__iter__(thing), MOST_ITEMS))
     return gc.get_referents(thing)[:LONGEST_NAMESPACE]
 
 
