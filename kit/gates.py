@@ -66,7 +66,8 @@ def check_kind(kind: str) -> None:
 
 def is_as_bad(verdict: Verdict, kind: str) -> bool:
     """Retention that keeps rising has no limit in sight either."""
-    return rank(verdict.kind) <= rank(kind) or (verdict.retention_rises and rank(UNBOUNDED) <= rank(kind))
+    is_unbounded = any(finding.has_no_plateau for finding in verdict.findings)
+    return rank(verdict.kind) <= rank(kind) or (is_unbounded and rank(UNBOUNDED) <= rank(kind))
 
 
 @functools.lru_cache(1)

@@ -16,6 +16,8 @@ import kit
 from kit.gates import peak_of
 from kit.record.recording import service_peak
 
+pytestmark = pytest.mark.integration
+
 FILES = {"jemalloc": "libjemalloc.so.2", "tcmalloc": "libtcmalloc_minimal.so.4", "mimalloc": "libmimalloc.so.2"}
 
 
@@ -134,7 +136,6 @@ def newest_glibc(tmp_path_factory):
     return next(folder.glob("usr/lib/*/libc.so.6")).parent
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("loses", [True, False])
 def test_a_lost_block_is_proved_on_glibc_2_43_or_later(newest_glibc, tmp_path, loses):
     assert int(re.search(rb"version 2\.(\d+)", (newest_glibc / "libc.so.6").read_bytes())[1]) >= 43

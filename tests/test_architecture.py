@@ -22,7 +22,7 @@ from kit.record.entries import ProcessStart, Reading, Steps
 from kit.record.recording import Process
 from kit.record.words import Ability, Ending, Mark, Phase
 from kit.targets.base import Target
-from kit.verdict.series import SECONDS, Series
+from kit.trends.series import SECONDS, Series
 
 KIT = ROOT / "kit"
 MODULES = {".".join(path.relative_to(KIT).with_suffix("").parts): path for path in KIT.rglob("*.py")}

@@ -70,6 +70,7 @@ def test_it_finds_what_was_lost_and_agrees_with_the_ledger(heap, tmp_path):
         assert process.wait() == 0, "it goes on as if nothing had happened"
 
 
+@pytest.mark.integration
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these builds of glibc are for x86-64")
 @pytest.mark.parametrize("version", ["2.28", "2.34", "2.39"])
 def test_other_releases_of_glibc(tmp_path, version):

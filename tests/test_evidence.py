@@ -51,6 +51,7 @@ def test_a_control_that_was_too_coarse_to_show_a_rise_does_not_clear_it():
     assert rise.low > 19_000 and rise.amount == approx(20_000, rel=0.01) and rise.high < 21_000
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("schedule", ["alternate", "spike"])
 def test_two_shapes_are_no_growing_cache(schedule):
     run = investigate("demo:convnet", 6, backend="onnxruntime", schedule=schedule)

@@ -7,15 +7,12 @@ import os
 import sys
 import threading
 
-import nbformat
 import pytest
 from helpers import finding, investigate, with_a_verdict
 from library import KEPT, Service, keeps
-from nbclient import NotebookClient
 from pytest import approx
 
 import kit
-from kit.lab.magic import run_cell
 
 NEEDS = {"loads": 1, "repeats": 500}
 
@@ -90,7 +87,11 @@ def test_what_cannot_be_sent_is_named():
             kit.investigate(target, **options)
 
 
+@pytest.mark.integration
 def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
+    import nbformat  # only here, since each worker of the other tests imports this module
+    from nbclient import NotebookClient
+
     cells = [
         "import kit\nTRACES = []",
         "def handle(i):\n    bytes(9000)\n    TRACES.append(bytes(500))",
@@ -104,7 +105,9 @@ def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
 
 @pytest.mark.parametrize("flags", ["--max-peak 1MiB", "--fail-on leak", "--plot a.png", "--json", "--verbose"])
 def test_the_magic_refuses_a_flag_that_it_would_not_heed(flags):
-    with pytest.raises(kit.InputError, match=f"{flags.split()[0]} is for the command line"):
+    from kit.lab.magic import run_cell
+
+    with pytest.raises(kit.InputError, match=f"Unrecognized arguments: {flags}"):
         run_cell(None, flags, "pass")
 
 

@@ -116,6 +116,7 @@ def test_a_daemon_is_followed_and_its_crash_is_a_finding(awkward, tmp_path, monk
     )
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.12", "3.13"])
 def test_the_owner_is_the_python_line_in_each_release(version, tmp_path):
     (tmp_path / "añadir.py").write_text(f"{LOSES}lose_for(600)", encoding="utf-8")

@@ -67,6 +67,7 @@ PLACES = [
 ]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("version", ["3.9", "3.10", "3.11", "3.12", "3.13", "3.14"])
 def test_each_kind_of_place_is_named_in_each_release(tmp_path, version):
     python = other_python(version)

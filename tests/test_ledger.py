@@ -101,7 +101,7 @@ def work(i): KEPT.append(bytes(200))
 def test_a_small_leak_in_a_pools_child_is_counted_by_its_ledger(workload, start, most):
     setup = f"return multiprocessing.get_context({start!r}).Pool(1)"
     path = workload("state.apply(work, [i])", setup, POOL.format(most), "state.terminate(); state.join()")
-    run = investigate(path, 5, {"repeats": 2500, "loads": 0})
+    run = investigate(path, 7, {"repeats": 2500, "loads": 0})
     leaks = [(each.resource, each.amount) for each in run.verdict.findings if each.kind in ("leak", "inconclusive")]
     assert leaks == [("heap", approx(256, rel=0.1))] * (most is None), run.verdict
 

@@ -9,7 +9,7 @@ from pytest import approx
 
 import kit
 from kit.record.gauges import ANONYMOUS
-from kit.verdict.course import DAY, course
+from kit.trends.course import DAY, course
 
 HOUR = 3600
 

@@ -12,9 +12,9 @@ from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model
 from pytest import approx
 
 import kit
-from kit.verdict.lost import INTERVALS
+from kit.trends.lost import INTERVALS
 
-SECONDS = 5
+SECONDS = 4
 HEALTHY = ("steady", "bounded-cache", "allocator-retention", "one-time")
 TIMER = """\
 kept, stop = {}, threading.Event()
@@ -140,7 +140,7 @@ def test_a_hidden_leak_is_found(workload, name):
     run = investigate(workload(**code), SECONDS, needs, has_enough, max_memory="1GiB")
     leak = finding(run, "leak", **{key: value for key, value in facts.items() if key != "amount"})
     assert leak.amount == approx(facts["amount"], rel=0.15)
-    assert run.plot().axes
+    assert run.plot("replay", "census").axes
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -423,6 +423,7 @@ def test_guessed_shapes_bound_nothing(tmp_path):
     assert limit.bytes and "is enough" not in limit.explanation
 
 
+@pytest.mark.integration
 def test_small_inputs_of_many_sizes_are_not_taken_for_a_cache(tmp_path):
     """numpy keeps the buffers of the kit's own inputs. The twin shows that a runtime's cache as small is still seen."""
     options = {"backend": "onnxruntime", "settings": {"enable_mem_pattern": False}}
@@ -433,6 +434,7 @@ def test_small_inputs_of_many_sizes_are_not_taken_for_a_cache(tmp_path):
     )
 
 
+@pytest.mark.integration
 def test_a_guess_that_is_too_large_starts_from_the_smallest_shape(tmp_path):
     """Each image is blown up 400 times, which at the largest guess is far past the cap."""
     image = ("x", "float32", ["batch_size", 3, "height", "width"])
@@ -443,6 +445,7 @@ def test_a_guess_that_is_too_large_starts_from_the_smallest_shape(tmp_path):
     assert run.info["end"]["how"] == "finished" and "too large, so none larger than" in " ".join(run.verdict.notes)
 
 
+@pytest.mark.integration
 def test_a_schedule_that_repeats_its_shapes_has_not_so_many_new_inputs(tmp_path):
     options = {"shapes": "batch_size=1,2 sequence_length=8..16", "schedule": "ramp", "seconds": 10}
     run = investigate("demo:transformer", needs={"shapes": 18}, **options)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kit.record.gauges import Floor
-from kit.verdict.trend import classify, classify_from_cold
+from kit.trends.trend import classify, classify_from_cold
 
 FLOOR = Floor(16, 16 * KiB)
 seeds = st.integers(0, 2**32)

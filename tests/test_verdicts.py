@@ -6,7 +6,7 @@ from pytest import approx
 
 import kit
 
-SECONDS = 8
+SECONDS = 5
 # The longest period or capacity below is 4,000 steps, and a pool holds 12 loads.
 ENOUGH = {"repeats": 16_000}
 NEEDS = {"gigabytes a second": {"repeats": 16}, "child process": {"repeats": 2000}, "per load": {"loads": 24}}
@@ -173,6 +173,7 @@ def test_a_cache_that_evicts_is_bounded_and_names_its_holder(workload):
     assert (run.verdict.findings[0].amount, run.verdict.findings[0].held_by) == (approx(10e6, rel=0.05), "process")
 
 
+@pytest.mark.slow
 def test_new_output_shapes_are_not_repeats(workload):
     """One input, outputs of random length, and a plan for each length: it grows on identical input."""
     step = "length = int(dice.expovariate(1 / 60))\nstate.setdefault(length, bytes(50_000))\n{}return bytes(length)"

@@ -49,6 +49,7 @@ def test_names_stay_text_in_plots(hostile):
     assert hostile.plot()._repr_png_().startswith(b"\x89PNG")  # as mathematics, the name would not parse
 
 
+@pytest.mark.integration
 def test_the_report_is_one_file_with_no_script_and_no_network(hostile, tmp_path):
     assert cli("report", hostile.path, "--out", tmp_path / "r.html", "--out", tmp_path / "r.ipynb").returncode == 0
     page = Tags((tmp_path / "r.html").read_text())
@@ -159,6 +160,7 @@ def test_the_reproducer_shows_the_leak(workload, tmp_path, step, amount):
     assert (live[-1] - live[0]) / repeats == approx(amount, abs=10)  # malloc's own figure counts the header
 
 
+@pytest.mark.integration
 def test_the_reproducer_shows_a_models_cache(tmp_path):
     from kit.inputs.files import locate
 

@@ -20,7 +20,7 @@ STATUS = (
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+        raise InputError(f"{message[0].upper()}{message[1:]}. {self.usage or f'See `{self.prog} --help`'}.")
 
 
 def parser() -> Parser:
@@ -96,6 +96,13 @@ def parser() -> Parser:
     sub = command("doctor", "Say which back ends and samplers work here, and how to get the others.")
     sub.add_argument("--python", metavar="PATH", help="examine this environment instead")
     return top
+
+
+def cell_parser() -> Parser:
+    usage = "A cell takes the options of `kit.investigate`, as flags. Its value is the run, to plot or to assert on"
+    cell = Parser(usage=usage, allow_abbrev=False, add_help=False)
+    _add(cell, *names_for(RUN), "out", "overwrite")
+    return cell
 
 
 def _request_options(sub: Parser) -> None:

@@ -11,8 +11,8 @@ from ..heap.pause import NoCensus, NotNow
 from ..record.entries import Entry, Note
 from ..record.recording import Process
 from ..record.words import Phase
+from ..trends import lost
 from ..units import KiB
-from ..verdict import lost
 
 MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
 WORTH_A_NAME = 16 * KiB  # of growth; finding what holds it makes a census several times as long, but not its pause

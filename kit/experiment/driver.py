@@ -15,7 +15,7 @@ from ..record.file import Writer
 from ..record.gauges import Figures, Gauge
 from ..record.recording import Process
 from ..record.words import Ability, Ending, Mark, Outcome, Phase, Role
-from ..verdict.series import change
+from ..trends.series import change
 from ..worker.steps import Limits
 from .progress import Progress
 from .subject import Subject

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..record.words import Ability, Phase
+from ..trends.series import Trends
 from ..verdict.growth_limit import Side, side_in
-from ..verdict.series import Trends
 from .driver import Driver
 from .inspection import WORTH_A_COUNT
 from .phases import REPLAY_SHARE, Experiment

@@ -7,8 +7,8 @@ import numpy as np
 from ..record.entries import Reading
 from ..record.gauges import Judged
 from ..record.words import Ending, Mark, Phase
-from ..verdict.corrections import STILL
-from ..verdict.series import PRECISE_SPREAD, SECONDS, Series, pace
+from ..trends.corrections import STILL
+from ..trends.series import PRECISE_SPREAD, SECONDS, Series, pace
 from .driver import Driver
 
 SHORTEST_WAIT = 0.25  # seconds; the usual timers that tick faster than the readings came get a few ticks

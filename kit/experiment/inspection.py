@@ -5,11 +5,11 @@ from __future__ import annotations
 from ..record.entries import Containers, Reading
 from ..record.gauges import ANONYMOUS, GPU_LIVE, LIVE
 from ..record.words import Mark, Phase
+from ..trends import lost
+from ..trends.growth import Growth
+from ..trends.series import change
+from ..trends.trend import Trend
 from ..units import KiB
-from ..verdict import lost
-from ..verdict.growth import Growth
-from ..verdict.series import change
-from ..verdict.trend import Trend
 from .censuses import WORTH_A_NAME, Censuses, Spacing
 from .driver import Driver
 

@@ -10,8 +10,8 @@ from ..inputs.base import LAP, Inputs
 from ..record.gauges import LIVE, RSS
 from ..record.recording import Process
 from ..record.words import HeapSampler, Phase
-from ..verdict import series
-from ..verdict.series import Drift
+from ..trends import series
+from ..trends.series import Drift
 from .pace import LARGEST_BATCH
 
 SHORTEST_LAP = 2  # so that the shape changes

@@ -28,15 +28,15 @@ from ..record.entries import Note, Reading
 from ..record.gauges import ANONYMOUS, DESCRIPTORS, GPU_LIVE, LIVE
 from ..record.words import Ability, Ending, Mark, Phase, Role
 from ..request import Request
+from ..trends import series
+from ..trends.corrections import trends_of
+from ..trends.growth import Growth
+from ..trends.lost import FEWEST_BLOCKS
+from ..trends.series import INPUTS, SECONDS, STEPS, Drift, Series, Trends
 from ..units import MiB
-from ..verdict import series
 from ..verdict.caches import LEAST_PER_SHAPE
-from ..verdict.corrections import trends_of
 from ..verdict.evidence import FEWEST_LOADS
 from ..verdict.findings import rate
-from ..verdict.growth import Growth
-from ..verdict.lost import FEWEST_BLOCKS
-from ..verdict.series import INPUTS, SECONDS, STEPS, Drift, Series, Trends
 from . import laps, largest_shape
 from .driver import MOST_OF_THE_ROOM, Driver
 from .idle import idle

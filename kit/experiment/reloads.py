@@ -6,11 +6,11 @@ import itertools
 
 from ..record.gauges import LIVE
 from ..record.words import Ending, Mark, Phase
+from ..trends import series
+from ..trends.corrections import over_loads
+from ..trends.series import Drift, Trends
 from ..units import GiB
-from ..verdict import series
-from ..verdict.corrections import over_loads
 from ..verdict.evidence import FEWEST_LOADS
-from ..verdict.series import Drift, Trends
 from .driver import MOST_OF_THE_ROOM, Driver
 from .inspection import Inspector
 

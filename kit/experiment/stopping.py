@@ -10,11 +10,11 @@ from typing import NamedTuple
 from ..inputs.base import Inputs
 from ..record.gauges import ANONYMOUS, LIVE, PYTHON_THREADS
 from ..record.words import Mark, Per, Phase
+from ..trends import series
+from ..trends.growth import Growth
+from ..trends.series import STEPS, Trends
 from ..units import GiB
-from ..verdict import series
-from ..verdict.growth import Growth
 from ..verdict.leaks import ENOUGH_REPEATS, PLENTY_OF_STEPS
-from ..verdict.series import STEPS, Trends
 from .driver import Driver
 
 # --- The least evidence. Without --seconds, a phase goes on until it has this, for up to so many seconds.

@@ -21,9 +21,9 @@ from ..record.gauges import ANONYMOUS, LEAST_RESIDENT, LINES, LIVE, RSS, Gauge
 from ..record.recording import Process
 from ..record.statuses import how_it_ended
 from ..record.words import Ending, HeapSampler, Mark, Outcome, Phase
+from ..trends import lost
+from ..trends.series import SECONDS, change
 from ..units import MiB, size
-from ..verdict import lost
-from ..verdict.series import SECONDS, change
 from .censuses import WORTH_A_NAME, Censuses, Spacing
 from .owners import ranked
 from .progress import Progress

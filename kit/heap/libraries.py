@@ -115,7 +115,7 @@ class Library:
         return [Globals(self, start, start + self._file.thread_local_size, start, are_thread_local=True)]
 
     def symbols(self, thread_local: bool = False) -> Symbols:
-        return self._file.symbols[thread_local]
+        return _symbols(self._file, thread_local)
 
     def function_at(self, address: int) -> str:
         symbols = self.symbols()
@@ -153,7 +153,7 @@ class Libraries(list[Library]):
 
 class _File:
     def __init__(self, path: str) -> None:
-        self._path, self.start, self.data, self.thread_local_size = path, 0, [], 0
+        self.path, self.start, self.data, self.thread_local_size = path, 0, [], 0
         if path:
             with open(path, "rb") as file:
                 elf = ELFFile(file)
@@ -164,18 +164,17 @@ class _File:
             self.data = [(each.p_vaddr, each.p_vaddr + each.p_memsz) for each in loaded if each.p_flags & WRITABLE]
             self.thread_local_size = sum(header.p_memsz for header in headers if header.p_type == "PT_TLS")
 
-    @functools.cached_property
-    def symbols(self) -> tuple[Symbols, Symbols]:
-        """The usual ones, and the thread-local ones. A stripped file has only those that it exports."""
-        table, names = np.empty(0, SYMBOL), b""
-        with contextlib.suppress(OSError, ELFError, ValueError), open(self._path, "rb") as file:
-            elf = ELFFile(file)
-            if section := elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym"):
-                table, names = np.frombuffer(section.data(), SYMBOL), elf.get_section(section["sh_link"]).data()
-        table = table[table["size"] > 0]
-        types = table["info"] & 15
-        is_usual = np.isin(types, (OBJECT, FUNCTION, INDIRECT_FUNCTION))
-        return Symbols(table[is_usual], names), Symbols(table[types == THREAD_LOCAL], names)
+
+@functools.lru_cache(512)
+def _symbols(of: _File, thread_local: bool) -> Symbols:
+    """A stripped file has only those that it exports."""
+    table, names = np.empty(0, SYMBOL), b""
+    with contextlib.suppress(OSError, ELFError, ValueError), open(of.path, "rb") as file:
+        elf = ELFFile(file)
+        if section := elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym"):
+            table, names = np.frombuffer(section.data(), SYMBOL), elf.get_section(section["sh_link"]).data()
+    types = [THREAD_LOCAL] if thread_local else [OBJECT, FUNCTION, INDIRECT_FUNCTION]
+    return Symbols(table[(table["size"] > 0) & np.isin(table["info"] & 15, types)], names)
 
 
 @functools.lru_cache(512)

@@ -7,12 +7,11 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
-from ..cli.arguments import options_of, parser
+from ..cli.arguments import cell_parser, options_of
 from ..errors import InputError
 from ..run import Run, investigate
 
 NAME, INPUT = "cell", "i"
-OF_THE_COMMAND_LINE = ("json", "plot", "verbose", "fail_on", "max_peak")
 
 
 def run_cell(shell: Any, line: str, cell: str) -> Run:
@@ -21,12 +20,7 @@ def run_cell(shell: Any, line: str, cell: str) -> Run:
         flags = shlex.split(line)
     except ValueError:
         raise InputError("The line after %%leak_or_cache has a quotation mark that is not closed.") from None
-    args = parser().parse_args(["run", NAME, *flags])
-    for name in OF_THE_COMMAND_LINE:
-        if getattr(args, name):
-            raise InputError(
-                f"--{name.replace('_', '-')} is for the command line. The cell's value is the run: use that."
-            )
+    args = cell_parser().parse_args(flags)
     return investigate(_as_function(shell, cell), out=args.out, overwrite=args.overwrite, **options_of(args))
 
 

@@ -87,7 +87,7 @@ def memory_limit(
     if run.verdict.kind == "inconclusive":
         doubt = run.verdict.findings[0]
         return _no_limit(run, callers, f"No limit can be given. {doubt.evidence} {doubt.meaning}")
-    if unbounded := [finding for finding in run.verdict.findings if _has_no_plateau(finding)]:
+    if unbounded := [each for each in run.verdict.findings if each.has_no_plateau and not each.ran_out_of_guesses]:
         return _without_a_plateau(run, unbounded, callers, room)
 
     peaks = [peak_of(run)]
@@ -102,12 +102,6 @@ def memory_limit(
             return _no_limit(run, callers, f"{refusal} {flaw}")
         peaks.append(service_peak(trial.recording.main))
     return _from_peaks(run, callers, peaks, room)
-
-
-def _has_no_plateau(finding: Finding) -> bool:
-    if finding.kind == "allocator-retention":
-        return finding.per is not None
-    return finding.kind in ("leak", "growing-cache") and not finding.ran_out_of_guesses
 
 
 def _no_limit(run: Run, callers: int, explanation: str, reached_after: float | None = None) -> Limit:

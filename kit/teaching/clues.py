@@ -13,8 +13,8 @@ from ..record.gauges import LIVE, RSS, Gauge
 from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..run import Run
+from ..trends.lost import Lost
 from ..units import MiB
-from ..verdict.lost import Lost
 from ..views.drawing import GREEN, RED, Picture, colour_of, legend_beside, levels, picture, style
 
 SINCE_IMPORTS = "MiB since the imports"

@@ -11,10 +11,10 @@ from ..doctor import check_backend
 from ..record.gauges import LIVE
 from ..record.words import Mark
 from ..run import Run
+from ..trends.series import change
 from ..units import KiB, MiB, size
 from ..verdict.account import census_account
 from ..verdict.evidence import Evidence
-from ..verdict.series import change
 from ..views.overlay import overlay
 from ..views.tables import SIGHTS
 from ..views.terminal import part_text

@@ -1,10 +1,9 @@
-"""The verdict: a pure function of a recording. docs/method.md gives the reasoning. It is made in four steps.
+"""The verdict: a pure function of a recording. docs/method.md gives the reasoning. It is made in three steps.
 
-1. series.py and trend.py give each gauge the trend of its own curve.
-2. corrections.py corrects that table, by an ordered list of named cases.
-3. The rules turn the table into findings: leaks.py, doubts.py, caches.py, leftovers.py and failures.py.
+1. evidence.py gathers the corrected trends of kit/trends.
+2. The rules turn those into findings: leaks.py, doubts.py, caches.py, leftovers.py and failures.py.
    judge.py puts those in order.
-4. holders.py names the cause. advice.py, summary.py, reach.py and notes.py make the sentences.
+3. holders.py names the cause. advice.py, summary.py, reach.py and notes.py make the sentences.
 
 observed.py does the same for a watch or a log, where no work could be repeated.
 """

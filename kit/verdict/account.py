@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ..record.gauges import ANONYMOUS, LIVE, MAPPED, OVERLAP, RSS
 from ..record.recording import Recording
+from ..trends.lost import Lost
+from ..trends.series import change
 from .doubts import doubt_of_steps
 from .evidence import Evidence
-from .lost import Lost
-from .series import change
 
 PARTS = {
     "loaded model": "Live after loading and one step",

@@ -13,13 +13,13 @@ from ..record import gauges
 from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, GARBAGE, LEAST_COUNTED, LIVE, MALLOC, MAPPED, Judged
 from ..record.words import Ability, Ending, Mark, Phase, Resource
+from ..trends import containers, series
+from ..trends.corrections import trends_of
+from ..trends.series import EXPLAINS, INPUTS, SHAPES, Series, change
+from ..trends.trend import FEWEST_TO_GROW, State, Trend
 from ..units import counted, size
-from . import containers, series
-from .corrections import trends_of
 from .evidence import FEWEST_NEW, Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
-from .series import EXPLAINS, INPUTS, SHAPES, Series, change
-from .trend import FEWEST_TO_GROW, State, Trend
 
 # What a runtime keeps for a shape is at least this large. Less is the odd object that a step leaves.
 LEAST_PER_SHAPE = 128

@@ -7,15 +7,15 @@ import math
 from ..record.gauges import ANONYMOUS, GPU, GPU_DEVICE, GPU_LIVE, LIVE, Judged
 from ..record.recording import Recording
 from ..record.words import Ability, Ending, Mark, Per, Phase
+from ..trends import lost, series
+from ..trends.series import EXPLAINS, INPUTS, SHAPES, STEPS
+from ..trends.trend import FEWEST_POINTS, Trend
 from ..units import counted, size
-from . import lost, series
 from .caches import why_unsupported
 from .evidence import FEWEST_NEW, Evidence, Source
 from .failures import MEND_IT, failure
 from .findings import Estimate, Finding, quantity, rate
 from .leaks import OCCASIONS
-from .series import EXPLAINS, INPUTS, SHAPES, STEPS
-from .trend import FEWEST_POINTS, Trend
 
 # About how long a run that would settle it takes. None of these is ever less than LONGER times this run.
 LONGER = 3

@@ -11,13 +11,13 @@ from ..record.entries import ProcessStart, Reading
 from ..record.gauges import ALLOCATED, ANONYMOUS, LIVE, MAPPED, Judged
 from ..record.recording import Process, Recording
 from ..record.words import Ending, Mark, Phase, Role
+from ..trends import series
+from ..trends.corrections import FEWEST_TRIMMED, over_loads, trends_of
+from ..trends.growth import Growth
+from ..trends.lost import Piling
+from ..trends.series import EXPLAINS, INPUTS, SHAPES, Series, Trends, change
+from ..trends.trend import FEWEST_TO_GROW, Trend
 from ..units import KiB, MiB
-from . import series
-from .corrections import FEWEST_TRIMMED, over_loads, trends_of
-from .growth import Growth
-from .lost import Piling
-from .series import EXPLAINS, INPUTS, SHAPES, Series, Trends, change
-from .trend import FEWEST_TO_GROW, Trend
 
 # Loads are judged from the teardown of the first and two more.
 FEWEST_LOADS = 3

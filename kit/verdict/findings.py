@@ -138,6 +138,11 @@ class Finding:
         return cls(kind, gauge.resource, per, *estimate, evidence, meaning, gauge=gauge, **facts)
 
     @property
+    def has_no_plateau(self) -> bool:
+        """A leak, a growing cache, or retention that keeps rising."""
+        return self.per is not None and self.kind != "inconclusive"
+
+    @property
     def amount_text(self) -> str:
         if self.per_output_shape:
             return f"{quantity(self.amount, self.resource)} a new output shape"
@@ -199,10 +204,6 @@ class Verdict:
         if not self.findings:
             return "steady"
         return self.findings[0].headline
-
-    @property
-    def retention_rises(self) -> bool:
-        return any(finding.kind == "allocator-retention" and finding.per for finding in self.findings)
 
     @property
     def reach(self) -> str:

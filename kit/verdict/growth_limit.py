@@ -9,13 +9,13 @@ from ..inputs.base import LAP
 from ..record.gauges import CHILDREN, LIVE, Judged
 from ..record.recording import Process, Recording
 from ..record.words import Ability, Ending, Phase
-from . import series
-from .corrections import trends_of
+from ..trends import series
+from ..trends.corrections import trends_of
+from ..trends.growth import Growth
+from ..trends.series import CLEAR_OF_CREEP, INPUTS, Series
+from ..trends.trend import FEWEST_POINTS, Trend
 from .evidence import FEWEST_NEW
 from .findings import Verdict
-from .growth import Growth
-from .series import CLEAR_OF_CREEP, INPUTS, Series
-from .trend import FEWEST_POINTS, Trend
 
 
 class Side(Enum):
@@ -26,7 +26,7 @@ def side_of_run(recording: Recording, verdict: Verdict, most: int) -> Side:
     """Growth by the clock or by the load, and of descriptors or threads, is above any limit."""
     for finding in verdict.findings:
         is_in_bytes_a_call = finding.per in ("step", "input") and not (finding.gauge and finding.gauge.is_count)
-        if finding.per and finding.kind != "inconclusive" and (finding.amount > most or not is_in_bytes_a_call):
+        if finding.has_no_plateau and (finding.amount > most or not is_in_bytes_a_call):
             return Side.ABOVE
     main, end = recording.main, recording.end
     phases = [Phase.REPLAY, Phase.NEW_INPUTS] if main.can(Ability.NEW_INPUTS) else [Phase.REPLAY]

@@ -10,10 +10,10 @@ from ..record.entries import FEW_BLOCKS, Held, Holder, largest_first, merged
 from ..record.gauges import GPU_LIVE
 from ..record.recording import Process, Recording
 from ..record.words import Phase
-from . import containers
+from ..trends import containers
+from ..trends.series import INPUTS, LOADS, SECONDS, STEPS
 from .evidence import Source
 from .findings import Finding
-from .series import INPUTS, LOADS, SECONDS, STEPS
 
 AXES = {axis.per: axis for axis in (STEPS, INPUTS, LOADS, SECONDS)}
 FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from ..record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
 from ..record.words import Outcome, Per, Phase
+from ..trends import containers, lost, series
+from ..trends.growth import Growth
+from ..trends.lost import FOUND_SHARE, Piling, trend_of
+from ..trends.series import EXPLAINS, INPUTS, STEPS, change
+from ..trends.trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 from ..units import MiB, counted, duration, size
-from . import containers, lost, series
 from .evidence import Evidence, Source
 from .findings import Estimate, Finding, milestone, quantity
-from .growth import Growth
-from .lost import FOUND_SHARE, Piling, trend_of
-from .series import EXPLAINS, INPUTS, STEPS, change
-from .trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 
 # A phase that was broken off may have been a buffer on its way to full, unless it had shown more than buffers hold.
 PLENTY_OF_STEPS, PLENTY_OF_HANDLES, PLENTY_OF_BYTES = 50_000, 200, 512 * MiB

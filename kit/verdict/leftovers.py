@@ -22,11 +22,11 @@ from ..record.gauges import (
 )
 from ..record.recording import Process
 from ..record.words import Mark, Phase
+from ..trends.series import EXPLAINS, change
 from ..units import MiB, counted, size
 from .caches import ROUGHLY, kept_by_process
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Estimate, Finding, milestone
-from .series import EXPLAINS, change
 
 PARTS = 4  # of the replay; free space that settles by itself does so in the first
 LEAST_SPARE_ON_THE_GPU = 32 * MiB  # PyTorch reserves 20 MiB for its first tensor of 1 MiB

@@ -7,13 +7,13 @@ from ..record.entries import USUAL_ABILITIES
 from ..record.gauges import GPU_DEVICE, LIVE, MAPPED, RSS
 from ..record.recording import Process
 from ..record.words import Ability, Ending, Mark, Phase
+from ..trends.series import change
 from ..units import counted, size
 from . import reach
 from .caches import cost_of_the_last_shapes, has_smaller_shapes
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Finding
 from .leftovers import witness
-from .series import change
 
 UNASKED = {
     Ability.REPLAY: "whether the same work keeps adding",

@@ -28,16 +28,16 @@ from ..record.gauges import (
 )
 from ..record.recording import Recording
 from ..record.words import Ending, Mark, Per, Phase, Resource
+from ..trends import lost
+from ..trends.course import DAY, FEWEST_POINTS, Course, course, rising_through
+from ..trends.series import EXPLAINS, NEARLY_ALL, SECONDS
 from ..units import counted, duration, roughly, size
-from . import lost
-from .course import DAY, FEWEST_POINTS, Course, course, rising_through
 from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS
 from .failures import failure
 from .findings import Estimate, Finding, Horizon, Verdict, milestone, quantity, rank
 from .leaks import by_census
 from .notes import gpu_notes
 from .reach import unseen_on_the_gpu
-from .series import EXPLAINS, NEARLY_ALL, SECONDS
 
 LAST_BEFORE_EXIT = 1 / 3  # of the readings, in which a program that ends may be freeing what it held
 LONG_ENOUGH = 1 / 2  # of the longest stretch between restarts; a shorter one may still be warming up

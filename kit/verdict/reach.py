@@ -8,11 +8,11 @@ from ..record import gauges
 from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, CHILDREN, GPU, GPU_CHILDREN, GPU_DEVICE, GPU_LIVE, LIVE, Judged
 from ..record.words import Mark, Phase, Resource
+from ..trends import series
+from ..trends.series import CLEAR_OF_CREEP, SECONDS, Series, change
 from ..units import MiB, size
-from . import series
 from .evidence import Evidence, Source
 from .findings import Horizon
-from .series import CLEAR_OF_CREEP, SECONDS, Series, change
 
 UNSEEN_SHARE = 1 / 2  # of a floor's total may pass unseen where each reading is exact
 SMALLEST_ARENA = MiB  # less live memory than this could hide nothing worth a sentence

@@ -106,7 +106,7 @@ def unit_for(*curves: np.ndarray) -> Unit:
 
 def style(axes: Axes, title: str, y: str = "", x: str = "", width: int = FULL_TITLE) -> None:
     # Titles hold the user's own names, in which `$` is not mathematics.
-    wrapped = textwrap.fill(title, width, break_on_hyphens=False)
+    wrapped = textwrap.fill(title, width, break_on_hyphens=False, break_long_words=False)
     axes.set_title(wrapped, loc="left", fontsize=TITLE_FONT, fontweight="bold", parse_math=False, y=1)
     axes.set_ylabel(y, fontsize=LABEL_FONT)
     axes.set_xlabel(x, fontsize=LABEL_FONT)

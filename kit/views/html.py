@@ -21,7 +21,7 @@ PAGE = """<!DOCTYPE html>
 body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; background: white; overflow-wrap: anywhere;
   max-width: 1000px; margin: 2em auto; padding: 0 1em }}
 td {{ min-width: 4.8em }} td:first-child {{ min-width: 6em }}
-h2 {{ margin-top: 1.5em }} .anchor-link, .prompt {{ display: none }}
+h2 {{ margin-top: 1.5em }}
 </style></head><body>{body}</body></html>
 """
 

@@ -11,12 +11,12 @@ from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, CHILDREN, LIVE, Judged
 from ..record.recording import Process, Recording
 from ..record.words import Mark, Per, Phase
+from ..trends.lost import Lost
+from ..trends.series import change
 from ..units import KiB, counted, size, time_unit
 from ..verdict.account import MEANINGS, account, lost_by_part
 from ..verdict.evidence import Source
 from ..verdict.findings import Finding, Verdict
-from ..verdict.lost import Lost
-from ..verdict.series import change
 from . import holder
 from .drawing import (
     BLUE,

@@ -1,4 +1,4 @@
-"""Writes a report. The page is an executed notebook, as one HTML file that needs no network."""
+"""Writes a report. Its sections make one HTML file that needs no network, or the cells of an executed notebook."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from ..errors import InputError
 from ..functions import is_function
@@ -24,15 +23,6 @@ from .bug_report import bug_report
 from .drawing import figure_html
 from .reproducer import reproducer
 
-# No text of the user's goes into these cells. It reaches the page only as the escaped output of their code.
-CELLS = [
-    ("# Leak or cache?", "report.verdict(run)"),
-    (None, "report.heading(run)"),
-    ("## The evidence", "report.evidence(run)"),
-    ("## Where RSS went", "report.account_table(run)"),
-    ("## Environment", "report.environment_table(run)"),
-    ("## To repeat the run", "report.command(run)"),
-]
 WHAT_IT_DID = {
     Phase.SCHEDULE: "ran the schedule",
     Phase.REPLAY: "replayed the same inputs",
@@ -61,7 +51,7 @@ def _content(make: Callable[[], str]) -> bytes:
 def write_report(run: Run, path: Path, overwrite: bool) -> Path:
     makers = {
         ".html": lambda: _page(run),
-        ".ipynb": lambda: _notebook_text(run, path),
+        ".ipynb": lambda: _executed_notebook(run, path),
         ".md": lambda: bug_report(run),
         ".py": lambda: reproducer(run),
     }
@@ -75,19 +65,19 @@ def write_report(run: Run, path: Path, overwrite: bool) -> Path:
     return path
 
 
-def _executed_notebook(recording: str, folder: Path) -> Any:
-    """The notebook runs in `folder`, and opens the recording by this path."""
+def _executed_notebook(run: Run, path: Path) -> str:
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError
-    from nbformat import v4
+    from nbformat import v4, writes
 
+    recording, folder = _recording_beside(run, path).name, path.parent
     cells = [v4.new_code_cell(f"import kit\nfrom kit.views import report\n\nrun = kit.load({recording!r})")]
-    for words, code in CELLS:
-        if words:
-            cells.append(v4.new_markdown_cell(words))
-        cells.append(v4.new_code_cell(code))
+    for level, title, section in SECTIONS:  # a user's text is only ever the escaped output of their code
+        if title:
+            cells.append(v4.new_markdown_cell(f"{'#' * level} {title}"))
+        cells.append(v4.new_code_cell(f"report.{section.__name__}(run)"))
     notebook = v4.new_notebook(cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}})
     # With no folders to search, "python3" is this very interpreter, whatever kernels the user has installed.
     kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
@@ -95,18 +85,11 @@ def _executed_notebook(recording: str, folder: Path) -> Any:
     try:
         with tempfile.TemporaryFile() as chatter, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Proactor event loop")  # on Windows, where zmq copes by itself
-            return client.execute(cleanup_kc=True, stderr=chatter)
+            return str(writes(client.execute(cleanup_kc=True, stderr=chatter)))
     except CellExecutionError as error:
         raise InputError(
             f"The report could not be made ({error.ename}: {error.evalue}). Is the recording whole?"
         ) from None
-
-
-def _notebook_text(run: Run, path: Path) -> str:
-    import nbformat
-
-    notebook = _executed_notebook(_recording_beside(run, path).name, path.parent)
-    return str(nbformat.writes(notebook))
 
 
 def _recording_beside(run: Run, notebook: Path) -> Path:
@@ -125,12 +108,9 @@ def _recording_beside(run: Run, notebook: Path) -> Path:
 
 
 def _page(run: Run) -> str:
-    from nbconvert import HTMLExporter
-
-    with tempfile.TemporaryDirectory() as empty:
-        notebook = _executed_notebook(str(run.path.absolute()), Path(empty))
-    exporter = HTMLExporter(template_name="basic", exclude_input=True, exclude_output_prompt=True)
-    body, _ = exporter.from_notebook_node(notebook)
+    body = ""
+    for level, title, section in SECTIONS:
+        body += f"<h{level}>{title}</h{level}>" * bool(title) + section(run)._repr_html_()
     return html.page(f"{terminal.title(run.recording)}: {run.verdict.kind}", body)
 
 
@@ -218,3 +198,14 @@ def _where_to_run(request: Request) -> str:
     if request.target.startswith(("/", "~")) or PureWindowsPath(request.target).is_absolute():
         return "Run this in a shell. On another machine, change the path to where the file is there."
     return f"Run this in a shell, in the folder from which the path {request.target} leads to the file."
+
+
+# Each with the level of its heading.
+SECTIONS = [
+    (1, "Leak or cache?", verdict),
+    (2, "", heading),
+    (2, "The evidence", evidence),
+    (2, "Where RSS went", account_table),
+    (2, "Environment", environment_table),
+    (2, "To repeat the run", command),
+]

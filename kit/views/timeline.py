@@ -12,9 +12,9 @@ from matplotlib.ticker import LogLocator
 from ..record.gauges import ALLOCATED, FREED, GPU_RESERVED, LIVE, PEAK, RSS, RUNTIME, Gauge
 from ..record.recording import Process
 from ..record.words import Mark, Phase
+from ..trends.series import change
 from ..units import KiB, size
 from ..verdict.findings import Verdict
-from ..verdict.series import change
 from .drawing import (
     NOT_MEASURED,
     POINTS,

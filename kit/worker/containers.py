@@ -46,18 +46,15 @@ class Found(NamedTuple):
 
 def count(roots: list[tuple[str, Any]]) -> dict[int, int]:
     """The length of each container that is not empty, by its id."""
-    lengths = ((id(found.thing), _length(found.thing)) for found in _search(roots))
-    return {key: length for key, length in lengths if length}
+    return {id(found.thing): length for found in _search(roots) if (length := _length(found.thing))}
 
 
 def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Container]:
     """Those that are longer than `count` found them, the largest gain in bytes first."""
     gains = []
     for found in _search(roots):
-        if id(found.thing) not in before:
-            continue  # it is empty, or is itself a new entry
         length = _length(found.thing)
-        added = length - before[id(found.thing)]
+        added = length and length - before.get(id(found.thing), length)  # or it was empty, or is itself a new entry
         if added > 0:
             with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
                 parts: dict[int, Any] = {}
@@ -83,10 +80,9 @@ def _length(thing: Any) -> int:
         return int(thing.cache_info().currsize)
     if kind in (io.BytesIO, io.StringIO) and not thing.closed:
         return int(thing.tell())
-    for sized in SIZED:
-        if issubclass(kind, sized):
-            return sized.__len__(thing)
-    return 0
+    if not issubclass(kind, SIZED):
+        return 0
+    return next(sized for sized in SIZED if issubclass(kind, sized)).__len__(thing)
 
 
 def _bound(found: Found) -> int | None:
@@ -109,15 +105,16 @@ def _search(roots: list[tuple[str, Any]]) -> Iterator[Found]:
     """Breadth first, so that each gets its shortest name: the user's modules and the roots, then libraries."""
     own, libraries = _modules()
     own += [Found(thing, None, name) for name, thing in roots]
-    seen = {id(found.thing) for found in own + libraries} | {id(sys.modules)}
+    identity = object.__hash__  # id() would wake every audit hook
+    seen = {identity(found.thing) for found in own + libraries} | {identity(sys.modules)}
     for level in (own, libraries):
         for _ in range(DEEPEST):
             yield from level
             below = []
             for found in itertools.takewhile(lambda _: len(seen) < MOST_OBJECTS, level):
                 for thing in _inside(found.thing):
-                    if id(thing) not in seen and _is_worth_a_look(thing):
-                        seen.add(id(thing))
+                    if identity(thing) not in seen and _is_worth_a_look(thing):
+                        seen.add(identity(thing))
                         below.append(Found(thing, found))
             level = below
 
@@ -141,7 +138,7 @@ def _modules() -> tuple[list[Found], list[Found]]:
 def _is_worth_a_look(thing: Any) -> bool:
     kind = type(thing)
     if kind is types.FunctionType:
-        return bool(_inside(thing))
+        return bool(thing.__closure__ or _inside(thing))
     if kind is tuple:
         return gc.is_tracked(thing) or any(type(item) is bytearray for item in thing[:MOST_ITEMS])
     if issubclass(kind, type):
@@ -155,7 +152,7 @@ def _inside(thing: Any) -> list[Any]:
     if kind is types.FunctionType:
         defaults = [*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()]
         attributes = [part for part in gc.get_referents(thing) if type(part) is dict and "__name__" not in part]
-        return [*(thing.__closure__ or ()), *(part for part in defaults + attributes if type(part) in SIZED)]
+        return [*(thing.__closure__ or ()), *[part for part in defaults if type(part) in SIZED], *attributes]
     if kind is LruCache:
         return []
     if issubclass(kind, (dict, *SEQUENCES)):

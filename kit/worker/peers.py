@@ -12,11 +12,13 @@ MOST_PEERS = 16  # so that the set cannot grow with the steps
 class Peers:
     def __init__(self) -> None:
         self.addresses: set[str] = set()  # ports, and the paths of Unix sockets
-        sys.addaudithook(self._hear)
 
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "socket.connect" and len(self.addresses) < MOST_PEERS:
-            self.addresses.add(address_key(arguments[1]))
+        # It hears every id() of the user's code too. Python calls a plain function several times sooner than a method.
+        def hear(event: str, arguments: tuple[Any, ...]) -> None:
+            if event == "socket.connect" and len(self.addresses) < MOST_PEERS:
+                self.addresses.add(address_key(arguments[1]))
+
+        sys.addaudithook(hear)
 
 
 def address_key(address: Any) -> str:
