@@ -17,10 +17,10 @@ CACHE = "state.setdefault(i, bytes({}))"
     ("step", "setup", "status"),
     [
         ("pass", "return []", 0),
-        ("state.append(bytes(200))", "return []", 0),
+        pytest.param("state.append(bytes(200))", "return []", 0, marks=pytest.mark.slow),
         ("state.append(bytes(2000))", "return []", 1),
-        (CACHE.format(200), "return {}", 0),
-        (CACHE.format(2000), "return {}", 1),
+        pytest.param(CACHE.format(200), "return {}", 0, marks=pytest.mark.slow),
+        pytest.param(CACHE.format(2000), "return {}", 1, marks=pytest.mark.slow),
         ("state.append(bytes(2000))", "return collections.deque(maxlen=10**6)", 0),
         ("if i == 0: state.append(open(os.devnull))", "return []", 1),
         ("state.append(mmap.mmap(-1, 4096, mmap.MAP_PRIVATE))", "return []", 1),
@@ -28,6 +28,7 @@ CACHE = "state.setdefault(i, bytes({}))"
     ],
 )
 def test_the_gate_holds_growth_to_its_limit(workload, step, setup, status):
+    """Only the decision sets the slow ones apart, and test_experiment.py tests that with no clock."""
     got, answer = cli_json("run", workload(f"time.sleep(0.0005)\n{step}", setup=setup), "--max-growth", "1KiB")
     assert (got, answer["growth_against_limit"]) == (status, {0: "below", 1: "above", 3: "unknown"}[status]), answer
 

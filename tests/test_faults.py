@@ -223,7 +223,7 @@ def test_two_runs_at_once_on_an_empty_cache(workload, tmp_path):
     ids=["prints a lot", "reads standard input", "forks", "changes folder"],
 )
 def test_unruly_workloads_get_their_verdict(workload, step):
-    status, answer = cli_run(workload(step), 6)
+    status, answer = cli_run(workload(step), 4)
     assert (status, answer["verdict"]) == (0, "steady")
 
 

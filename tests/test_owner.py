@@ -73,7 +73,7 @@ def test_a_block_that_another_thread_replaced_is_not_taken_for_the_owner():
 )
 def test_python_lines_are_named(workload, code, kind, line):
     path = workload(**code)
-    owner = finding(investigate(path, 5, {"repeats": 1000}, owner=True), kind).owner
+    owner = finding(investigate(path, 3, {"repeats": 1000}, owner=True), kind).owner
     assert line in path.read_text().splitlines()[line_of(owner) - 1]
 
 

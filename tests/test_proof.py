@@ -289,10 +289,16 @@ def test_reachable_growth_gets_the_budget_and_its_holder_is_named(workload, tmp_
     ids=["deque", "queue", "lru_cache"],
 )
 def test_a_declared_bound_is_a_bounded_cache_of_that_size(workload, code, full):
-    run = investigate(workload(**code), 4, {"repeats": 2000, "inputs": 64})
+    run = investigate(workload(**code), 3, {"repeats": 2000, "inputs": 64})
     assert run.verdict == "bounded-cache", run.verdict
     assert run.verdict.findings[0].amount == approx(full, rel=0.1)
     assert run.verdict.findings[0].holder == ("state.queue" if "queue" in code["setup"] else "state")
+
+
+def test_a_ring_that_fills_as_fast_does_not_count_as_lost(workload):
+    path = workload("state.append(bytes(1000))\nmalloc(1000)", setup="return collections.deque(maxlen=10**7)")
+    leak = finding(investigate(path, 3, {"repeats": 2000, "loads": 0}), "leak", per="step", lost=True)
+    assert leak.amount == approx(1000, rel=0.15)
 
 
 @pytest.mark.slow
@@ -348,7 +354,7 @@ async def step(state, i):
 )
 def test_async_steps_are_run_to_their_end_on_one_loop(tmp_path, line, kind):
     (tmp_path / "service.py").write_text(ASYNC.format(line))
-    assert investigate(tmp_path / "service.py", 4, {"repeats": 500}).verdict == kind
+    assert investigate(tmp_path / "service.py", 3, {"repeats": 500}).verdict == kind
 
 
 def test_garbage_is_not_called_retention(workload):

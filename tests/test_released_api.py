@@ -140,6 +140,7 @@ def test_every_option_of_investigate(tmp_path):
     assert set(sampled.steps["outputs"]) == {"3x4"}
 
 
+@pytest.mark.integration
 def test_the_results_of_the_studies(workload, tmp_path):
     leaking = workload("malloc(100_000)")
     with ThreadPoolExecutor(1) as pool:

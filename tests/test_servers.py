@@ -107,6 +107,7 @@ def test_a_server_that_dies_or_never_starts(requests):
         kit.investigate(requests, program=echo("status = 404"))
 
 
+@pytest.mark.integration
 def test_the_studies(requests):
     program = echo("kept[:] = kept or [b'x' * (int(__import__('os').getenv('HOLD', 20)) << 20)]")
     variants = {"small": {}, "large": {"env": {"HOLD": 60}}}

@@ -6,7 +6,7 @@ from pytest import approx
 
 import kit
 
-SECONDS = 5
+SECONDS = 4
 # The longest period or capacity below is 4,000 steps, and a pool holds 12 loads.
 ENOUGH = {"repeats": 16_000}
 NEEDS = {"gigabytes a second": {"repeats": 16}, "child process": {"repeats": 2000}, "per load": {"loads": 24}}

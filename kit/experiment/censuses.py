@@ -16,7 +16,6 @@ from ..units import KiB
 
 MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
 WORTH_A_NAME = 16 * KiB  # of growth; finding what holds it makes a census several times as long, but not its pause
-TIMES_THE_COST = 12  # of a census, at least, go by before the next one of a healthy process
 
 
 class Spacing(NamedTuple):
@@ -27,6 +26,7 @@ class Spacing(NamedTuple):
 
     while_healthy: float
     while_losing: float
+    times_the_cost: float  # of a census, at least, go by before the next one of a healthy process
 
 
 class Censuses:
@@ -57,7 +57,7 @@ class Censuses:
     def rest(self, so_far: float, is_losing: bool, longest: float = math.inf) -> float:
         if is_losing:
             return min(self._spacing.while_losing * so_far, longest)
-        return max(min(self._spacing.while_healthy * so_far, longest), TIMES_THE_COST * self.cost)
+        return max(min(self._spacing.while_healthy * so_far, longest), self._spacing.times_the_cost * self.cost)
 
     def note_what_is_missing(self, process: Process) -> None:
         """At the end."""

@@ -15,10 +15,9 @@ from .driver import Driver
 
 FIRST_LOOK = 16  # steps into a phase: a loss on every step is plain by then, even if stale pointers hide some
 CHEAP = 1 / 50  # of the budget; a census that costs more must wait for the steps to have had their share
-SPACING = Spacing(while_healthy=3, while_losing=1 / 4)
-LEAST_OF_THE_COST = (
-    1 / 3
-)  # of a census goes to the steps of a suspect phase, so that quick steps lose enough blocks to count
+SPACING = Spacing(while_healthy=3, while_losing=1 / 4, times_the_cost=16)
+# Of a census goes to the steps of a suspect phase, so that quick steps lose enough blocks to count.
+LEAST_OF_THE_COST = 1 / 3
 ONCE_PROVED = 3  # times the cost, once there have been enough for a proof, and only a longer look could undo it
 NEARLY_ALL = 0.85  # of a rise; more beside the losses would make them seem too large
 WORTH_A_COUNT = 16 * KiB  # of growth; a count leaves about 1 KiB itself, which would make a slighter rise look uneven

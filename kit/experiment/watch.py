@@ -35,7 +35,7 @@ TIMES_A_READING, EARLY_REST_SHARE = 100, 1 / 30
 REPORT_EVERY, CHECK_EVERY = 0.25, 0.05  # seconds
 FIRST_CENSUS = 0.25  # seconds; sooner, a program that the kit started is still being linked
 PAUSED_SHARE = 0.04  # of the time watched, at most, apart from the first census
-SPACING = Spacing(while_healthy=1 / 2, while_losing=1 / 8)
+SPACING = Spacing(while_healthy=1 / 2, while_losing=1 / 8, times_the_cost=8)
 SHORTEST_INTERVAL = 0.3  # seconds, in which even a slow program does some work
 # The walk takes a core. So this many times its cost passes, if that leaves time for so many censuses.
 UNHURRIED_TIMES_THE_COST, FEWEST_CENSUSES = 24, 8

@@ -116,19 +116,27 @@ static inline void try_forms(uint64_t number) {
 
 static bool has_a_zero_byte(uint64_t word) { return (word - 0x0101010101010101) & ~word & 0x8080808080808080; }
 
+/* As `counts_one_digit`, for an integer of either sign with up to three digits. */
+static bool counts_digits(uint64_t word) { return word + 3 < 32; }
+
 static void look_for_disguises(address place, const uint64_t *words, size_t count) {
-    look_for_pointers(place, words, count);
-    for (size_t k = 0; k < count; k++) {
+    uint64_t before = 0;
+    for (size_t k = 0; k < count; before = words[k++]) {
         uint64_t word = words[k], next = k + 1 < count ? words[k + 1] : 0;
         if (word == next) continue;
         if (has_a_zero_byte(next)) /* as the end of a packed address is */
             for (int bits = 8; bits < 64; bits += 8) try_start(word >> bits | next << (64 - bits));
         if (word < SMALLEST_DISGUISE) continue;
         try_forms(word);
-        if (word & (3ull << 62 | 3ull << DIGIT_BITS)) continue;
+        if (!counts_digits(before) || word & (3ull << 62 | 3ull << DIGIT_BITS)) continue;
         try_forms(two_digits(word));
         if (next & DIGIT) try_forms(two_digits(word) | next << 2 * DIGIT_BITS);
     }
+}
+
+static void look_for_both(address place, const uint64_t *words, size_t count) {
+    look_for_pointers(place, words, count);
+    look_for_disguises(place, words, count);
 }
 
 static size_t count_lost(void) {
@@ -145,10 +153,12 @@ static void find_disguised(void) {
             may_be_lost[bit / 8] |= 1 << bit % 8;
             has_lost[(blocks[k].start >> ZONE_SHIFT) % ZONES] = true;
         }
-        if (blocks[k].state == REACHED && blocks[k].size <= LARGEST_TABLE) pending[pending_count++] = k;
     }
     visit_roots(look_for_disguises);
-    visit_pending(look_for_disguises);
+    for (const struct block *block = blocks; block < blocks + block_count; block++)
+        if (block->state == REACHED && block->size <= LARGEST_TABLE)
+            visit(block->start, block->start + block->size, look_for_disguises);
+    visit_pending(look_for_both);
 }
 
 /* Healthy processes have a few blocks that look lost. While there are no more than `harmless`, the slow search for

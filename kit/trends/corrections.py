@@ -155,9 +155,8 @@ def _outside_malloc(series: Series, trend: Trend) -> Trend:
     holes = (last.level(MALLOC, trimmed=True) or 0) - last[LIVE]
     fills_holes = trend.rate < ANONYMOUS.floors["step"].rate and trend.rise < holes
     if uneven or fills_holes or inside_malloc > EXPLAINS * trend.rise:
-        limit = (
-            trend.rate * CLEAR_OF_CREEP if trend.rate > 0 else trend.limit
-        )  # a leak would have to outweigh the creep
+        # A leak would have to outweigh the creep.
+        limit = trend.rate * CLEAR_OF_CREEP if trend.rate > 0 else trend.limit
         return Trend(State.FLAT, trend.span, trend.rise, limit=limit)
     untouched = (change(LIVE, imported, last) or 0) - (change(ANONYMOUS, imported, last) or 0)
     if untouched > UNTOUCHED:
