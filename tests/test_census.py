@@ -70,6 +70,13 @@ def test_it_finds_what_was_lost_and_agrees_with_the_ledger(heap, tmp_path):
         assert process.wait() == 0, "it goes on as if nothing had happened"
 
 
+def test_disguised_pointers_are_followed_once_more_looks_lost_than_is_harmless(tmp_path):
+    with running(compiled(tmp_path, "disguises", ROOT / "tests" / "disguises.c")) as (process, _):
+        plain, searched = (walk(build.census(), process.pid, harmless).blocks for harmless in (100, 0))
+    assert np.count_nonzero(plain["lost"]) == 10
+    assert searched["size"][searched["lost"] != 0].tolist() == [2008]
+
+
 @pytest.mark.integration
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these builds of glibc are for x86-64")
 @pytest.mark.parametrize("version", ["2.28", "2.34", "2.39"])

@@ -295,6 +295,15 @@ def test_a_declared_bound_is_a_bounded_cache_of_that_size(workload, code, full):
     assert run.verdict.findings[0].holder == ("state.queue" if "queue" in code["setup"] else "state")
 
 
+@pytest.mark.parametrize(("key", "kind"), [("i", "growing-cache"), ("i % 40", "bounded-cache")])
+def test_a_small_table_of_inputs_shows_beside_a_ring_that_is_filling(workload, key, kind):
+    path = workload(
+        f"state.append(bytes(2000))\nseen[{key}] = 1", "return collections.deque(maxlen=10**7)", "seen = {}"
+    )
+    lead = investigate(path, 3, {"repeats": 2000, "inputs": 200}).verdict.findings[0]
+    assert (lead.kind, lead.holder) == (kind, "workload.seen" if key == "i" else "state")
+
+
 def test_a_ring_that_fills_as_fast_does_not_count_as_lost(workload):
     path = workload("state.append(bytes(1000))\nmalloc(1000)", setup="return collections.deque(maxlen=10**7)")
     leak = finding(investigate(path, 3, {"repeats": 2000, "loads": 0}), "leak", per="step", lost=True)

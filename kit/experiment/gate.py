@@ -6,7 +6,6 @@ from ..record.words import Ability, Phase
 from ..trends.series import Trends
 from ..verdict.growth_limit import Side, side_in
 from .driver import Driver
-from .inspection import WORTH_A_COUNT
 from .phases import REPLAY_SHARE, Experiment
 from .stopping import LEAST, Answer
 
@@ -30,7 +29,7 @@ class Gate(Experiment):
 
     def answer(self, patience: float = 1) -> Answer:
         self.trims = True  # which gives resident memory a finer limit
-        self.inspector.count_containers(WORTH_A_COUNT)  # now, since the phase may end as soon as a rise is noticed
+        self.inspector.count_containers()  # now, since the phase may end as soon as a rise is noticed
         return _KnownSide(self.driver, self._most)
 
 

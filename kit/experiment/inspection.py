@@ -85,7 +85,7 @@ class Inspector:
         if self._counted is None and not growth.is_lost(self._driver.phase, trend, NEARLY_ALL):
             self.count_containers(trend.rise)
 
-    def count_containers(self, rise: float) -> None:
+    def count_containers(self, rise: float = WORTH_A_COUNT) -> None:
         if rise >= WORTH_A_COUNT:
             if self._named is None:
                 self.census(names=True)

@@ -452,6 +452,8 @@ class Experiment:
         driver.phase = Phase.NEW_INPUTS
         first = driver.read(Mark.INPUTS, self.trims)
         self.inspector.begin(with_census=not self.leaks)
+        if not self.leaks and Growth(driver.process).filling(Phase.REPLAY):
+            self.inspector.count_containers()  # beside a buffer, the curve may not show a small cache
         answer = self.answer()
         source = self.inputs.new(set(driver.process.inputs.astype(int).tolist()))
         times = SIGHTINGS if self._second_sighting_adds else 1

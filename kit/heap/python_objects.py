@@ -20,7 +20,7 @@ NAME, BASIC_SIZE, FLAGS, MEMBERS, BASE, OWN_DICT, DICT_OFFSET = 24, 32, 168, 240
 KEYS, VALUES, DICT_OF_MODULE, STATE_OF_TEXT, MEMBER_SIZE = 32, 40, 16, 32, 40
 # --- Flags of a type
 INLINE_VALUES, MANAGED_DICT, IS_A_CLASS = 1 << 2, 1 << 4, 1 << 9
-INT, LIST, TUPLE, BYTES, TEXT, DICT, MAKES_TYPES = (1 << bit for bit in (24, 25, 26, 27, 28, 29, 31))
+LIST, TUPLE, TEXT, DICT = (1 << bit for bit in (25, 26, 28, 29))
 
 RELEASE = re.compile(r"python3\.(\d+)(?![\dt])|\.cpython-3(\d+)-")
 CLASS_NAME = re.compile(r"[^\W\d][\w.<>\[\], -]*")

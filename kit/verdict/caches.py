@@ -41,7 +41,7 @@ TOUCHED_SHARE = 1 / 1000
 COSTLY_SHAPES = 1 / 2
 # So many new shapes must come after a larger one, to tell a cache from an arena.
 FEWEST_SMALLER = 6
-# From this share on, a sentence says "it" and gives no percentage.
+# From this share on, a sentence says "it" and gives no percentage, and a table has an entry for each input.
 NEARLY_ALL = 0.9
 
 
@@ -137,9 +137,24 @@ def _growing_caches(e: Evidence) -> list[Finding]:
                 f"{quantity(trend.rise, gauge.resource)}, with no limit in sight."
             )
             found[gauge.resource] = _growing(e, gauge, trend, evidence, "input")
-    if "heap" not in found and (by_guesses := _cache_of_guessed_shapes(e)):
-        found["heap"] = by_guesses
+    if "heap" not in found and (unseen := _cache_of_guessed_shapes(e) or _cache_beside_a_buffer(e)):
+        found["heap"] = unseen
     return list(found.values())
+
+
+def _cache_beside_a_buffer(e: Evidence) -> Finding | None:
+    """What a buffer adds is known only roughly, and can hide a table that gains an entry for each new input."""
+    on_repeats, on_new = (e.main.containers.get(phase) for phase in (Phase.REPLAY, Phase.NEW_INPUTS))
+    if not (on_repeats and on_new and e.growth.filling(Phase.REPLAY)) or e.new_inputs_tried < FEWEST_NEW:
+        return None
+    others = {container.name for container in on_repeats.grown}
+    for table in on_new.grown:
+        if table.bound is None and table.name not in others and table.added >= NEARLY_ALL * e.new_inputs_tried:
+            name, rate = table.name.removeprefix("__main__."), table.added * table.entry_bytes / e.new_inputs_tried
+            evidence = f"Over {_new_work(e, e.new_inputs_tried)}, {name} gained {table.added:,} entries."
+            finding = _growing(e, LIVE, Trend(State.UNCLEAR, e.new_inputs_tried, rate=rate), evidence, "input")
+            return replace(finding, holder=name, holder_path=[name])
+    return None
 
 
 def _became_resident(e: Evidence, mapped: Trend) -> bool:
@@ -224,9 +239,8 @@ def _repeats_explain(e: Evidence, gauge: Judged, trend: Trend) -> bool:
 
 
 def _cache_of_output_shapes(e: Evidence) -> Finding | None:
-    trend = Series(e.main, [reading for reading in e.while_loaded if LIVE in reading], SHAPES, e.growth.drifts).trend(
-        LIVE
-    )
+    readings = [reading for reading in e.while_loaded if LIVE in reading]
+    trend = Series(e.main, readings, SHAPES, e.growth.drifts).trend(LIVE)
     if trend.flat or trend.rate < LEAST_PER_SHAPE or not _output_shapes_still_add(e):
         return None
     evidence = (
