@@ -33,7 +33,7 @@ from .targets.base import ObservedTarget, Planned, Target
 from .verdict.evidence import Evidence, Source
 from .verdict.findings import Finding
 from .verdict.judge import KINDS_WITH_OWNERS, can_be_traced, judge, wants_control
-from .verdict.leftovers import free_space_piles_up
+from .verdict.pinning import free_space_piles_up
 
 LATEST_CONTROL = 0.95  # of the budget; one that started later could do no more than load
 QUICK_START = 1 / 8  # of the budget; a process that starts so soon may be run again once the time is up
@@ -166,17 +166,16 @@ class Conductor:
                 experiment.run(control_may_follow=False)
         has_time = self.budget.spent() < LATEST_CONTROL * self.budget.seconds
         if control and has_time and wants_control(self.recording):
-            self._run_again(control, Role.CONTROL, Experiment.control, experiment.lap)
+            self._run_again(control, Role.CONTROL, lambda again: again.control(experiment.lap))
         has_time = experiment.start_seconds < self.budget.spare + QUICK_START * self.budget.seconds
-        if has_time and free_space_piles_up(Evidence(self.recording)) and (deployed := target.as_deployed()):
-            self._run_again(deployed, Role.DEPLOYED, Experiment.as_deployed, experiment.lap)
+        free = has_time and free_space_piles_up(Evidence(self.recording))
+        if free and (deployed := target.as_deployed()):
+            self._run_again(deployed, Role.DEPLOYED, lambda again: again.as_deployed(self.recording.main, free.phase))
 
-    def _run_again(
-        self, target: Target, role: Role, part: Callable[[Experiment, list[int]], None], lap: list[int]
-    ) -> None:
+    def _run_again(self, target: Target, role: Role, part: Callable[[Experiment], None]) -> None:
         try:
             with self._experiment(target, role) as experiment:
-                part(experiment, lap)
+                part(experiment)
         except (Ended, InputError) as error:
             _pass_on_a_stop(error)
             self._note(f"{SECOND_RUNS[role]} failed. {error.args[0]}")

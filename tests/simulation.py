@@ -21,6 +21,8 @@ from kit.record.recording import Recording
 from kit.record.words import Ending, HeapSampler, Outcome, Role
 from kit.request import Request
 from kit.run import Run
+from kit.verdict.evidence import Evidence
+from kit.verdict.pinning import free_space_piles_up
 
 MiB, GiB = 1 << 20, 1 << 30
 AT_THE_START = 20 * MiB
@@ -170,10 +172,9 @@ def simulate(program, step_seconds=0.005, progress=lambda now: None, stop=None, 
         return (Gate if request.max_growth else Experiment)(driver, request)
 
     try:
-        experiment = started(program, Role.MAIN)
-        experiment.run(control_may_follow=False)
-        if deployed:
-            started(deployed, Role.DEPLOYED).as_deployed(experiment.lap)
+        started(program, Role.MAIN).run(control_may_follow=False)
+        if deployed and (free := free_space_piles_up(Evidence(recording))):
+            started(deployed, Role.DEPLOYED).as_deployed(recording.main, free.phase)
         recording.add(End(Outcome.FINISHED, limits_met(recording.main, budget), budget.now(), complete=True))
     except Ended as ended:
         recording.add(End(ended.how, str(ended), budget.now()))

@@ -162,6 +162,19 @@ def test_retention_is_that_of_pythons_own_allocator_and_a_rest_does_not_hide_it(
     assert retained == ([("step", approx(amount, rel=0.05))] if amount else []), run.verdict.details
 
 
+@pytest.mark.parametrize("pinned", [MiB, 0], ids=["pins", "twin"])
+def test_what_a_growing_cache_pins_decides_when_a_limit_is_reached(pinned):
+    def step(p, i):
+        p.pinned += pinned * (i not in p.model)
+        p.free_resident += pinned * (i not in p.model)
+        p.cache(i, 700)
+
+    verdict = simulate(Program(step), deployed=Program(step), given="2GiB").verdict
+    retained = [("allocator-retention", "input", approx(MiB, rel=0.01))] * bool(pinned)
+    assert [(f.kind, f.per, f.amount) for f in verdict.findings] == [("growing-cache", "input", approx(700)), *retained]
+    assert f"reaches 2.00 GiB after {'2,000' if pinned else '3 million'} new inputs" in verdict.summary
+
+
 def test_a_second_process_that_was_too_short_to_show_slow_retention_does_not_clear_it():
     def creeps(p, i):
         p.keep(640)

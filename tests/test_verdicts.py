@@ -199,6 +199,22 @@ if not state:
     assert run.account.loc["freed but resident", "bytes"] == approx(64 * MiB, rel=0.05)
 
 
+@pytest.mark.parametrize("pins", [True, False])
+def test_what_kept_blocks_pin_is_sized_in_a_process_with_pythons_own_allocator(workload, pins):
+    """Each large block is a little larger than the last, so it fits no hole. Only the block behind it is kept."""
+    top = "ctypes.CDLL(None).mallopt(-3, 8 << 20)  # M_MMAP_THRESHOLD"
+    step = f"""\
+time.sleep(0.001)
+large, behind = [ctypes.memset(malloc(200_000 + 32 * n), 1, 200_000) for _ in range(2)]
+ctypes.pythonapi.PyMem_RawRealloc(ctypes.c_void_p(behind), ctypes.c_size_t(72)) if {pins} else free(behind)
+free(large)"""
+    needs, had_time = {"repeats": 300, "loads": 0}, lambda run: run.recording.deployed or not pins
+    run = investigate(workload(step, top=top), 5, needs, had_time, max_memory="1GiB")
+    retained = [f.amount for f in run.verdict.findings if f.kind == "allocator-retention" and f.per]
+    assert retained == [approx(200_000, rel=0.1)] * pins, run.verdict.details
+    assert ("of freed memory" in run.verdict.summary) == pins == (run.recording.deployed is not None)
+
+
 def test_the_account_splits_model_cache_and_leak(workload):
     step = "state[1].setdefault(i % 32, b'c' * (1 << 20))\nctypes.memset(malloc(264), 1, 264)"
     run = judged(workload(step, setup="return [b'm' * (40 << 20), {}]"))

@@ -18,7 +18,7 @@ FEWEST_STEPS, MOST_STEPS = 8, 1024
 RISE = MiB // 2  # it is doubled for as long as memory gets this much higher than it has been
 
 
-def leave_alone(driver: Driver, lap: list[int], pace: Pace, may_end_early: bool = True) -> None:
+def leave_alone(driver: Driver, lap: list[int], pace: Pace, once: bool = False) -> None:
     seconds, first = TIME * driver.budget.seconds, driver.last.step
     if pace.steps_in(seconds) < FEWEST_STEPS or driver.crowded() or _is_short_of_descriptors(driver):
         return
@@ -27,7 +27,7 @@ def leave_alone(driver: Driver, lap: list[int], pace: Pace, may_end_early: bool 
     while True:
         before = driver.process.count
         cut = driver.run(lap, laps, until, ROOM)
-        if cut or driver.process.count - first >= MOST_STEPS or (may_end_early and not _rose(driver, since=before)):
+        if cut or once or driver.process.count - first >= MOST_STEPS or not _rose(driver, since=before):
             break
         laps = (driver.process.count - first) // len(lap)
     driver.read(Mark.CUT if cut else Mark.LAP)

@@ -26,6 +26,7 @@ from dataclasses import dataclass
 from ..inputs.base import LAP
 from ..record.entries import Note, Reading
 from ..record.gauges import ANONYMOUS, DESCRIPTORS, GPU_LIVE, LIVE
+from ..record.recording import Process
 from ..record.words import Ability, Ending, Mark, Phase, Role
 from ..request import Request
 from ..trends import series
@@ -41,7 +42,7 @@ from . import laps, largest_shape
 from .driver import MOST_OF_THE_ROOM, Driver
 from .idle import idle
 from .inspection import Inspector
-from .left_alone import leave_alone
+from .left_alone import MOST_STEPS, leave_alone
 from .pace import LARGEST_BATCH, Pace
 from .peers import unmeasured_peers
 from .reloads import Reloads
@@ -175,13 +176,14 @@ class Experiment:
         elif self.inspector.has_losses:
             self.teardown()  # which tests them
 
-    def as_deployed(self, lap: list[int]) -> None:
-        """The worker gives Python's objects to malloc, where they fill holes or pin blocks. This one does not."""
-        self.load(first=lap[0])
+    def as_deployed(self, worker: Process, phase: Phase) -> None:
+        """The first steps of a phase of the worker's, left alone."""
+        self.lap = worker.lap(Phase.REPLAY) or [0]
+        self.load(first=self.lap[0])
         self.driver.finish(Ending.DONE)
-        self.lap = lap
         self.warm()
-        leave_alone(self.driver, self.lap, self.pace, may_end_early=False)
+        inputs = worker.inputs[worker.during(phase)][:MOST_STEPS].astype(int).tolist()
+        leave_alone(self.driver, inputs, self.pace, once=True)
         self.driver.phase = Phase.TEARDOWN
         self.driver.read(Mark.LOADED, trim=True)
 

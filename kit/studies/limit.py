@@ -198,7 +198,7 @@ def _without_a_plateau(run: Run, unbounded: list[Finding], callers: int, room: i
         tense = "would be"
         # Count on from the end of the first load, where the other caches have filled and the level is known.
         after, unit = _count_at(main.first(Mark.LOADED) or main.readings[-1], growth.per, main)
-        after += max(0, room - service_peak(run.recording.main)) / growth.amount
+        after += max(0, room - service_peak(run.recording.main)) / (growth.amount + growth.pins)
     text += f" With one caller, {size(room)} {tense} reached after about {roughly(after)} {unit}."
     return _no_limit(run, callers, text, after)
 

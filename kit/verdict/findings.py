@@ -125,6 +125,7 @@ class Finding:
     gauge: Judged | None = field(default=None, repr=False, compare=False)
     brief: str = field(default="", repr=False)  # it, in a line or two
     shares: list[tuple[Holder, float]] = field(default_factory=list, repr=False)  # of the growth
+    pins: float = field(default=0, repr=False)  # bytes of freed memory, for each `per`
     still_to_fill: float = field(default=0, repr=False)  # of a declared bound
     rests_on_census: bool = field(default=False, repr=False)  # the curves alone did not show it
     in_children: bool = field(default=False, repr=False)

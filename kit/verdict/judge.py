@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..record.gauges import GPU_LIVE
 from ..record.recording import Recording
-from ..record.words import Phase, Resource
+from ..record.words import Resource
 from . import reach
 from .advice import advice_for
 from .caches import cache_findings, why_unsupported
@@ -19,6 +19,7 @@ from .leaks import leak_findings
 from .leftovers import leftover_findings
 from .notes import notes
 from .observed import judge_observed, with_owners
+from .pinning import with_what_they_pin
 from .summary import cause, first_line, summary_of
 
 KINDS_WITH_OWNERS = ("leak", "growing-cache", "bounded-cache")
@@ -59,17 +60,10 @@ def _judge_experiment(recording: Recording) -> Verdict:
     if e.loaded:
         findings += [finding for finding in caches if finding not in unsupported] + leftover_findings(e)
     findings.sort(key=lambda finding: rank(finding.kind))
-    if any(finding.phase == Phase.LEFT_ALONE for finding in findings):
-        findings = [_beside_what_it_pins(finding) for finding in findings]
+    findings = with_what_they_pin(findings)
     if recording.request.owner:
         findings = [_with_owner(finding, findings[0], recording) for finding in findings]
     return Verdict(findings, reach.horizon(e), reach.limits(e), notes(e, findings))
-
-
-def _beside_what_it_pins(finding: Finding) -> Finding:
-    if (finding.kind, finding.resource, finding.per) != ("leak", "heap", "step"):
-        return finding
-    return replace(finding, meaning=f"{finding.meaning} RSS gets there far sooner: see the retention.")
 
 
 def wants_control(recording: Recording) -> bool:

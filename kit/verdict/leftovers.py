@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ..record import gauges
 from ..record.entries import Reading
 from ..record.gauges import (
@@ -13,7 +11,6 @@ from ..record.gauges import (
     GPU_LIVE,
     GPU_PINNED,
     GPU_RESERVED,
-    LEAST_COUNTED,
     LEAST_RESIDENT,
     LIVE,
     MALLOC,
@@ -24,19 +21,19 @@ from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..trends.series import EXPLAINS, change
 from ..units import MiB, counted, size
-from .caches import ROUGHLY, kept_by_process
+from .caches import kept_by_process
 from .evidence import FEWEST_LOADS, Evidence
-from .findings import Estimate, Finding, milestone
+from .findings import Estimate, Finding
+from .pinning import rising_retention, witness
 
-PARTS = 4  # of the replay; free space that settles by itself does so in the first
 LEAST_SPARE_ON_THE_GPU = 32 * MiB  # PyTorch reserves 20 MiB for its first tensor of 1 MiB
 WITH_HEADERS = 4 / 3  # the smallest blocks take so many times their size
-LEAST_SHARE = 1 / 8  # of its usual pace in each of those, and of it that is resident
 
 
 def leftover_findings(e: Evidence) -> list[Finding]:
+    retention = _retention(e, witness(e))
     found = [
-        _rising_retention(e) or _retention(e, witness(e)),
+        rising_retention(e, gave_much_back=retention is not None) or retention,
         _retention_on_the_gpu(e),
         *(_one_time(e, gauge) for gauge in gauges.JUDGED),
     ]
@@ -47,62 +44,6 @@ def _given_back(reading: Reading) -> float:
     """By its trim, less what the kit itself had left."""
     lowered = (reading.level(ANONYMOUS) or 0) - (reading.level(ANONYMOUS, trimmed=True) or 0)
     return lowered - reading.figures.get(SCRATCH, 0)
-
-
-def witness(e: Evidence) -> Process:
-    """Of retention: the process with Python's own allocator, if it ran long enough to show what the worker did."""
-    deployed = e.recording.deployed
-    if deployed and deployed.during(Phase.LEFT_ALONE).sum() * (free_space_piles_up(e) or 0) >= LEAST_RESIDENT:
-        return deployed
-    return e.main
-
-
-def _rising_retention(e: Evidence) -> Finding | None:
-    """Small blocks that stay can each pin a large one that was freed. A trim hides that only from RSS."""
-    process, taken = witness(e), free_space_piles_up(e)
-    warm, alone = process.select(Phase.WARM), process.select(Phase.LEFT_ALONE)
-    if not (taken and warm and alone):
-        return None
-    steps = alone[-1].step - warm[-1].step
-    leaked = e.leaks[LIVE].rate * steps if LIVE in e.leaks else 0  # in Python's own pools, no ledger counts it
-    live = max(leaked, change(LIVE, warm[-1], alone[-1]) or 0)
-    outran, mapped = ((change(gauge, warm[-1], alone[-1]) or 0) - live for gauge in (ANONYMOUS, MALLOC))
-    amount = outran / steps
-    if amount < LEAST_SHARE * taken:
-        is_address_space = mapped >= LEAST_COUNTED
-        if is_address_space or process is not e.main or not _retention(e, process):
-            return None
-        amount = taken  # the stretch was too short to tell, and a trim shows that it is resident
-    evidence = (
-        f"Left alone for {counted(steps, 'step')}, with no trim, RSS rose by {size(max(0, outran))} more than live "
-        f"bytes did. Through the replay, malloc went on taking {size(taken)} a step more than it had in use. "
-        "Small blocks that are kept can each pin a large one that was freed."
-    )
-    level, count = milestone(amount, "resident")
-    meaning = f"Without a trim, that is {level} after {count} calls."
-    estimate = Estimate(amount, amount / ROUGHLY, amount * ROUGHLY)
-    return Finding.about(
-        ANONYMOUS, "allocator-retention", "step", estimate, evidence, meaning, phase=Phase.LEFT_ALONE.value
-    )
-
-
-def free_space_piles_up(e: Evidence) -> float | None:
-    """Bytes a step that malloc took and did not hand out, if that went on through the replay.
-
-    Which block gets pinned is chance, so the pace is too uneven for the decision rule. While a leak brings new blocks
-    that could pin one, even a long rest is chance.
-    """
-    laps = [lap for lap in e.main.select(Phase.REPLAY, Mark.LAP) if MALLOC in lap and LIVE in lap]
-    if len(laps) <= 2 * PARTS:
-        return None
-    steps, free = np.array([(lap.step, lap[MALLOC] - lap[LIVE]) for lap in laps], float).T
-    never_given_back = np.minimum.accumulate(free[::-1])[::-1]
-    rises = np.diff(np.interp(np.linspace(steps[0], steps[-1], PARTS + 1), steps, never_given_back))
-    pace, leak = rises.sum() / (steps[-1] - steps[0]), e.leaks.get(LIVE)
-    usual = np.median(rises) if leak else rises.min()
-    if usual < max(LEAST_RESIDENT, LEAST_SHARE * rises.mean()) or (leak and pace < leak.rate):
-        return None  # less than a leak's own rate can be the headers of its blocks
-    return float(pace)
 
 
 def _retention(e: Evidence, process: Process) -> Finding | None:

@@ -13,7 +13,7 @@ from . import reach
 from .caches import cost_of_the_last_shapes, has_smaller_shapes
 from .evidence import FEWEST_LOADS, Evidence
 from .findings import Finding
-from .leftovers import witness
+from .pinning import witness
 
 UNASKED = {
     Ability.REPLAY: "whether the same work keeps adding",

@@ -56,20 +56,22 @@ def first_line(finding: Finding, recording: Recording) -> str:
     if not times:
         return f"{kind}: {amount}, and it has reached {size(given or 0)} already."
     after = duration(times) if finding.per == "second" else f"{roughly(times)} {units[str(finding.per)]}s"
-    level, _ = milestone(finding.amount, finding.resource)
-    return f"{kind}: {amount}, which {f'reaches {size(given)}' if given else f'adds {level}'} after {after}."
+    effect = f"reaches {size(given)}" if given else f"adds {milestone(finding.amount, finding.resource)[0]}"
+    if finding.pins:
+        effect = f"pins {size(finding.pins)} of freed memory and so {effect}"
+    return f"{kind}: {amount}, which {effect} after {after}."
 
 
 def _times_to_the_limit(finding: Finding, recording: Recording) -> float | None:
     """In the unit of its `per`. Without a limit of the user's, it is to a level that hurts."""
     if finding.per is None or finding.amount <= 0:
         return None
-    given, main = recording.request.given, recording.main
+    given, main, amount = recording.request.given, recording.main, finding.amount + finding.pins
     if finding.resource in COUNTED or given is None:
-        return max(1, (MANY_HANDLES if finding.resource in COUNTED else GiB) / finding.amount)
+        return max(1, (MANY_HANDLES if finding.resource in COUNTED else GiB) / amount)
     start = main.first(Mark.FIRST_STEP) or main.readings[-1]
     level = start.level(finding.gauge) if finding.resource == "gpu" and finding.gauge else start.rss
-    return max(0, given - (level or 0)) / finding.amount
+    return max(0, given - (level or 0)) / amount
 
 
 def cause(finding: Finding) -> str:
@@ -93,5 +95,7 @@ def _contents(finding: Finding) -> str:
         return ""
     holder = finding.shares[0][0]
     if (holder.entries or 0) > FEW_BLOCKS and holder.entry_type:  # with fewer, the growth is inside an entry
-        return f", a {holder.type.rpartition('.')[2]} of {holder.entries:,} {plural_of(holder.entry_type)}"
+        kind = holder.type.rpartition(".")[2]
+        article = "an" if kind.lower().startswith(tuple("aeio")) else "a"
+        return f", {article} {kind} of {holder.entries:,} {plural_of(holder.entry_type)}"
     return f", which gained {count_of(holder.objects[0])}" if holder.objects else ""
