@@ -1,5 +1,6 @@
 """The census names what grew and what holds it, from outside."""
 
+import ctypes
 import os
 import random
 import subprocess
@@ -17,6 +18,7 @@ import kit
 from kit.heap import copy
 from kit.heap.census import walk_checked
 from kit.heap.cpp_classes import shortened
+from kit.heap.libraries import Libraries, mappings
 from kit.record.entries import Held, Holder
 from kit.verdict.advice import advice_for
 from kit.verdict.holders import name_of, shares_in
@@ -304,3 +306,11 @@ SITE, LOOP_FILE = "/env/lib/python3.11/site-packages", "/usr/lib/python3.11/asyn
 )
 def test_the_line_that_started_the_loop_is_no_owner(stack, shown):
     assert [line.split()[0] for line in telling_frames(frames(*stack))] == shown
+
+
+def test_a_function_is_named_in_a_library_that_was_patched_for_a_wheel():
+    from numpy._core import _multiarray_umath as patched
+
+    name = "PyInit__multiarray_umath"
+    address = ctypes.cast(ctypes.CDLL(patched.__file__)[name], ctypes.c_void_p).value
+    assert Libraries(os.getpid(), mappings(os.getpid())).holding(address).function_at(address + 4) == name

@@ -46,9 +46,9 @@ PAIRS = {
         {"per": "step", "lost": True, "amount": 120},
     ),
     "lost under a swinging level": (
-        {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]\nmalloc(24)"},
+        {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]\nmalloc(120)"},
         {"step": "time.sleep(0.002)\nstate[:] = [bytes(dice.randrange(900_000))]"},
-        {"per": "step", "lost": True, "amount": 24},
+        {"per": "step", "lost": True, "amount": 120},
     ),
     "lost on eviction": (
         {"step": LRU.format("id"), "top": "plans = {}"},

@@ -50,7 +50,8 @@ def test_fastapi_with_minilm_and_two_workers(requests, keep, kind):
     assert run.readings["processes"].min() >= 3 and run.steps["live"].min() > 2 * 80 * MiB
     if kind == "leak":
         leak = finding(run, "leak", holder="embedder.KEPT", lost=False)
-        assert leak.owner == "embed (embedder.py:23)" and leak.amount == approx(1800, rel=0.15)
+        assert leak.stacks[0]["python"] == "embed (embedder.py:23)" and leak.amount == approx(1800, rel=0.15)
+        assert re.match("embed|PyArray_ToString|array_tobytes", leak.owner), "by how numpy was built"
 
 
 CLIENT = """\

@@ -166,8 +166,8 @@ def test_a_remedy_that_raises_the_peak_is_flagged(workload):
 
 @pytest.mark.slow
 def test_a_slow_load_does_not_shorten_the_schedule_that_remedies_are_compared_on(workload):
-    result = kit.remedies(workload("time.sleep(0.01)", setup="time.sleep(1.6)"), seconds=3, repeats=1)
-    assert set(result.comparison.table["steps"]) == {32}
+    result = kit.remedies(workload("time.sleep(0.001)", setup="time.sleep(1.6)"), seconds=3, repeats=1)
+    assert set(result.comparison.table["steps"]) == {256}
 
 
 def test_no_setting_cures_a_leak(workload):

@@ -160,7 +160,8 @@ class _File:
                 file.seek(elf["e_phoff"])  # its own list of segments would read every section too
                 headers = [elf.structs.Elf_Phdr.parse_stream(file) for _ in range(elf["e_phnum"])]
             loaded = [header for header in headers if header.p_type == "PT_LOAD"]
-            self.start = min((header.p_vaddr - header.p_offset for header in loaded), default=0)
+            # By the first alone. In a wheel's library, those that were added later lie elsewhere in the file.
+            self.start = loaded[0].p_vaddr - loaded[0].p_offset if loaded else 0
             self.data = [(each.p_vaddr, each.p_vaddr + each.p_memsz) for each in loaded if each.p_flags & WRITABLE]
             self.thread_local_size = sum(header.p_memsz for header in headers if header.p_type == "PT_TLS")
 

@@ -218,11 +218,12 @@ class Evidence:
         if not new or reading.step <= new[0].step:
             return 0
         grown = max(0, change(gauge, new[0], reading) or 0)
+        expected = 0.0
         if leak := series.growing(self.repeats[Source.RECHECK]).get(gauge):
-            return min(grown, leak.rate * (reading.step - new[0].step))
+            expected = leak.rate * (reading.step - new[0].step)
         if gauge is LIVE and self.lost_on_new_inputs:
-            return min(grown, self.lost_on_new_inputs.rate * (reading.inputs - new[0].inputs))
-        return 0
+            expected = max(expected, self.lost_on_new_inputs.rate * (reading.inputs - new[0].inputs))
+        return min(grown, expected)
 
     def outside_malloc(self, start: Reading | None, end: Reading | None) -> float:
         """Growth in anonymous resident memory, after a trim, that live blocks do not explain and new mappings do."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ..record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
 from ..record.words import Outcome, Per, Phase
 from ..trends import containers, lost, series
+from ..trends.corrections import LEDGER_AGREES
 from ..trends.growth import Growth
 from ..trends.lost import FOUND_SHARE, Piling, trend_of
 from ..trends.series import EXPLAINS, INPUTS, STEPS, change
@@ -209,9 +210,12 @@ def _lost_in_children(e: Evidence) -> list[Finding]:
 
 
 def _over_all_inputs(e: Evidence, gauge: Judged, rechecked: Trend) -> Estimate | None:
-    """The recheck favours the worst inputs, so the new inputs give the rate that traffic would have, if it is lower."""
+    """The recheck has only some inputs. The new ones give the rate of traffic, unless a cache adds to theirs."""
     average, readings = e.new_inputs.get(gauge), e.main.select(Phase.NEW_INPUTS)
-    if average is None or not 0 < average.rate < rechecked.low or len(readings) < FEWEST_TO_GROW:
+    if average is None or average.rate <= 0 or len(readings) < FEWEST_TO_GROW:
+        return None
+    lost_then = e.lost_on_new_inputs if gauge is LIVE else None
+    if average.rate >= rechecked.low and not (lost_then and lost_then.rate >= LEDGER_AGREES * average.rate):
         return None
     inputs_a_step = (readings[-1].inputs - readings[0].inputs) / max(1, readings[-1].step - readings[0].step)
     return Estimate(average.rate * inputs_a_step, average.low * inputs_a_step, max(average.high, average.rate))
