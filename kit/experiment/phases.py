@@ -395,9 +395,8 @@ class Experiment:
             between_new_outputs = (driver.last.step - recent.step) / new_outputs
             # Quick steps do better to get their new outputs over with, for the first half of the time.
             is_early = driver.last.time - first.time < until - self.now()
-            steps = min(
-                steps, max(NEW_OUTPUTS_IN_A_BATCH * between_new_outputs, is_early * self.pace.worth_a_reading())
-            )
+            least = self.pace.worth_a_reading() if is_early else 0
+            steps = min(steps, max(NEW_OUTPUTS_IN_A_BATCH * between_new_outputs, least))
         count = max(1, int(steps / len(lap)))
         fits = self.pace.steps_in(until + BATCH_OVERRUN * self.budget - self.now())
         if self.now() > until or count * len(lap) > fits:
