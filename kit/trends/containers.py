@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..inputs.base import LAP
-from ..record.entries import Containers
+from ..record.entries import Containers, Reading
 from ..record.gauges import LEAST_COUNTED, LIVE
 from ..units import KiB
 from ..worker.replies import Container
+from .series import STEPS, Drift
+from .trend import State, Trend
 
 ESTIMATE_ERROR = 1 / 4  # of the size of an entry, which is worked out from a sample
 WOBBLE = 4 * KiB  # live bytes differ by up to this much between any two readings
@@ -46,6 +48,11 @@ class Filling:
     beside_unbounded: bool  # another container, with no bound, gained much too
     may_hold_more: bool  # than their estimate, and so perhaps all of the growth
     hidden_rate: float  # what else could have been growing, and gone unnoticed
+
+    def drift(self, rate: float, now: Reading) -> Drift:
+        """At this rate, until they are full."""
+        trend = Trend(State.GROWING, now.step, rate * now.step, rate, rate, rate)
+        return Drift(LIVE, trend, STEPS, until=now.step + self.steps_to_full)
 
     @property
     def is_sized(self) -> bool:

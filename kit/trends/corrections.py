@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from ..record.entries import Reading
 from ..record.gauges import (
     ANONYMOUS,
     CHILD_LIVE,
@@ -154,14 +155,20 @@ def _outside_malloc(series: Series, trend: Trend) -> Trend:
     # As blocks come and go, they slowly touch the holes between the others.
     holes = (last.level(MALLOC, trimmed=True) or 0) - last[LIVE]
     fills_holes = trend.rate < ANONYMOUS.floors["step"].rate and trend.rise < holes
-    if uneven or fills_holes or inside_malloc > EXPLAINS * trend.rise:
+    mapped = change(MAPPED, imported, last)
+    has_no_pool = mapped is not None and mapped < EXPLAINS * trend.rise
+    is_first_touch = has_no_pool and _untouched(imported, start) > max(UNTOUCHED, trend.rise * EXPLAINS)
+    if uneven or fills_holes or is_first_touch or inside_malloc > EXPLAINS * trend.rise:
         # A leak would have to outweigh the creep.
         limit = trend.rate * CLEAR_OF_CREEP if trend.rate > 0 else trend.limit
         return Trend(State.FLAT, trend.span, trend.rise, limit=limit)
-    untouched = (change(LIVE, imported, last) or 0) - (change(ANONYMOUS, imported, last) or 0)
-    if untouched > UNTOUCHED:
+    if _untouched(imported, last) > UNTOUCHED:
         return trend.doubted()
     return trend
+
+
+def _untouched(imported: Reading, reading: Reading) -> float:
+    return (change(LIVE, imported, reading) or 0) - (change(ANONYMOUS, imported, reading) or 0)
 
 
 # --- On repeated work, other evidence may know better
@@ -177,8 +184,11 @@ def _a_declared_bound_will_stop_its_share(t: Table) -> None:
     may_hold_all = filling.may_hold_more and not (t.growth.is_lost(t.phase, curve) or filling.beside_unbounded)
     if filling.explains_all:
         t.trends[LIVE] = Trend(State.FLAT, curve.span, limit=max(LIVE.floors["step"].rate, filling.hidden_rate))
-    elif rest <= 0 or may_hold_all:
+    elif may_hold_all:
         t.trends[LIVE] = curve.doubted()
+    elif rest < LIVE.floors["step"].rate:  # the even part of the curve was the bound's, and what is left came in stairs
+        drifts = [*t.series.drifts, filling.drift(filling.rate, t.series.readings[-1])]
+        t.trends[LIVE] = Series(t.process, t.series.readings, t.series.axis, drifts).trend(LIVE)
     else:
         low, high = max(0, curve.low - filling.rate), max(rest, curve.high - filling.rate)
         t.trends[LIVE] = replace(curve, rise=rest * curve.span, rate=rest, low=low, high=high)

@@ -117,6 +117,4 @@ class Growth:
         rate, curve = filling.rate, self.on_repeats(Phase.REPLAY).get(LIVE)
         if filling.may_hold_more and curve and curve.unclear:
             rate = max(rate, curve.rate)  # what it may have held there, it may hold in the later phases too
-        steps = laps[-1].step - laps[0].step
-        trend = Trend(State.GROWING, steps, rate * steps, rate, rate, rate)
-        return [Drift(LIVE, trend, STEPS, until=laps[-1].step + filling.steps_to_full)]
+        return [filling.drift(rate, laps[-1])]

@@ -197,6 +197,8 @@ def _may_be_a_ring(intervals: Sequence[Interval], axis: Axis) -> bool:
     """
     later = intervals[1:] or intervals  # the ring may have filled in the first
     has_gained = sum(interval.alike for interval in later) >= LEAST_GAIN * total(later)
+    for last in intervals[-1:]:  # or in any but the last
+        has_gained &= last.blocks < FEWEST_BESIDE_A_RING or last.alike >= LEAST_GAIN * last.bytes
     if sum(interval.used_again for interval in intervals) >= FEWEST_USED_AGAIN:
         return not has_gained or sum(interval.blocks for interval in intervals) < FEWEST_BESIDE_A_RING
     if has_gained:
