@@ -134,7 +134,8 @@ def test_a_leak_that_only_later_inputs_set_off_is_no_cache(workload):
 
 
 def test_a_leak_per_load_shows_beside_one_per_step_that_teardown_frees(workload):
-    run = replayed(workload("state.append(bytes(50_000))", setup="malloc(1_000_000)\nreturn []"), max_memory="1GiB")
+    path = workload("state.append(bytes(50_000))", setup="malloc(1_000_000)\nreturn []")
+    run = investigate(path, SECONDS, {"repeats": 2000, "loads": 5}, max_memory="1GiB")
     assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
 
 
