@@ -121,6 +121,13 @@ def test_quick_loads_are_asked_about_though_slow_censuses_took_the_time(lost, ki
     assert (run.verdict == "steady") == (kind == "steady"), run.verdict
 
 
+@pytest.mark.parametrize("step_seconds", [0.3, 2])
+def test_a_run_that_was_too_short_asks_for_enough_seconds(step_seconds):
+    doubt = finding(simulate(Program(), step_seconds, seconds=3), "inconclusive")
+    assert f"--seconds {doubt.asks_for}" in doubt.meaning
+    assert simulate(Program(), step_seconds, seconds=doubt.asks_for).verdict == "steady"
+
+
 def test_it_says_how_long_it_expects_to_take():
     seen = []
     run = simulate(Program(), 0.1, seen.append)
@@ -215,6 +222,7 @@ def test_garbage_is_sized_as_it_piles_up_without_the_kits_collections():
         (lambda p, i: p.cache(i, 1300), Side.ABOVE),
         (lambda p, i: (p.keep(700), p.cache(i, 700)), Side.ABOVE),
         (opens_a_file, Side.ABOVE),
+        (pins, Side.ABOVE),
     ],
 )
 def test_the_gate_takes_the_same_side_at_any_speed(step, side, speed):

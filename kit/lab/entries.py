@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,7 +23,6 @@ from ..views.drawing import figure_html
 from .answers import Answers, Key, Source
 
 WORTH_REMEDIES = ("growing-cache", "bounded-cache", "allocator-retention")
-ASKED_SECONDS = re.compile(r"--seconds (\d+)")
 
 
 class Step(NamedTuple):
@@ -90,8 +88,8 @@ class RunEntry:
         is_proved = bool(verdict.findings and verdict.findings[0].lost)
         ran_to_its_end = request.mode == "watch" and math.isinf(request.seconds)
         if not (is_proved or ran_to_its_end or failure(self.run.recording)):
-            asked = ASKED_SECONDS.search(" ".join(finding.meaning for finding in verdict.findings))
-            seconds = asked[1] if asked else f"{longer_than(self.run.recording):g}"
+            asked = (finding.asks_for for finding in verdict.findings if finding.asks_for)
+            seconds = f"{next(asked, longer_than(self.run.recording)):g}"
             steps.append(Step(f"Look longer: {seconds} s", {Key("seconds"): seconds, Key("schedule_only"): False}))
         if request.mode == "run" and not request.pid and verdict.kind in WORTH_REMEDIES:
             steps.append(Step("Try remedies", {}, "Remedies"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from ..record.gauges import ANONYMOUS, GPU, GPU_DEVICE, GPU_LIVE, LIVE, Judged
 from ..record.recording import Recording
@@ -27,6 +28,11 @@ SUSPICIOUS_BLOCKS = 16  # in one interval; things that start lazily lose fewer
 SHARED_DEVICE = "Other processes move that figure too, so it cannot alone prove a leak."
 OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container with --pid=host."
 CHECK_NVML = "Check that `nvidia-smi` works where the kit runs."
+
+
+class Remedy(NamedTuple):
+    words: str
+    seconds: int | None = None  # the budget that it asks for
 
 
 def doubt(e: Evidence, unsupported: list[Finding]) -> Finding | None:
@@ -54,25 +60,26 @@ def doubt_of_steps(e: Evidence) -> Finding | None:
 
 def _broken_off(e: Evidence) -> Finding | None:
     end = e.recording.end
-    kept = "What was measured until then is kept. A whole run is needed for a verdict."
+    kept = Remedy("What was measured until then is kept. A whole run is needed for a verdict.")
     if end is None:
         return _unjudged(e, "The recording has no end: the run was cut off, or is still going.", kept)
     if not end.complete:
-        return _unjudged(e, end.detail, MEND_IT if failure(e.recording) else kept)
+        return _unjudged(e, end.detail, Remedy(MEND_IT) if failure(e.recording) else kept)
     if e.recording.request.schedule_only:
-        return _unjudged(e, "Only the schedule was run.", "Drop --schedule-only to run the whole experiment.")
+        return _unjudged(e, "Only the schedule was run.", Remedy("Drop --schedule-only to run the whole experiment."))
     return None
 
 
 def _too_few_repeats(e: Evidence) -> Finding | None:
     if not e.main.can(Ability.REPLAY):
-        return _unjudged(e, "The same work could not be done again.", "Give a target that can repeat its inputs.")
+        remedy = Remedy("Give a target that can repeat its inputs.")
+        return _unjudged(e, "The same work could not be done again.", remedy)
     finest = e.replay.get(LIVE) or e.replay.get(ANONYMOUS)
     if finest and (finest.flat or finest.rising or finest.falling or e.cleared_by_control(LIVE)):
         return None
     assert e.recording.end
     why = f"Too few steps repeated earlier work, with the same output shapes, to judge. {e.recording.end.detail}"
-    return _unjudged(e, why.strip(), f"{_more_room(e, Phase.REPLAY, _seconds_for_laps(e))}, or with smaller shapes.")
+    return _unjudged(e, why.strip(), _more_room(e, Phase.REPLAY, _seconds_for_laps(e), ", or with smaller shapes"))
 
 
 def _unclear_repeats(e: Evidence) -> Finding | None:
@@ -92,7 +99,7 @@ def _masked(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding
     )
     left = series.change(gauge, e.imported, e.main.select(source.phase)[-1]) or 0
     seconds = ONE_IN * _step_seconds(e) * (e.main.count + left / -trend.rate)
-    return _unjudged(e, why, f"{_more_room(e, source.phase, seconds)}, to see what is left when it stops.", gauge)
+    return _unjudged(e, why, _more_room(e, source.phase, seconds, ", to see what is left when it stops"), gauge)
 
 
 def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> Finding:
@@ -101,7 +108,7 @@ def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> F
         f"{counted(trend.span, 'step')}"
     )
     if gauge.others_move_it:
-        return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", OWN_FIGURE)
+        return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", Remedy(OWN_FIGURE))
     filling = e.growth.filling(source.phase) if gauge in (LIVE, GPU_LIVE) else None
     steps = 0.0
     if filling and (filling.may_hold_more or gauge is GPU_LIVE):
@@ -113,8 +120,8 @@ def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> F
         steps = series.floor_of(e.main, gauge, "step").total / trend.rate
     else:
         why = f"{rose}: neither steadily enough for a leak, nor levelling off."
-    remedy = _more_room(e, source.phase, ONE_IN * steps * _step_seconds(e))
-    return _unclear(gauge, "step", trend, why, f"{remedy}, to see whether it stops.", source.value)
+    remedy = _more_room(e, source.phase, ONE_IN * steps * _step_seconds(e), ", to see whether it stops")
+    return _unclear(gauge, "step", trend, why, remedy, source.value)
 
 
 def _unfinished_recheck(e: Evidence) -> Finding | None:
@@ -128,7 +135,7 @@ def _unfinished_recheck(e: Evidence) -> Finding | None:
         if first_time and first_time.rising and rise >= EXPLAINS * first_time.rate * (end.step - start.step):
             amount = quantity(rise, gauge.resource)
             why = f"When the new inputs were run again, {e.subject(gauge)} rose by {amount} again."
-            return _unjudged(e, why, f"{_more_room(e, Phase.RECHECK, 0)}, to see whether it always does.", gauge)
+            return _unjudged(e, why, _more_room(e, Phase.RECHECK, 0, ", to see whether it always does"), gauge)
     return None
 
 
@@ -142,7 +149,7 @@ def _unproved_losses(e: Evidence) -> Finding | None:
                 f"At the end of the {phase} phase, a census found {size(lost.total(running))} in new blocks that "
                 "nothing points to. There was no time to see whether they keep piling up."
             )
-            return _unjudged(e, why, f"{_more_room(e, phase, 0)}.")
+            return _unjudged(e, why, _more_room(e, phase, 0))
     return None
 
 
@@ -162,7 +169,7 @@ def _losses_or_a_ring(e: Evidence) -> Finding | None:
                     f"Censuses found {size(piling.bytes)} in new blocks that nothing points to, but blocks of their "
                     "sizes hardly grew in number. A full buffer that keeps its pointers in disguise looks the same."
                 )
-                return _unjudged(e, why, f"{_more_room(e, phases[-1], 0)}.")
+                return _unjudged(e, why, _more_room(e, phases[-1], 0))
     return None
 
 
@@ -176,7 +183,7 @@ def _too_few_new_inputs(e: Evidence) -> Finding | None:
         f"Repeated work does not leak, but there was room for only {counted(e.new_inputs_tried, 'new input')}. "
         f"It takes {FEWEST_NEW} to see whether they do."
     )
-    return _unjudged(e, why, f"{_more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))}.")
+    return _unjudged(e, why, _more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e)))
 
 
 def _unproved_cache(e: Evidence, unsupported: list[Finding]) -> Finding | None:
@@ -186,11 +193,12 @@ def _unproved_cache(e: Evidence, unsupported: list[Finding]) -> Finding | None:
     assert cache.gauge
     why = f"Repeated work does not leak, but {e.subject(cache.gauge)} rose with new work. {why_unsupported(e, cache)}"
     if cache.ran_out_of_guesses:
-        return _unjudged(e, f"{why}, and an arena grows for those too.", "Run it again with --schedule random.")
-    remedy = "Give some thousands of different inputs"
+        remedy = Remedy("Run it again with --schedule random.")
+        return _unjudged(e, f"{why}, and an arena grows for those too.", remedy)
+    remedy = Remedy("Give some thousands of different inputs.")
     if e.ending(Phase.NEW_INPUTS) != Ending.EXHAUSTED:
         remedy = _more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))
-    return _unjudged(e, f"{why}, and it takes {FEWEST_NEW} to see whether that stops.", f"{remedy}.", cache.gauge)
+    return _unjudged(e, f"{why}, and it takes {FEWEST_NEW} to see whether that stops.", remedy, cache.gauge)
 
 
 def _unclear_new_inputs(e: Evidence) -> Finding | None:
@@ -201,7 +209,7 @@ def _unclear_new_inputs(e: Evidence) -> Finding | None:
         f"Repeated work does not leak. But over the last {counted(trend.span, 'new input')}, resident memory rose by "
         f"{size(trend.rise)}, and there was no room to see whether a trim gives that back."
     )
-    return _unclear(ANONYMOUS, "input", trend, why, f"{_more_room(e, Phase.NEW_INPUTS, 0)}.")
+    return _unclear(ANONYMOUS, "input", trend, why, _more_room(e, Phase.NEW_INPUTS, 0))
 
 
 def _unread_gpu(e: Evidence) -> Finding | None:
@@ -213,8 +221,9 @@ def _unread_gpu(e: Evidence) -> Finding | None:
         return None  # the machine has a GPU, and nothing says that this work uses it
     why = f"The host's memory does not leak, but the GPU's could not be read. {status.problem}".strip()
     if e.recording.request.is_of_a_server:
-        return _unjudged(e, why, CHECK_NVML, GPU)
-    return _unjudged(e, why, "Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.", GPU)
+        return _unjudged(e, why, Remedy(CHECK_NVML), GPU)
+    remedy = Remedy("Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.")
+    return _unjudged(e, why, remedy, GPU)
 
 
 def _unclear_loads(e: Evidence) -> Finding | None:
@@ -227,10 +236,9 @@ def _unclear_loads(e: Evidence) -> Finding | None:
             f"teardown rose by {quantity(trend.rise, gauge.resource)}, {manner}."
         )
         if gauge.others_move_it:
-            return _unclear(gauge, "load", trend, why, f"{SHARED_DEVICE} {OWN_FIGURE}")
-        return _unclear(
-            gauge, "load", trend, why, f"{_more_room(e, Phase.RELOAD, _seconds_for_loads(e))}, to fit more loads."
-        )
+            return _unclear(gauge, "load", trend, why, Remedy(f"{SHARED_DEVICE} {OWN_FIGURE}"))
+        remedy = _more_room(e, Phase.RELOAD, _seconds_for_loads(e), ", to fit more loads")
+        return _unclear(gauge, "load", trend, why, remedy)
     return None
 
 
@@ -262,27 +270,29 @@ def longer_than(recording: Recording) -> float:
     return LONGER * seconds
 
 
-def _more_room(e: Evidence, phase: Phase, seconds: float) -> str:
-    """`seconds` is an estimate of the budget that would settle it."""
+def _more_room(e: Evidence, phase: Phase, seconds: float, tail: str = "") -> Remedy:
+    """`seconds` is an estimate of the budget that would settle it, and `tail` ends the sentence."""
     if e.ending(phase) == Ending.DESCRIPTORS:
-        return "Run it again with a higher `ulimit -n`"
+        return Remedy(f"Run it again with a higher `ulimit -n`{tail}.")
     if e.ending(phase) != Ending.MEMORY:
         enough = math.ceil(float(f"{max(seconds, longer_than(e.recording)):.2g}"))
-        return f"About {enough} seconds should settle it. Run it again with --seconds {enough}"
+        return Remedy(f"About {enough} seconds should settle it. Run it again with --seconds {enough}{tail}.", enough)
     if e.in_private_pool:
-        return "Run it again with the library's own allocator switched off, or else with a larger --max-memory"
-    return "Run it again with a larger --max-memory"
+        switched_off = "Run it again with the library's own allocator switched off"
+        return Remedy(f"{switched_off}, or else with a larger --max-memory{tail}.")
+    return Remedy(f"Run it again with a larger --max-memory{tail}.")
 
 
-def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, remedy: str, phase: str | None = None) -> Finding:
+def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, remedy: Remedy, phase: str | None = None) -> Finding:
     """The range is that of the rate so far. A rise with no even pace may be nothing, or twice as fast."""
     estimate = Estimate(trend.rate, 0, 2 * trend.rate)
     if trend.high:
         estimate = Estimate(trend.rate, min(trend.low, trend.rate), max(trend.high, trend.rate))
-    return Finding.about(gauge, "inconclusive", per, estimate, why, remedy, advice=remedy, phase=phase)
+    words, seconds = remedy
+    return Finding.about(gauge, "inconclusive", per, estimate, why, words, advice=words, phase=phase, asks_for=seconds)
 
 
-def _unjudged(e: Evidence, why: str, remedy: str, gauge: Judged = LIVE) -> Finding:
+def _unjudged(e: Evidence, why: str, remedy: Remedy, gauge: Judged = LIVE) -> Finding:
     if gauge in e.leaks:
         why += f" Until then, repeated work had been adding {rate(e.leaks[gauge].rate, gauge.resource, 'step')}."
-    return Finding.about(gauge, "inconclusive", None, Estimate.exactly(0), why, remedy)
+    return Finding.about(gauge, "inconclusive", None, Estimate.exactly(0), why, remedy.words, asks_for=remedy.seconds)

@@ -127,6 +127,7 @@ class Finding:
     shares: list[tuple[Holder, float]] = field(default_factory=list, repr=False)  # of the growth
     pins: float = field(default=0, repr=False)  # bytes of freed memory, for each `per`
     still_to_fill: float = field(default=0, repr=False)  # of a declared bound
+    asks_for: int | None = field(default=None, repr=False)  # the seconds that should settle a doubt
     rests_on_census: bool = field(default=False, repr=False)  # the curves alone did not show it
     in_children: bool = field(default=False, repr=False)
     per_output_shape: bool = field(default=False, repr=False)  # then that is what `per` counts

@@ -32,7 +32,7 @@ from ..trends import lost
 from ..trends.course import DAY, FEWEST_POINTS, Course, course, rising_through
 from ..trends.series import EXPLAINS, NEARLY_ALL, SECONDS
 from ..units import counted, duration, roughly, size
-from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS
+from .doubts import CHECK_NVML, OWN_FIGURE, SHARED_DEVICE, SUSPICIOUS_BLOCKS, longer_than
 from .failures import failure
 from .findings import Estimate, Finding, Horizon, Verdict, milestone, quantity, rank
 from .leaks import by_census
@@ -43,7 +43,6 @@ LAST_BEFORE_EXIT = 1 / 3  # of the readings, in which a program that ends may be
 LONG_ENOUGH = 1 / 2  # of the longest stretch between restarts; a shorter one may still be warming up
 MUCH_OF_RSS = 1 / 10  # less free memory than this share is no reason for what anybody sees
 USED_UP = 1 / 2  # of its seconds; a watch that ended sooner was not ended by them
-LONGER = 4  # times as long, for the next look
 CLIENT = "requests.jsonl"
 
 
@@ -215,7 +214,7 @@ def _doubt(o: Observed) -> Finding | None:
 
     end, longer = o.recording.end, "Watch it for longer"
     if o.seconds >= USED_UP * o.request.seconds:  # otherwise the time was not what ended it
-        longer += f", with --seconds {max(1, round(LONGER * o.seconds))}"
+        longer += f", with --seconds {longer_than(o.recording):g}"
     if end is None:
         return unsure("The recording has no end: the run was cut off, or is still going.", "What it holds is kept.")
     if not end.complete:
