@@ -37,7 +37,7 @@ def test_a_leak_inside_reserved_memory_is_sized_and_named(run, workload):
     assert "bounded-cache" not in {each.kind for each in leaking.verdict.findings if each.resource == "gpu"}
     assert leaking.steps.query("phase == 'replay'")["gpu"].nunique() == 1, "the driver's figure stands still"
 
-    twin = run(workload("on_gpu(2 << 20)", setup=setup, top=TOP)).verdict
+    twin = run(workload("on_gpu(2 << 20)", setup=setup, top=TOP), needs={"repeats": 500, "inputs": 400}).verdict
     assert twin == "allocator-retention" and twin.limits["gpu"] < 32 * KiB, twin
 
 

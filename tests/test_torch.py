@@ -49,7 +49,7 @@ def programs(python, tmp_path_factory):
 
 
 def test_a_convolutional_program_is_a_cache_with_onednns_settings(python, programs):
-    bench = opened(programs / "conv.pt2", python=python, seconds=25, settings={"threads": 1})
+    bench = opened(programs / "conv.pt2", python=python, settings={"threads": 1})
     press(bench, "Run")
     [run] = bench.runs
     assert run.verdict.kind in ("bounded-cache", "growing-cache") and "ONEDNN_PRIMITIVE_CACHE_CAPACITY" in shown(bench)
