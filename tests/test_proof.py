@@ -208,7 +208,8 @@ def test_a_small_table_of_inputs_is_a_growing_cache(workload):
 
 
 def test_the_account_and_the_plots_show_lost_apart_from_reachable(workload):
-    run = judged(workload("malloc(1000)\nstate.setdefault(i % 32, bytes(1 << 20))", setup="return {}"))
+    loses = "ctypes.memset(malloc(1000), 1, 1000)"  # unwritten blocks keep malloc's links, and so hide each other
+    run = judged(workload(f"{loses}\nstate.setdefault(i % 32, bytes(1 << 20))", setup="return {}"))
     assert run.account.loc["leak", "lost"] == approx(run.account.loc["leak", "bytes"], rel=0.4)
     assert run.plot("census").axes[0].get_title("left").startswith("Is anything lost? Yes")
     assert re.search(r"census found .* lost and [34]\d\.\d MiB reachable", cli("show", run.path, "--verbose").stdout)
