@@ -30,7 +30,9 @@ OWN_FIGURE = "Run it where NVML lists this process: on Linux, and in a container
 CHECK_NVML = "Check that `nvidia-smi` works where the kit runs."
 
 
-class Remedy(NamedTuple):
+class Retry(NamedTuple):
+    """How to run again, so that a doubt is settled."""
+
     words: str
     seconds: int | None = None  # the budget that it asks for
 
@@ -60,20 +62,20 @@ def doubt_of_steps(e: Evidence) -> Finding | None:
 
 def _broken_off(e: Evidence) -> Finding | None:
     end = e.recording.end
-    kept = Remedy("What was measured until then is kept. A whole run is needed for a verdict.")
+    kept = Retry("What was measured until then is kept. A whole run is needed for a verdict.")
     if end is None:
         return _unjudged(e, "The recording has no end: the run was cut off, or is still going.", kept)
     if not end.complete:
-        return _unjudged(e, end.detail, Remedy(MEND_IT) if failure(e.recording) else kept)
+        return _unjudged(e, end.detail, Retry(MEND_IT) if failure(e.recording) else kept)
     if e.recording.request.schedule_only:
-        return _unjudged(e, "Only the schedule was run.", Remedy("Drop --schedule-only to run the whole experiment."))
+        return _unjudged(e, "Only the schedule was run.", Retry("Drop --schedule-only to run the whole experiment."))
     return None
 
 
 def _too_few_repeats(e: Evidence) -> Finding | None:
     if not e.main.can(Ability.REPLAY):
-        remedy = Remedy("Give a target that can repeat its inputs.")
-        return _unjudged(e, "The same work could not be done again.", remedy)
+        retry = Retry("Give a target that can repeat its inputs.")
+        return _unjudged(e, "The same work could not be done again.", retry)
     finest = e.replay.get(LIVE) or e.replay.get(ANONYMOUS)
     if finest and (finest.flat or finest.rising or finest.falling or e.cleared_by_control(LIVE)):
         return None
@@ -108,7 +110,7 @@ def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> F
         f"{counted(trend.span, 'step')}"
     )
     if gauge.others_move_it:
-        return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", Remedy(OWN_FIGURE))
+        return _unclear(gauge, "step", trend, f"{rose}. {SHARED_DEVICE}", Retry(OWN_FIGURE))
     filling = e.growth.filling(source.phase) if gauge in (LIVE, GPU_LIVE) else None
     steps = 0.0
     if filling and (filling.may_hold_more or gauge is GPU_LIVE):
@@ -120,8 +122,8 @@ def _still_rising(e: Evidence, source: Source, gauge: Judged, trend: Trend) -> F
         steps = series.floor_of(e.main, gauge, "step").total / trend.rate
     else:
         why = f"{rose}: neither steadily enough for a leak, nor levelling off."
-    remedy = _more_room(e, source.phase, ONE_IN * steps * _step_seconds(e), ", to see whether it stops")
-    return _unclear(gauge, "step", trend, why, remedy, source.value)
+    retry = _more_room(e, source.phase, ONE_IN * steps * _step_seconds(e), ", to see whether it stops")
+    return _unclear(gauge, "step", trend, why, retry, source.value)
 
 
 def _unfinished_recheck(e: Evidence) -> Finding | None:
@@ -193,12 +195,12 @@ def _unproved_cache(e: Evidence, unsupported: list[Finding]) -> Finding | None:
     assert cache.gauge
     why = f"Repeated work does not leak, but {e.subject(cache.gauge)} rose with new work. {why_unsupported(e, cache)}"
     if cache.ran_out_of_guesses:
-        remedy = Remedy("Run it again with --schedule random.")
-        return _unjudged(e, f"{why}, and an arena grows for those too.", remedy)
-    remedy = Remedy("Give some thousands of different inputs.")
+        retry = Retry("Run it again with --schedule random.")
+        return _unjudged(e, f"{why}, and an arena grows for those too.", retry)
+    retry = Retry("Give some thousands of different inputs.")
     if e.ending(Phase.NEW_INPUTS) != Ending.EXHAUSTED:
-        remedy = _more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))
-    return _unjudged(e, f"{why}, and it takes {FEWEST_NEW} to see whether that stops.", remedy, cache.gauge)
+        retry = _more_room(e, Phase.NEW_INPUTS, _seconds_for_laps(e))
+    return _unjudged(e, f"{why}, and it takes {FEWEST_NEW} to see whether that stops.", retry, cache.gauge)
 
 
 def _unclear_new_inputs(e: Evidence) -> Finding | None:
@@ -221,9 +223,9 @@ def _unread_gpu(e: Evidence) -> Finding | None:
         return None  # the machine has a GPU, and nothing says that this work uses it
     why = f"The host's memory does not leak, but the GPU's could not be read. {status.problem}".strip()
     if e.recording.request.is_of_a_server:
-        return _unjudged(e, why, Remedy(CHECK_NVML), GPU)
-    remedy = Remedy("Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.")
-    return _unjudged(e, why, remedy, GPU)
+        return _unjudged(e, why, Retry(CHECK_NVML), GPU)
+    retry = Retry("Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.")
+    return _unjudged(e, why, retry, GPU)
 
 
 def _unclear_loads(e: Evidence) -> Finding | None:
@@ -236,9 +238,9 @@ def _unclear_loads(e: Evidence) -> Finding | None:
             f"teardown rose by {quantity(trend.rise, gauge.resource)}, {manner}."
         )
         if gauge.others_move_it:
-            return _unclear(gauge, "load", trend, why, Remedy(f"{SHARED_DEVICE} {OWN_FIGURE}"))
-        remedy = _more_room(e, Phase.RELOAD, _seconds_for_loads(e), ", to fit more loads")
-        return _unclear(gauge, "load", trend, why, remedy)
+            return _unclear(gauge, "load", trend, why, Retry(f"{SHARED_DEVICE} {OWN_FIGURE}"))
+        retry = _more_room(e, Phase.RELOAD, _seconds_for_loads(e), ", to fit more loads")
+        return _unclear(gauge, "load", trend, why, retry)
     return None
 
 
@@ -270,29 +272,29 @@ def longer_than(recording: Recording) -> float:
     return LONGER * seconds
 
 
-def _more_room(e: Evidence, phase: Phase, seconds: float, tail: str = "") -> Remedy:
+def _more_room(e: Evidence, phase: Phase, seconds: float, tail: str = "") -> Retry:
     """`seconds` is an estimate of the budget that would settle it, and `tail` ends the sentence."""
     if e.ending(phase) == Ending.DESCRIPTORS:
-        return Remedy(f"Run it again with a higher `ulimit -n`{tail}.")
+        return Retry(f"Run it again with a higher `ulimit -n`{tail}.")
     if e.ending(phase) != Ending.MEMORY:
         enough = math.ceil(float(f"{max(seconds, longer_than(e.recording)):.2g}"))
-        return Remedy(f"About {enough} seconds should settle it. Run it again with --seconds {enough}{tail}.", enough)
+        return Retry(f"About {enough} seconds should settle it. Run it again with --seconds {enough}{tail}.", enough)
     if e.in_private_pool:
         switched_off = "Run it again with the library's own allocator switched off"
-        return Remedy(f"{switched_off}, or else with a larger --max-memory{tail}.")
-    return Remedy(f"Run it again with a larger --max-memory{tail}.")
+        return Retry(f"{switched_off}, or else with a larger --max-memory{tail}.")
+    return Retry(f"Run it again with a larger --max-memory{tail}.")
 
 
-def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, remedy: Remedy, phase: str | None = None) -> Finding:
+def _unclear(gauge: Judged, per: Per, trend: Trend, why: str, retry: Retry, phase: str | None = None) -> Finding:
     """The range is that of the rate so far. A rise with no even pace may be nothing, or twice as fast."""
     estimate = Estimate(trend.rate, 0, 2 * trend.rate)
     if trend.high:
         estimate = Estimate(trend.rate, min(trend.low, trend.rate), max(trend.high, trend.rate))
-    words, seconds = remedy
+    words, seconds = retry
     return Finding.about(gauge, "inconclusive", per, estimate, why, words, advice=words, phase=phase, asks_for=seconds)
 
 
-def _unjudged(e: Evidence, why: str, remedy: Remedy, gauge: Judged = LIVE) -> Finding:
+def _unjudged(e: Evidence, why: str, retry: Retry, gauge: Judged = LIVE) -> Finding:
     if gauge in e.leaks:
         why += f" Until then, repeated work had been adding {rate(e.leaks[gauge].rate, gauge.resource, 'step')}."
-    return Finding.about(gauge, "inconclusive", None, Estimate.exactly(0), why, remedy.words, asks_for=remedy.seconds)
+    return Finding.about(gauge, "inconclusive", None, Estimate.exactly(0), why, retry.words, asks_for=retry.seconds)
