@@ -202,13 +202,19 @@ if not state:
 
 @pytest.mark.parametrize("pins", [True, False])
 def test_what_kept_blocks_pin_is_sized_in_a_process_with_pythons_own_allocator(workload, pins):
-    """Each large block is a little larger than the last, so it fits no hole. Only the block behind it is kept."""
+    """Each large block is a little larger than the last, so it fits no hole. Only the block behind it is kept.
+
+    A hole that the imports left can take one block of a pair, so blocks are made until two are neighbours.
+    """
     top = "ctypes.CDLL(None).mallopt(-3, 8 << 20)  # M_MMAP_THRESHOLD"
     step = f"""\
 time.sleep(0.001)
-large, behind = [ctypes.memset(malloc(200_000 + 32 * n), 1, 200_000) for _ in range(2)]
-ctypes.pythonapi.PyMem_RawRealloc(ctypes.c_void_p(behind), ctypes.c_size_t(72)) if {pins} else free(behind)
-free(large)"""
+size, large = 200_000 + 32 * n, []
+while len(large) < 2 or not 0 < large[-1] - large[-2] < size + 4096:
+    large.append(malloc(size))
+    ctypes.memset(large[-1], 1, 200_000)
+if {pins}: ctypes.pythonapi.PyMem_RawRealloc(ctypes.c_void_p(large.pop()), ctypes.c_size_t(72))
+for block in large: free(block)"""
     needs, had_time = {"repeats": 300, "loads": 0}, lambda run: run.recording.deployed or not pins
     run = investigate(workload(step, top=top), 5, needs, had_time, max_memory="1GiB")
     retained = [f.amount for f in run.verdict.findings if f.kind == "allocator-retention" and f.per]
