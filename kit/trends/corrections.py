@@ -28,7 +28,7 @@ from ..record.recording import Process
 from ..record.words import Mark, Phase
 from ..units import MiB
 from .containers import Filling
-from .lost import FOUND_SHARE, Piling, trend_of
+from .lost import Piling, trend_of
 from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, LOADS, Drift, Series, Trends, change, growing, pace
 from .trend import TIGHT_SPREAD, State, Trend
 
@@ -38,8 +38,6 @@ FEWEST_TRIMMED = 5
 UNTOUCHED = MiB
 # With no steps, a gauge stands still if it keeps less than this share of its pace. A queue may still be emptying.
 STILL = 1 / 4
-# The ledger gives the size of a loss if its rate is no lower than this share of the census's.
-LEDGER_AGREES = 0.9
 
 
 class Repeated(Protocol):
@@ -204,14 +202,8 @@ def _a_census_proves_what_the_curve_cannot(t: Table) -> None:
     if t.growth is None or not t.growth.heap_follows_steps or LIVE not in t.trends:
         return
     curve, piling = t.trends[LIVE], t.growth.piling(t.phase)
-    if piling is None or curve.growing:
-        return
-    if curve.too_short and LEDGER_AGREES * piling.rate <= curve.rate <= piling.rate / FOUND_SHARE:
-        # In so small a rise, the odd object that comes or goes can shift every lap alike.
-        low, high = min(curve.low, piling.rate), max(curve.high, piling.rate)
-        t.trends[LIVE] = replace(curve, state=State.GROWING, too_short=False, low=low, high=high)
-    else:
-        t.trends[LIVE] = trend_of(piling)
+    if piling and not curve.growing:
+        t.trends[LIVE] = trend_of(piling, curve)
 
 
 def _each_worker_has_its_cache_to_fill(t: Table) -> None:

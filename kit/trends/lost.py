@@ -7,7 +7,7 @@ the work between two censuses, and its losses are the blocks that it allocated a
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..record.entries import Census, Cohort, Losses, Reading
 from ..record.recording import Process, Taken
@@ -33,6 +33,8 @@ HARMLESS = 256 * KiB  # healthy processes hold up to about 100 kB that looks los
 MOST_HIDDEN = 15 / 16
 # Growth is taken for lost if the census accounts for this share of it.
 FOUND_SHARE = 1 / 3
+# The ledger gives the size of a loss if its rate is no lower than this share of the census's.
+LEDGER_AGREES = 0.9
 # Blocks of the lost sizes also come and go for other reasons, so their gain can be off by this share.
 ALIKE_ERROR = 0.1
 
@@ -256,8 +258,15 @@ def lost_in_reloads(process: Process) -> float | None:
     return sum(cohort.bytes for cohort in process.censuses[-1].census.own.cohorts if cohort.census in later)
 
 
-def trend_of(piling: Piling) -> Trend:
-    """Its range starts at the blocks that were seen to be lost, and takes in all others of their sizes."""
+def trend_of(piling: Piling, curve: Trend | None = None) -> Trend:
+    """The ledger's `curve`, if that rose evenly and as fast. Otherwise the census's own.
+
+    The range of that starts at the blocks that were seen to be lost, and takes in all others of their sizes.
+    """
+    if curve and curve.too_short and LEDGER_AGREES * piling.rate <= curve.rate <= piling.rate / FOUND_SHARE:
+        # In so small a rise, the odd object that comes or goes can shift every lap alike.
+        low, high = min(curve.low, piling.rate), max(curve.high, piling.rate)
+        return replace(curve, state=State.GROWING, too_short=False, low=low, high=high)
     most = max((1 + ALIKE_ERROR) * (piling.whole or piling.alike), piling.bytes / SEEN_SHARE)
     low, high = piling.bytes / piling.span, most / piling.span
     return Trend(State.GROWING, piling.span, piling.rate * piling.span, piling.rate, low, high, by_census=True)

@@ -7,9 +7,8 @@ from dataclasses import replace
 from ..record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
 from ..record.words import Outcome, Per, Phase
 from ..trends import containers, lost, series
-from ..trends.corrections import LEDGER_AGREES
 from ..trends.growth import Growth
-from ..trends.lost import FOUND_SHARE, Piling, trend_of
+from ..trends.lost import FOUND_SHARE, LEDGER_AGREES, Piling, trend_of
 from ..trends.series import EXPLAINS, INPUTS, STEPS, change
 from ..trends.trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 from ..units import MiB, counted, duration, size
@@ -180,7 +179,8 @@ def _lost_besides(e: Evidence, found: list[Finding]) -> list[Finding]:
     # A replay too short for a proof of its own, whose losses went on after it.
     throughout = e.growth.lost.piling(STEPS, Phase.REPLAY, Phase.NEW_INPUTS, Phase.RECHECK)
     if throughout and e.growth.lost.running(STEPS, Phase.REPLAY):
-        return [by_census(throughout, "step", "On repeated and new inputs alike", Source.REPLAY.value)]
+        estimate = _estimate(trend_of(throughout, e.replay.get(LIVE)))
+        return [by_census(throughout, "step", "On repeated and new inputs alike", Source.REPLAY.value, estimate)]
     if piling := e.lost_on_new_inputs:
         return [by_census(piling, "input", "As new inputs came", Phase.NEW_INPUTS.value)]
     return []
