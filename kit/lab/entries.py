@@ -89,7 +89,7 @@ class RunEntry:
         ran_to_its_end = request.mode == "watch" and math.isinf(request.seconds)
         if not (is_proved or ran_to_its_end or failure(self.run.recording)):
             asked = (finding.asks_for for finding in verdict.findings if finding.asks_for)
-            seconds = f"{next(asked, longer_than(self.run.recording)):g}"
+            seconds = str(next(asked, longer_than(self.run.recording)))
             steps.append(Step(f"Look longer: {seconds} s", {Key("seconds"): seconds, Key("schedule_only"): False}))
         if request.mode == "run" and not request.pid and verdict.kind in WORTH_REMEDIES:
             steps.append(Step("Try remedies", {}, "Remedies"))

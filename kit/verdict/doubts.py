@@ -264,12 +264,12 @@ def _seconds_for_loads(e: Evidence) -> float:
     return LOADS_FOR_A_VERDICT * _load_seconds(e)
 
 
-def longer_than(recording: Recording) -> float:
+def longer_than(recording: Recording) -> int:
     """The seconds for another look."""
     seconds = recording.request.seconds
     if math.isinf(seconds):
         seconds = max(recording.request.seconds_to_look, math.ceil(recording.end.seconds if recording.end else 0))
-    return LONGER * seconds
+    return math.ceil(LONGER * seconds)
 
 
 def _more_room(e: Evidence, phase: Phase, seconds: float, tail: str = "") -> Retry:

@@ -214,7 +214,7 @@ def _doubt(o: Observed) -> Finding | None:
 
     end, longer = o.recording.end, "Watch it for longer"
     if o.seconds >= USED_UP * o.request.seconds:  # otherwise the time was not what ended it
-        longer += f", with --seconds {longer_than(o.recording):g}"
+        longer += f", with --seconds {longer_than(o.recording)}"
     if end is None:
         return unsure("The recording has no end: the run was cut off, or is still going.", "What it holds is kept.")
     if not end.complete:

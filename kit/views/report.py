@@ -110,7 +110,9 @@ def _recording_beside(run: Run, notebook: Path) -> Path:
 def _page(run: Run) -> str:
     body = ""
     for level, title, section in SECTIONS:
-        body += f"<h{level}>{title}</h{level}>" * bool(title) + section(run)._repr_html_()
+        if title:
+            body += f"<h{level}>{title}</h{level}>"
+        body += section(run)._repr_html_()
     return html.page(f"{terminal.title(run.recording)}: {run.verdict.kind}", body)
 
 
