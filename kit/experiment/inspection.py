@@ -92,10 +92,10 @@ class Inspector:
             with self._driver.as_scratch():
                 self._counted = self._driver.last, self._driver.subject.count_containers()
 
-    def end(self, is_proved_lost: bool = False) -> None:
-        """At the last reading of a phase."""
+    def end(self, may_name: bool = True) -> None:
+        """At the last reading of a phase. Lost blocks have no holder to name, and nor has a phase that was quiet."""
         if self._takes_censuses:
-            self.census_unless_current(may_name=not is_proved_lost)
+            self.census_unless_current(may_name)
         if self._counted is None:
             return
         start, lengths = self._counted

@@ -444,7 +444,7 @@ class Experiment:
         return trends
 
     def _end_phase(self, answer: Answer, ended: Ending, lap: list[int]) -> None:
-        self.inspector.end(is_proved_lost=answer.rests_on_census)
+        self.inspector.end(may_name=not answer.rests_on_census)
         if self._ended_by_census and ended == Ending.TIME:
             ended = Ending.ANSWERED  # it was kept short by choice, and not by the budget
         if answer.rests_on_census:
@@ -523,7 +523,7 @@ class Experiment:
         is_quiet = not rose and not self.inspector.is_suspicious
         enough = LEAST[Phase.NEW_INPUTS].number if driver.budget.spare else fine_steps(self.inputs)
         if cut or (is_quiet and len(lap) >= enough):
-            self.inspector.end()
+            self.inspector.end(may_name=not is_quiet)
             return driver.finish(cut or Ending.ANSWERED, lap)
         self.replay(Phase.RECHECK, lap, until, until_if_rising, RECHECK_PATIENCE)
 
