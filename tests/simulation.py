@@ -5,6 +5,7 @@ A `Program` says what a step does to memory. It has the behaviours of benchmarks
 
 import random
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 from kit.experiment.driver import Driver
@@ -12,7 +13,7 @@ from kit.experiment.gate import Gate
 from kit.experiment.limits import limits_met
 from kit.experiment.phases import Experiment
 from kit.experiment.subject import Subject
-from kit.inputs.base import Inputs
+from kit.inputs.base import Inputs, Listed
 from kit.process.budget import Budget, Ended
 from kit.record import gauges
 from kit.record.entries import USUAL_ABILITIES, Census, Cohort, End, Losses, ProcessStart, Steps
@@ -23,6 +24,7 @@ from kit.request import Request
 from kit.run import Run
 from kit.verdict.evidence import Evidence
 from kit.verdict.pinning import free_space_piles_up
+from kit.worker.replies import Container
 
 MiB, GiB = 1 << 20, 1 << 30
 AT_THE_START = 20 * MiB
@@ -46,7 +48,8 @@ class Program:
 
     def __init__(self, step=None, load=None, each_second=0):
         self.step, self.load, self.each_second = step, load, each_second
-        self.model, self.process = {}, {}
+        self.model, self.process, self.containers = {}, {}, {}
+        self.output = ""  # the shape of the latest step's
         self.kept = self.lost = self.lost_blocks = self.descriptors = self.calls = 0
         self.free_resident = self.pinned = self.garbage = 0
         self.dice = random.Random(0)
@@ -61,6 +64,13 @@ class Program:
     def cache(self, key, size):
         if key not in self.model:
             self.model[key] = size
+            self.keep(size)
+
+    def append(self, name, size, bound=None, is_opaque=False):
+        """To a container that a count can see."""
+        container = self.containers.setdefault(name, Container(name, 0, 0, size, bound, is_opaque))
+        if container.entries != bound:
+            container.entries += 1
             self.keep(size)
 
 
@@ -112,7 +122,7 @@ class Simulated(Subject):
             self.program.load(self.program)
 
     def teardown(self):
-        self.program.model, self.program.kept = {}, 0
+        self.program.model, self.program.containers, self.program.kept = {}, {}, 0
 
     def trim(self):
         self.program.free_resident = 0
@@ -126,7 +136,7 @@ class Simulated(Subject):
                 self.program.step(self.program, i)
             self.take(1)
             rss = self.resident()[gauges.RSS]
-            self.rows.append((i, self.live(), rss))
+            self.rows.append((i, self.live(), rss, self.program.output))
             if rss > limits.memory:
                 return Ending.MEMORY
             if self.budget.now() > until:
@@ -136,9 +146,16 @@ class Simulated(Subject):
     def take_entries(self, phase):
         if not self.rows:
             return []
-        (inputs, live, rss), self.rows = zip(*self.rows, strict=True), []
+        (inputs, live, rss, outputs), self.rows = zip(*self.rows, strict=True), []
         figures = {gauges.ALLOCATED: live, gauges.FREED: [0] * len(live), gauges.RSS: rss}
-        return [Steps(phase, inputs, [self.step_seconds * 1e9] * len(inputs), figures)]
+        return [Steps(phase, inputs, [self.step_seconds * 1e9] * len(inputs), figures, outputs=outputs)]
+
+    def count_containers(self):
+        return {name: container.entries for name, container in self.program.containers.items()}
+
+    def grown_containers(self, lengths):
+        gains = [replace(each, added=each.entries - lengths[name]) for name, each in self.program.containers.items()]
+        return sorted((each for each in gains if each.added), key=lambda each: -each.added * each.entry_bytes)
 
     def census_taker(self):
         return SimpleNamespace(take=self.census, naming_seconds=0)
@@ -154,20 +171,21 @@ class Simulated(Subject):
         return Census(phase, self.live(), p.lost, p.free_resident, 0, own, Losses())
 
 
-def simulate(program, step_seconds=0.005, progress=lambda now: None, stop=None, costs=None, deployed=None, **options):
-    """`deployed` is what the program does with Python's own allocator."""
+def simulate(
+    program, step_seconds=0.005, progress=lambda now: None, stop=None, costs=None, deployed=None, count=None, **options
+):
+    """`deployed` is what the program does with Python's own allocator. A `count` limits its inputs."""
     request, clock = Request.of("simulated.py", **options), Clock()
     recording = Recording(Header(None, None, request, PlanFacts(), Machine()))
-    budget = Budget(request.seconds_to_look, 4 * GiB, stop, request.spare_seconds, clock)
+    budget = Budget(request.seconds_to_look, request.max_memory or 4 * GiB, stop, request.spare_seconds, clock)
     costs, writer = (
         SimpleNamespace(**vars(COSTS) | (costs or {})),
         SimpleNamespace(recording=recording, add=recording.add),
     )
 
     def started(program, role):
-        driver = Driver(
-            Simulated(program, budget, step_seconds, costs), Inputs(request.steps), budget, writer, progress
-        )
+        inputs = Listed(request.steps, count) if count else Inputs(request.steps)
+        driver = Driver(Simulated(program, budget, step_seconds, costs), inputs, budget, writer, progress)
         driver.start(role)
         return (Gate if request.max_growth else Experiment)(driver, request)
 

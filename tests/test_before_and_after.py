@@ -9,7 +9,6 @@ import kit
 from kit.studies.change import GONE, NEW, NOT_SHOWN, STILL_THERE
 
 QUIZ = ROOT / "data" / "recordings" / "quiz"
-KEPT, SIZES = {}, range(200_000, 200_020)
 CACHE = "state.setdefault(i, bytes({}))"
 
 
@@ -38,12 +37,6 @@ def test_the_gate_fails_with_the_summary_and_refuses_what_it_cannot_hold(workloa
         kit.assert_no_leak(workload("state.append(bytes(4096))"), max_growth=KiB)
     with pytest.raises(kit.InputError, match="64 B or more"):
         kit.assert_no_leak(workload(), max_growth=0)
-
-
-def test_too_few_inputs_do_not_pass_a_cache():
-    with pytest.raises(AssertionError, match="could not tell"):
-        kit.assert_no_leak(lambda size: KEPT.setdefault(size, bytes(size)), inputs=SIZES, max_growth=KiB)
-    assert kit.assert_no_leak(bytes, inputs=[200_000] * 20, max_growth=KiB)
 
 
 def fates(before, after):

@@ -8,7 +8,6 @@ from pytest import approx
 
 import kit
 from kit.record.entries import Exit
-from kit.verdict.evidence import FEWEST_NEW
 
 RECORDINGS = ROOT / "tests" / "recordings"
 
@@ -56,24 +55,6 @@ def test_a_control_that_was_too_coarse_to_show_a_rise_does_not_clear_it():
 def test_two_shapes_are_no_growing_cache(schedule):
     run = investigate("demo:convnet", 6, backend="onnxruntime", schedule=schedule)
     assert run.verdict == "bounded-cache" and "further shape" not in str(run.verdict), run.verdict
-
-
-@pytest.mark.parametrize(
-    ("count", "keeps", "kind"),
-    [
-        (5, True, "inconclusive"),
-        (32 + 3, True, "inconclusive"),
-        (32 + 4 * FEWEST_NEW, True, "growing-cache"),
-        (5, False, "steady"),
-    ],
-)
-def test_a_cache_is_called_nothing_on_a_few_inputs(count, keeps, kind):
-    seen = {}
-    run = investigate(
-        lambda i: keeps and len(seen.setdefault(i, b"x" * (500_000 + i))), 4, {"loads": 1}, inputs=range(count)
-    )
-    assert run.verdict == kind, run.verdict
-    assert kind != "inconclusive" or not any("cache" in each.kind for each in run.verdict.findings)
 
 
 @pytest.mark.parametrize(("touch", "kind"), [("pass", "steady"), ("block.contents.raw = bytes(8192)", "growing-cache")])

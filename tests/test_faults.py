@@ -146,8 +146,10 @@ def test_stopping_the_owner_run_leaves_the_verdict(workload):
 
 
 def test_forked_children_are_not_charged_for_shared_pages(workload):
-    top = "weights = b'w' * (100 << 20)\nfor _ in range(4): os.fork() or time.sleep(600)"
-    assert investigate(workload(top=top), 10, {"repeats": 1000}, max_memory="256MiB").verdict == "steady"
+    """Together the five have some 300 MiB resident, which is more than twice the cap."""
+    top = "weights = b'w' * (40 << 20)\nfor _ in range(4): os.fork() or time.sleep(600)"
+    run = investigate(workload(top=top), 6, {"repeats": 100}, max_memory="128MiB")
+    assert run.verdict == "steady" and "memory cap" not in run.info["end"]["detail"]
 
 
 def test_the_model_itself_is_never_overwritten(tmp_path):

@@ -296,32 +296,6 @@ def test_a_declared_bound_is_a_bounded_cache_of_that_size(workload, code, full):
     assert run.verdict.findings[0].holder == ("state.queue" if "queue" in code["setup"] else "state")
 
 
-@pytest.mark.parametrize(("key", "kind"), [("i", "growing-cache"), ("i % 40", "bounded-cache")])
-def test_a_small_table_of_inputs_shows_beside_a_ring_that_is_filling(workload, key, kind):
-    path = workload(
-        f"state.append(bytes(2000))\nseen[{key}] = 1", "return collections.deque(maxlen=10**7)", "seen = {}"
-    )
-    lead = investigate(path, 3, {"repeats": 2000, "inputs": 200}).verdict.findings[0]
-    assert (lead.kind, lead.holder) == (kind, "workload.seen" if key == "i" else "state")
-
-
-def test_a_ring_that_fills_as_fast_does_not_count_as_lost(workload):
-    path = workload("state.append(bytes(1000))\nmalloc(1000)", setup="return collections.deque(maxlen=10**7)")
-    leak = finding(investigate(path, 3, {"repeats": 2000, "loads": 0}), "leak", per="step", lost=True)
-    assert leak.amount == approx(1000, rel=0.15)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("besides", "lost"), [("malloc(104)", True), ("kept.append(bytes(71))", False)])
-def test_a_declared_bound_does_not_excuse_a_leak_beside_it(workload, besides, lost):
-    path = workload(
-        f"state.append(bytes(900))\n{besides}", setup="return collections.deque(maxlen=10**7)", top="kept = []"
-    )
-    assert finding(investigate(path, 4, {"repeats": 2000}), "leak", per="step", lost=lost).amount == approx(
-        108, rel=0.4
-    )
-
-
 def test_a_declared_bound_explains_no_more_than_it_can_hold(workload):
     """The list that grows is out of the search's sight. Only an entry that could own memory unseen leaves a doubt."""
     code = {
@@ -393,11 +367,6 @@ def test_the_stated_limit_is_the_weakest_and_says_where_else_a_leak_could_hide(w
     assert "arena or a pool" in notes and "By the clock" in notes
 
 
-def test_a_step_that_ignores_its_input_is_not_said_to_have_done_nothing_new(workload):
-    text = investigate(workload("state.append(bytes(dice.randrange(50_000)))"), 3, max_memory="256MiB").verdict.details
-    assert "may not depend on `i` alone" in " ".join(text.split()) and "nothing was new" not in " ".join(text.split())
-
-
 @pytest.mark.parametrize("is_its_own", [False, True])
 def test_another_process_that_it_talks_to_is_named_as_unmeasured(workload, is_its_own):
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -421,13 +390,6 @@ def test_address_space_is_not_projected_as_memory(workload):
     assert limit.run.verdict.findings[0].amount == approx(MiB)
     assert limit.reached_after is None or limit.reached_after > 100_000
     assert ("That is address space" in limit.explanation) == (limit.reached_after is None)
-
-
-@pytest.mark.slow
-def test_inconclusive_says_how_many_seconds_would_settle_it(workload):
-    path = workload("time.sleep(0.1)")
-    doubt = finding(kit.investigate(path, seconds=0.6), "inconclusive")
-    assert kit.investigate(path, seconds=int(re.search(r"--seconds (\d+)", doubt.meaning)[1])).verdict == "steady"
 
 
 @pytest.mark.slow

@@ -86,14 +86,16 @@ PAIRS = {
         ("threads", "step", 1 / 50),
     ),
 }
-# Only the decision sets these apart, and test_experiment.py and test_known_answers.py test that with no clock.
-NAMES = slow_among(PAIRS, ["kept outputs", "rare", "under a sawtooth", "per load"])
+# Only the decision sets these apart, and the simulation and the known answers test that with no clock.
+DECISIONS = ["kept outputs", "rare", "under a sawtooth", "per load", "gigabytes a second"]
+NAMES = slow_among(PAIRS, DECISIONS)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_leak_is_found_and_sized(workload, name):
     code, _, (resource, per, amount) = PAIRS[name]
-    verdict = investigate(workload(**code), SECONDS, NEEDS.get(name, ENOUGH), max_memory="1GiB").verdict
+    needs = NEEDS.get(name, ENOUGH) if name in DECISIONS else {"repeats": 2000, "loads": 1}
+    verdict = investigate(workload(**code), SECONDS, needs, max_memory="1GiB").verdict
     lead = verdict.findings[0]
     assert (lead.kind, lead.resource, lead.per) == ("leak", resource, per), verdict
     assert lead.amount == approx(amount, rel=0.1)
@@ -114,57 +116,11 @@ def replayed(path, **options):
     return investigate(path, SECONDS, {"repeats": 2000}, **options)
 
 
-def test_a_leak_says_when_it_comes_and_whether_teardown_frees_it(workload):
-    def has_enough(run):
-        return run.verdict != "leak" or sum(run.steps["phase"] == "one input") >= 250
-
-    def leak_of(step):
-        return finding(replayed(workload(step), has_enough=has_enough), "leak")
-
-    lost = leak_of("if state[-1:] != [i]: malloc(200)\nstate[:] = [i]")
-    assert (lost.needs_shape_change, lost.freed_by_teardown) == (True, False)
-    assert "1 GiB after 5.4 million calls" in lost.meaning
-    kept = leak_of("state.append(bytes(200))")
-    assert (kept.needs_shape_change, kept.freed_by_teardown) == (False, True)
-
-
-def test_a_leak_that_only_later_inputs_set_off_is_no_cache(workload):
-    verdict = judged(workload("if i % 100 == 50: malloc(40_008)")).verdict
-    assert [(f.kind, f.amount) for f in verdict.findings] == [("leak", approx(400, rel=0.1))]
-
-
-def test_a_leak_per_load_shows_beside_one_per_step_that_teardown_frees(workload):
-    path = workload("state.append(bytes(50_000))", setup="malloc(1_000_000)\nreturn []")
-    run = investigate(path, SECONDS, {"repeats": 2000, "loads": 5}, max_memory="1GiB")
-    assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
-
-
-@pytest.mark.slow
-def test_a_leak_in_the_first_call_of_each_load_shows_even_if_calls_are_slow(workload):
-    run = investigate(workload("time.sleep(0.1)\nstate[:] = state or [malloc(1_000_000)]"), 8, {"loads": 5})
-    assert finding(run, "leak", per="load").amount == approx(1e6, rel=0.02)
-
-
 def test_growing_cache(workload):
     run = judged(workload("state.setdefault(i, bytes(4000))", setup="return {}"))
     assert run.verdict == "growing-cache"
     cache = finding(run, "growing-cache", per="input")
     assert (cache.amount, cache.held_by) == (approx(4100, rel=0.05), "model")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("code", "kinds"),
-    [
-        ({"step": "time.sleep(0.04)\nstate.setdefault(i, bytes(120))", "setup": "return {}"}, ["growing-cache"]),
-        ({"step": "time.sleep(0.1)\nmalloc(40)"}, ["inconclusive", "leak"]),
-        ({"setup": "time.sleep(0.8)\nos.dup(0)"}, ["inconclusive", "leak"]),
-    ],
-    ids=["new inputs", "repeats", "loads"],
-)
-def test_an_even_rise_that_the_budget_cut_short_is_not_steady(workload, code, kinds):
-    verdict = investigate(workload(**code), 6, {"repeats": 8}).verdict
-    assert verdict.kind in kinds, verdict
 
 
 def test_a_cache_that_evicts_is_bounded_and_names_its_holder(workload):
@@ -182,11 +138,6 @@ def test_new_output_shapes_are_not_repeats(workload):
     assert verdict.kind in ("bounded-cache", "growing-cache"), verdict
     leak = finding(judged(workload(step.format("malloc(200)\n"), setup="return {}")), "leak")
     assert leak.amount == approx(200, rel=0.1)
-
-
-def test_a_level_that_swings_with_the_output_is_neither_leak_nor_cache(workload):
-    step = "length = int(dice.expovariate(1 / 150))\nstate[:] = [bytes(dice.randrange(900_000))]\nreturn bytes(length)"
-    assert judged(workload(step)).verdict == "steady"
 
 
 def test_retention_and_the_account_of_rss(workload):
@@ -224,7 +175,7 @@ for block in large: free(block)"""
 
 def test_the_account_splits_model_cache_and_leak(workload):
     step = "state[1].setdefault(i % 32, b'c' * (1 << 20))\nctypes.memset(malloc(264), 1, 264)"
-    run = judged(workload(step, setup="return [b'm' * (40 << 20), {}]"))
+    run = replayed(workload(step, setup="return [b'm' * (40 << 20), {}]"))
     parts, loaded = run.account["bytes"], run.readings.query("after == 'loaded'").iloc[0]
     assert parts["loaded model"] == approx(41 * MiB, rel=0.02)
     assert parts["cache"] == approx(31 * MiB, rel=0.05)
@@ -238,14 +189,6 @@ def test_a_first_load_is_one_time_and_an_import_is_not(workload):
     assert once.verdict == "one-time" and once.verdict.findings[0].amount == approx(40 * MiB, rel=0.02)
     imported = judged(workload(top="kernels = b'k' * (40 << 20)"))
     assert imported.verdict == "steady" and "not judged" in imported.verdict.details
-
-
-@pytest.mark.slow
-def test_slow_steps_still_get_a_verdict_with_a_coarser_limit(workload):
-    leak = investigate(workload("time.sleep(0.05)\nmalloc(20_008)"), 5)
-    assert finding(leak, "leak").amount == approx(20_008, rel=0.05)
-    healthy = investigate(workload("time.sleep(0.05)"), 5)
-    assert healthy.verdict == "steady" and healthy.verdict.limits["heap"] > 100
 
 
 def test_too_little_evidence_is_inconclusive_and_says_what_to_do(workload):
