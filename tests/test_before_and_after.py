@@ -4,6 +4,7 @@ import json
 
 import pytest
 from helpers import ROOT, KiB, Tags, cli, cli_json
+from simulation import MiB, Program, simulate
 
 import kit
 from kit.studies.change import GONE, NEW, NOT_SHOWN, STILL_THERE
@@ -50,6 +51,37 @@ def test_a_finding_has_gone_only_if_the_later_run_could_have_seen_it():
     cut = kit.load(healthy)
     cut.recording.end = None
     assert fates(leak, cut) == [NOT_SHOWN]
+
+
+def library(p):
+    p.process["kernels"] = 50 * MiB
+
+
+NO_TIME_TO_LOAD = {"step_seconds": 0.001, "seconds": 8, "costs": {"load": 3000}}
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "too_short"),
+    [
+        ({"each_second": 3000}, {"step_seconds": 0.0002, "seconds": 2}),
+        ({"load": lambda p: p.lose(MiB)}, NO_TIME_TO_LOAD),
+        ({"load": library}, NO_TIME_TO_LOAD),
+        ({"step": lambda p, i: p.calls % 2000 or p.keep(80_000)}, {"seconds": 8}),
+    ],
+    ids=["by the clock", "by the load", "once", "by the step"],
+)
+def test_what_a_short_run_missed_has_not_gone(behaviour, too_short):
+    before, unmended = simulate(Program(**behaviour), 0.001), simulate(Program(**behaviour), **too_short)
+    assert unmended.verdict == "steady" and fates(before, unmended) == [NOT_SHOWN]
+    assert fates(before, simulate(Program(), 0.002, seconds=150)) == [GONE]
+
+
+def test_a_leak_has_not_gone_where_its_memory_was_not_looked_at(tmp_path):
+    lost, healthy = simulate(Program(lambda p, i: p.lose(5000))), simulate(Program())
+    (tmp_path / "log.csv").write_text("time (s),rss (MiB)\n" + "".join(f"{t},200\n" for t in range(40)))
+    assert (fates(lost, kit.read_log(tmp_path / "log.csv")), fates(lost, healthy)) == ([NOT_SHOWN], [GONE])
+    on_the_gpu = kit.load(ROOT / "data" / "recordings" / "gpu" / "kept_torch=2.14.1_nvidia-ml-py_memray.recording")
+    assert on_the_gpu.verdict.findings[0].resource == "gpu" and fates(on_the_gpu, healthy)[0] == NOT_SHOWN
 
 
 def test_two_recordings_from_the_command_line(tmp_path):

@@ -13,9 +13,11 @@ from ..inputs.base import LAP
 from ..record.recording import service_peak
 from ..run import Run
 from ..saving import PathLike, write
+from ..trends.lost import INTERVALS
 from ..units import size
-from ..verdict.evidence import FEWEST_LOADS, FEWEST_NEW
+from ..verdict.evidence import FEWEST_LOADS, FEWEST_NEW, Evidence
 from ..verdict.findings import Finding, Verdict
+from ..verdict.reach import limits_beside_steps
 from ..views import html
 from ..views.drawing import Picture, figure_html
 from ..views.overlay import overlay
@@ -32,7 +34,7 @@ class Change:
         self.before, self.after = before, after
         self._runs = {"before": before, "after": after}
         earlier, later = _that_matter(before.verdict), _that_matter(after.verdict)
-        self.findings = [(each, _fate(each, after.verdict)) for each in earlier]
+        self.findings = [(each, _fate(each, after)) for each in earlier]
         self.findings += [(each, NEW) for each in later if not _like(each, before.verdict)]
 
     @property
@@ -120,16 +122,30 @@ def _like(finding: Finding, verdict: Verdict) -> Finding | None:
     return None
 
 
-def _fate(finding: Finding, after: Verdict) -> str:
-    """It has gone only if the later run could have seen it."""
-    if _like(finding, after):
+def _fate(finding: Finding, after: Run) -> str:
+    if _like(finding, after.verdict):
         return STILL_THERE
-    if after.kind == "inconclusive" or (after.is_observed and finding.per not in ("second", None) and not finding.lost):
-        return NOT_SHOWN
-    if finding.per == "load":
-        return GONE if after.horizon["loads"] >= FEWEST_LOADS else NOT_SHOWN
-    if finding.per == "input" and after.horizon["inputs"] < LAP + FEWEST_NEW:
-        return NOT_SHOWN
-    limit = after.limits.get(finding.resource, after.limits.get("resident", math.inf))
-    is_in_its_unit = finding.per is not None and (finding.per == "second") == after.is_observed
-    return NOT_SHOWN if is_in_its_unit and limit > finding.amount else GONE
+    return GONE if _would_have_shown(finding, after) else NOT_SHOWN
+
+
+def _would_have_shown(finding: Finding, run: Run) -> bool:
+    verdict = run.verdict
+    if verdict.kind == "inconclusive":
+        return False
+    if finding.per is None:
+        return finding.kind != "one-time" or verdict.horizon["loads"] >= FEWEST_LOADS
+    if verdict.is_observed and finding.per != "second":  # its limits are in another unit, so only censuses can tell
+        return bool(finding.lost) and finding.per != "load" and len(run.recording.main.censuses) > INTERVALS
+    if finding.per == "input" and verdict.horizon["inputs"] < LAP + FEWEST_NEW:
+        return False
+    return _smallest_seen(finding, run) <= finding.amount
+
+
+def _smallest_seen(finding: Finding, run: Run) -> float:
+    """The limit of the run, in the unit of the finding."""
+    limits = run.verdict.limits
+    if not run.verdict.is_observed and finding.per in ("second", "load"):
+        limits = limits_beside_steps(Evidence(run.recording), finding.per)
+    if finding.resource == "heap" and "heap" not in limits:
+        return limits.get("resident", math.inf)
+    return limits.get(finding.resource, math.inf)

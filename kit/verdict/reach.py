@@ -7,7 +7,7 @@ import math
 from ..record import gauges
 from ..record.entries import Reading
 from ..record.gauges import ANONYMOUS, CHILDREN, GPU, GPU_CHILDREN, GPU_DEVICE, GPU_LIVE, LIVE, Judged
-from ..record.words import Mark, Phase, Resource
+from ..record.words import Mark, Per, Phase, Resource
 from ..trends import series
 from ..trends.series import CLEAR_OF_CREEP, SECONDS, Series, change
 from ..units import MiB, size
@@ -104,9 +104,21 @@ def _on_recheck(e: Evidence, gauge: Judged) -> float:
     return max(floor.rate, (max(0, rise) + UNSEEN_SHARE * floor.total) / (readings[-1].step - readings[0].step))
 
 
-def limit_by_the_clock(e: Evidence, gauge: Judged) -> float:
+def limits_beside_steps(e: Evidence, per: Per) -> dict[Resource, float]:
+    """As `limits`, but for each second or each load."""
+    by_gauge = {gauge: trend.limit for gauge, trend in e.loads.items()}
+    if per == "second":
+        by_gauge = {gauge: _limit_by_the_clock(e, gauge) or math.inf for gauge in e.replay}
+    found: dict[Resource, float] = {}
+    for gauge, limit in by_gauge.items():
+        if not gauge.is_everyones:
+            found[gauge.resource] = max(limit, found.get(gauge.resource, 0))
+    return found
+
+
+def _limit_by_the_clock(e: Evidence, gauge: Judged) -> float:
     by_time = Series(e.main, e.main.select(Phase.REPLAY, Mark.LAP), SECONDS).trend(gauge)
-    return by_time.limit if by_time.flat else by_time.rate * CLEAR_OF_CREEP
+    return by_time.limit if by_time.flat else abs(by_time.rate) * CLEAR_OF_CREEP
 
 
 def caveats(e: Evidence) -> list[str]:
@@ -115,7 +127,7 @@ def caveats(e: Evidence) -> list[str]:
     gauge = LIVE if LIVE in e.replay else ANONYMOUS
     if gauge not in e.replay or not e.replay[gauge].flat or not e.loaded:
         return []
-    a_second = limit_by_the_clock(e, gauge)
+    a_second = _limit_by_the_clock(e, gauge)
     text = f"By the clock it could have seen {size(a_second)} a second, over {laps[-1].time - laps[0].time:.0f} s"
     if gauge in e.loads and e.loads[gauge].flat:
         text += f", and over loads {size(e.loads[gauge].limit)} a load"
