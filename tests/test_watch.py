@@ -83,13 +83,19 @@ def test_the_owner_in_python_is_its_line_also_in_a_child(tmp_path):
     assert finding(run, "leak", per="second").owner == "work (job.py:5)"
 
 
-def test_input_and_output_pass_through_and_stay_out_of_the_json():
-    echo = ["sh", "-c", "cat; echo complaint >&2; sleep 0.2"]
-    for step_on in ([], ["--step-on", "hello"]):
-        done = cli("watch", "--json", *step_on, "--", *echo, stdin=None, input="hello\n")
+def test_input_and_output_pass_through_and_stay_out_of_the_json(tmp_path):
+    """Steps are counted at a reading, so the program stays until its own recording has what is needed."""
+    echo = "cat; echo complaint >&2"
+    for step_on, entry in (([], "reading"), (["--step-on", "hello"], "steps")):
+        stay = f'''until gzip -dc "$0" 2>/dev/null | grep -q '"type":"{entry}"'; do sleep 0.05; done'''
+        options = ["--json", "--seconds", 60, "--out", tmp_path / entry, *step_on]
+        done = cli(
+            "watch", *options, "--", "sh", "-c", f"{echo}; {stay}", tmp_path / entry, stdin=None, input="hello\n"
+        )
         assert "hello\n" in done.stderr and "complaint\n" in done.stderr
         assert json.loads(done.stdout)["horizon"]["steps"] == bool(step_on)
-    assert cli("watch", "--", *echo, stdin=None, input="hello\n").stdout.startswith("hello\n")
+        assert "exited with status 0" in done.stdout
+    assert cli("watch", "--", "sh", "-c", echo, stdin=None, input="hello\n").stdout.startswith("hello\n")
 
 
 def test_without_the_ledger_it_is_read_from_outside(tmp_path):

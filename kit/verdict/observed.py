@@ -274,7 +274,10 @@ def _notes(o: Observed) -> list[str]:
     if len(o.main.censuses) == 1:
         notes.append("There was time for only one census, which cannot show whether lost blocks pile up.")
     if o.request.step_on and not o.main.count:
-        notes.append("No line of its output matched --step-on, so amounts are by the second.")
+        notes.append(
+            "No line of its output matched --step-on while it ran, so amounts are by the second. "
+            "Check the pattern, and that the program flushes each line."
+        )
     end = o.recording.end
     if end and end.detail and end.complete and not failure(o.recording):
         notes.append(end.detail)
