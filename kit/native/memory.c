@@ -35,8 +35,7 @@ void take_room(size_t bytes) {
     room_left -= bytes;
 }
 
-/* Touching the pages now keeps their faults out of the time for which the other process is paused.
- * Huge pages are not asked for: a virtual machine gives its free ones back, and takes far longer to get them again. */
+/* Touching the pages now keeps their faults out of the time for which the other process is paused. */
 void prepare_copy(size_t expected, size_t room) {
     page_size = sysconf(_SC_PAGESIZE);
     page_shift = __builtin_ctzll(page_size);
@@ -45,6 +44,7 @@ void prepare_copy(size_t expected, size_t room) {
     copy = mmap(NULL, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (copy == MAP_FAILED) give_up("there was no memory for a copy");
     madvise(copy, room, MADV_DONTDUMP); /* it is the user's data */
+    madvise(copy, room, MADV_HUGEPAGE);
     for (size_t offset = 0; offset < expected; offset += page_size) copy[offset] = 1;
 }
 
