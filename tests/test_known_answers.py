@@ -18,15 +18,24 @@ with open(ROOT / "tests" / "known" / "answers.csv", newline="") as file:
     ANSWERS = list(csv.DictReader(file))
 
 
-@pytest.mark.parametrize("known", ANSWERS, ids=lambda known: known["what"])
-def test_a_recording_gets_its_known_answer(known, tmp_path):
-    path = ROOT / known["recording"]
+def judged(path, tmp_path):
     if path.suffix == ".xz":
         (tmp_path / "unpacked").write_bytes(lzma.decompress(path.read_bytes()))
         path = tmp_path / "unpacked"
-    verdict = kit.load(path).verdict
+    return kit.load(path).verdict
+
+
+@pytest.mark.parametrize("known", ANSWERS, ids=lambda known: known["what"])
+def test_a_recording_gets_its_known_answer(known, tmp_path):
+    verdict = judged(ROOT / known["recording"], tmp_path)
     assert verdict == known["kind"], verdict
     if known["amount"]:
         wanted = known["kind"], known["per"] or None
         amounts = [found.amount for found in verdict.findings if (found.kind, found.per) == wanted]
         assert approx(float(known["amount"]), rel=0.1) in amounts, verdict
+
+
+def test_what_is_kept_in_a_librarys_own_allocator_is_a_leak_of_its_mappings(tmp_path):
+    """The twin of arrow-pool.xz, which keeps nothing."""
+    verdict = judged(ROOT / "tests" / "known" / "arrow-pool-leak.xz", tmp_path)
+    assert ("leak", "mappings") in [(found.kind, found.resource) for found in verdict.findings], verdict

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise, takewhile
 from typing import Protocol
 
 from ..record.entries import Reading
@@ -30,7 +31,7 @@ from ..units import MiB
 from .containers import Filling
 from .lost import Piling, trend_of
 from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, LOADS, Drift, Series, Trends, change, growing, pace
-from .trend import TIGHT_SPREAD, State, Trend
+from .trend import RISE_OVER_NOISE, TIGHT_SPREAD, State, Trend
 
 # So many trimmed readings give a trend of their own, without the untrimmed ones before them.
 FEWEST_TRIMMED = 5
@@ -38,6 +39,8 @@ FEWEST_TRIMMED = 5
 UNTOUCHED = MiB
 # With no steps, a gauge stands still if it keeps less than this share of its pace. A queue may still be emptying.
 STILL = 1 / 4
+# A pool maps at least this share of what it gives back at once. Mappings that grow in finer steps are not its own.
+POOL_STAIR = 1 / 32
 
 
 class Repeated(Protocol):
@@ -219,6 +222,28 @@ def _each_worker_has_its_cache_to_fill(t: Table) -> None:
             t.trends[gauge] = trend.doubted()
 
 
+def _mappings_must_outgrow_what_a_pool_gives_back(t: Table) -> None:
+    """A library's own allocator gives pages back and keeps their addresses. So its dips show only in RSS."""
+    trend = growing(t.trends).get(MAPPED)
+    if t.growth is None or trend is None:
+        return
+    laps = t.series.readings
+    loaded = takewhile(lambda reading: reading.after != Mark.TEARDOWN, t.process.readings)  # that frees leaks too
+    since = [reading for reading in loaded if reading.time >= laps[0].time]
+    dip = max((_given_back_outside_malloc(*pair) for pair in pairwise(since)), default=0)
+    stair = max(change(MAPPED, *pair) or 0 for pair in pairwise(laps))
+    if stair >= POOL_STAIR * dip and trend.rise < RISE_OVER_NOISE * dip:
+        t.trends[MAPPED] = trend.doubted()
+
+
+def _given_back_outside_malloc(before: Reading, after: Reading) -> float:
+    """The least fall of RSS that neither malloc nor an unmapping can account for."""
+    if MALLOC not in before:
+        return 0
+    fall, unmapped = (change(gauge, after, before) or 0 for gauge in (ANONYMOUS, MAPPED))
+    return fall - before[MALLOC] - max(0, unmapped)
+
+
 def _anyones_files_must_stop_with_the_steps(t: Table) -> None:
     if t.growth is None or Phase.REPLAY not in t.process.phases:
         return
@@ -240,5 +265,6 @@ CORRECTIONS: list[Callable[[Table], None]] = [
     _a_declared_bound_may_hold_the_gpus_growth,
     _a_census_proves_what_the_curve_cannot,
     _each_worker_has_its_cache_to_fill,
+    _mappings_must_outgrow_what_a_pool_gives_back,
     _anyones_files_must_stop_with_the_steps,
 ]
