@@ -8,7 +8,6 @@ import sys
 
 from real_models import MINILM, PIPER
 
-from kit.heap.census import CensusTaker
 from kit.heap.pause import NoCensus
 from kit.process.budget import Budget, usual_cap
 from kit.record.words import Phase
@@ -33,7 +32,7 @@ def lost_in_each_interval(target: ModelFile, steps: int) -> list[int]:
     with target.open(Budget(PATIENCE, cap)) as subject:
         subject.start()
         subject.load()
-        taker = CensusTaker(subject)
+        taker = subject.census_taker(consent=None)
         for number in range(INTERVALS + 1):
             subject.run(range(number * steps, (number + 1) * steps), 1, limits)
             census = taker.take(Phase.NEW_INPUTS)

@@ -31,7 +31,7 @@ def growth_of(command: list[str], **variables: str) -> Held:
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, env=os.environ | variables) as process:
         assert process.stdin and process.stdout and process.stdout.readline()
         with closing(Program(process.pid)) as program:
-            taker = CensusTaker(program, can_tear_down=False)
+            taker = CensusTaker(program, can_tear_down=False, consent=True)
             for _ in range(2):
                 process.stdin.write(b"\n")
                 process.stdout.readline()

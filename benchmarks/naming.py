@@ -38,7 +38,7 @@ def two_censuses(script: str, visits: int, names: bool) -> dict[str, float]:
     with subprocess.Popen([sys.executable, script, str(visits)], stdin=pipe, stdout=pipe, bufsize=0) as process:
         assert process.stdin and process.stdout and process.stdout.readline()
         with closing(Program(process.pid)) as program:
-            taker, began = CensusTaker(program, can_tear_down=False), time.monotonic()
+            taker, began = CensusTaker(program, can_tear_down=False, consent=True), time.monotonic()
             first = taker.take(Phase.WATCH, names)
             process.stdin.write(b"\n")
             process.stdout.readline()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from typing import NamedTuple
 
 from .errors import InputError
@@ -42,8 +43,12 @@ def check_backend(name: str, python: str | None = None) -> tuple[bool, str]:
 
 
 def _check_census(worker: Worker) -> Check:
+    ledger = worker.ledger.open_in(worker.started.pid) if worker.ledger else None
+    if ledger is None:
+        return Check("census", False, "It needs the ledger, and the right to read the worker's memory.")
     try:
-        walk_checked(worker.started.pid, ledger=worker.started.ledger)
+        with closing(ledger):
+            walk_checked(worker.started.pid, ledger=ledger)
     except NoCensus as why:
         return Check("census", False, f"None could be made of a worker: {why}.")
     return Check("census", True, "tells lost blocks from reachable ones")

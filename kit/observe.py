@@ -31,8 +31,9 @@ def watch(
 ) -> Run:
     """Start a command, or find a running process by its id, and watch it do its own work.
 
-    A command runs to its own end, and always gets censuses. A running process is watched for 60 seconds, or for 15
-    with `census`. In a notebook, the curves are drawn as they come. The other arguments are those of `investigate`.
+    A command runs to its own end, and gets censuses unless `census` is False. A running process is watched for 60
+    seconds, or for 15 with `census`. In a notebook, the curves are drawn as they come. The other arguments are those
+    of `investigate`.
     """
     request = watch_request(command_or_pid, **options)
     if progress or "ipykernel" not in sys.modules:

@@ -71,9 +71,10 @@ class Options:
         str, "Server's address", "where it listens, unless the command has {port}", "http://127.0.0.1:8000"
     )
     ready: str | None = _option(str, "Ready when it answers", "wait until this path answers with success", "/health")
-    census: bool = _option(
-        bool, "Take censuses", "allow short pauses of a running process, to look into its heap", "", RUN, WATCH
-    )
+    census: bool | None = _option(
+        bool, "Take censuses", "also pause a process that has no ledger, as a debugger does; or else pause none", "",
+        RUN, WATCH, default=None,
+    )  # fmt: skip
     mode: str = RUN  # the command that it is for
     step_on: str | None = _option(
         str, "A step is a line with", "a regular expression; each line of output that matches is a step", "", WATCH
@@ -106,6 +107,11 @@ def names_for(command: str) -> list[str]:
 
 def flag_of(name: str) -> str:
     return OPTIONS[name].flag or "--" + name.replace("_", "-")
+
+
+def can_be_refused(name: str) -> bool:
+    """Whether it is a switch for which False differs from leaving it out. Its flag then has a form with --no-."""
+    return OPTIONS[name].kind is bool and getattr(Options, name, False) is None
 
 
 def help_for(name: str) -> str:

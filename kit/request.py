@@ -205,6 +205,8 @@ def _command_words(option: str, value: object) -> list[str]:
     flag = flag_of(option)
     if value is True:
         return [flag]
+    if value is False:
+        return [flag.replace("--", "--no-")]
 
     if isinstance(value, dict):
         entries = [f"{key}={item}" for key, item in value.items()]

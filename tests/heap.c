@@ -4,7 +4,6 @@
  * With a seed and a count, it first overwrites so many words of malloc's own bookkeeping.
  */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <gnu/libc-version.h>
 #include <pthread.h>
 #include <stdint.h>
@@ -58,7 +57,6 @@ static void damage(unsigned seed, int count) {
 }
 
 int main(int count, char **arguments) {
-    void *(*slots)(void) = dlsym(RTLD_DEFAULT, "leak_or_cache_slots");
     char line[100];
     pthread_t thread;
     decoy.two = 2, decoy.three = 3;
@@ -68,7 +66,7 @@ int main(int count, char **arguments) {
     fill(kept[0]);
     pthread_barrier_wait(&done);
     int lost = (THREADS + 1) * LOST;
-    int length = sprintf(line, "%s %lu %d %d\n", gnu_get_libc_version(), slots ? (uintptr_t)slots() : 0, lost, LOST_SIZE);
+    int length = sprintf(line, "%s %d %d\n", gnu_get_libc_version(), lost, LOST_SIZE);
     if (count == 3) damage(atoi(arguments[1]), atoi(arguments[2]));
     if (write(1, line, length) != length || read(0, line, 1) < 0) _exit(1);
     _exit(0);

@@ -1,3 +1,5 @@
+import contextlib
+import ctypes
 import json
 import math
 import os
@@ -15,6 +17,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import kit
+from kit.heap.ledgers import SharedLedger
+from kit.native import build
 
 ROOT = Path(__file__).parent.parent
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
@@ -139,6 +143,36 @@ def compile_c(source, library, *flags):
         ["cc", "-shared", "-fPIC", "-O1", "-x", "c", "-", "-o", library, *flags], input=source.encode(), check=True
     )
     return library
+
+
+def compiled(folder, name, *arguments):
+    subprocess.run(["cc", "-O1", "-fno-builtin", "-pthread", *arguments, "-o", folder / name], check=True)
+    return folder / name
+
+
+def let_anyone_trace():
+    """Where only ancestors may, this lets the kit's debugger do so."""
+    ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)
+
+
+@contextlib.contextmanager
+def running(*words, **env):
+    """The process, and the words of the first line that it prints."""
+    with subprocess.Popen(words, stdin=-1, stdout=-1, env=os.environ | env, preexec_fn=let_anyone_trace) as process:
+        try:
+            yield process, process.stdout.readline().decode().split()
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def under_the_ledger(*words, library=None):
+    """Likewise, and its ledger."""
+    shared = SharedLedger(library or build.ledger())
+    with contextlib.closing(shared.scratch), running(*words, **shared.variables({})) as (process, first_line):
+        ledger = shared.open_in(process.pid)
+        with contextlib.closing(ledger):
+            yield process, first_line, ledger
 
 
 def needs(thing, what):

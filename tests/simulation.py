@@ -157,7 +157,7 @@ class Simulated(Subject):
         gains = [replace(each, added=each.entries - lengths[name]) for name, each in self.program.containers.items()]
         return sorted((each for each in gains if each.added), key=lambda each: -each.added * each.entry_bytes)
 
-    def census_taker(self):
+    def census_taker(self, consent):
         return SimpleNamespace(take=self.census, naming_seconds=0)
 
     def census(self, phase, names):

@@ -1,25 +1,22 @@
 """The census program itself: on heaps of known content, on damaged ones, and on other releases of glibc."""
 
-import contextlib
 import glob
 import math
 import os
 import platform
 import random
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
-from helpers import ROOT, MiB, is_gone, needs, wait_for
+from helpers import ROOT, MiB, compiled, is_gone, needs, running, under_the_ledger, wait_for
 from pytest import approx
 
 from kit.heap.history import History
-from kit.heap.pause import NoCensus, while_paused
+from kit.heap.pause import NoCensus, at_the_barrier
 from kit.heap.walk import BLOCK, walk
 from kit.native import build
 from kit.probes import cgroups
@@ -31,29 +28,14 @@ LOST_LARGE = 70 * PAGE - HEADER  # as in decoys.c
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the census needs glibc")
 
 
-def compiled(folder, name, *arguments):
-    subprocess.run(["cc", "-O1", "-fno-builtin", "-pthread", *arguments, "-o", folder / name], check=True)
-    return folder / name
-
-
-@contextlib.contextmanager
-def running(*command, **env):
-    """The process, and the words of the first line that it prints."""
-    with subprocess.Popen(command, stdin=-1, stdout=-1, env=os.environ | env) as process:
-        try:
-            yield process, process.stdout.readline().decode().split()
-        finally:
-            process.kill()
-
-
 @pytest.fixture(scope="module")
 def heap(tmp_path_factory):
     return compiled(tmp_path_factory.mktemp("heap"), "heap", HEAP, "-ldl")
 
 
-def assert_agrees_with_the_ledger(process, words):
-    _, slots, lost_count, lost_size = words
-    done = walk(build.census(), process.pid, harmless=0, ledger=int(slots))
+def assert_agrees_with_the_ledger(process, words, ledger):
+    _, lost_count, lost_size = words
+    done = walk(build.census(), process.pid, harmless=0, ledger=ledger)
     assert done.blocks["size"].sum() == approx(done.ledger_live, rel=0.001)
     lost = done.blocks[done.blocks["lost"] != 0]
     assert set(lost["size"]) == {int(lost_size)}, "nothing that was kept or freed looks lost"
@@ -61,11 +43,9 @@ def assert_agrees_with_the_ledger(process, words):
     assert MiB < done.free_resident < 4 * MiB
 
 
-def test_it_finds_what_was_lost_and_agrees_with_the_ledger(heap, tmp_path):
-    ledger = shutil.copy(build.ledger(), tmp_path)
-    with running(heap, LD_PRELOAD=ledger) as (process, words):
-        assert_agrees_with_the_ledger(process, words)
-        assert psutil.Process(process.pid).status() != psutil.STATUS_TRACING_STOP
+def test_it_finds_what_was_lost_and_agrees_with_the_ledger(heap):
+    with under_the_ledger(heap) as (process, words, ledger):
+        assert_agrees_with_the_ledger(process, words, ledger)
         process.stdin.close()
         assert process.wait() == 0, "it goes on as if nothing had happened"
 
@@ -89,11 +69,12 @@ def test_other_releases_of_glibc(tmp_path, version):
     libraries = root / "lib64"
     against = [f"--sysroot={root}", f"-B{root}/usr/lib64", f"-L{root}/usr/lib64", f"-L{libraries}"]
     program = compiled(tmp_path, "heap", HEAP, *against, "-ldl")
-    ledger = compiled(tmp_path, "ledger.so", NATIVE / "ledger.c", *against, "-shared", "-fPIC")
+    sources = [NATIVE / name for name in build.LEDGER_FILES if name.endswith(".c")]
+    library = compiled(tmp_path, "ledger.so", *sources, *against, "-shared", "-fPIC", "-ldl")
     loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
-    with running(*loader, program, LD_PRELOAD=str(ledger)) as (process, words):
+    with under_the_ledger(*loader, program, library=library) as (process, words, ledger):
         assert words[0] == version
-        assert_agrees_with_the_ledger(process, words)
+        assert_agrees_with_the_ledger(process, words, ledger)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -145,55 +126,25 @@ def test_another_allocator_gets_no_figure():
         walk(build.census(), process.pid)
 
 
-def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, tmp_path, monkeypatch):
-    def end_first(pid, work):
+def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, monkeypatch):
+    def end_first(ledger):
         process.kill()
-        wait_for(lambda: is_gone(pid))
-        while_paused(pid, work)
+        wait_for(lambda: is_gone(process.pid))
+        return at_the_barrier(ledger)
 
-    monkeypatch.setattr("kit.heap.walk.while_paused", end_first)
-    ledger = shutil.copy(build.ledger(), tmp_path)
-    with running(heap, LD_PRELOAD=ledger) as (process, words), pytest.raises(NoCensus, match="it has ended"):
-        walk(build.census(), process.pid, ledger=int(words[1]))
+    monkeypatch.setattr("kit.heap.walk.at_the_barrier", end_first)
+    with under_the_ledger(heap) as (process, _, ledger), pytest.raises(NoCensus, match="it has ended"):
+        walk(build.census(), process.pid, ledger=ledger)
 
 
 @pytest.mark.parametrize("room", [MiB, 0, -MiB])
 def test_no_pause_is_made_for_a_copy_that_would_not_fit(heap, monkeypatch, room):
     """The room of the process's own container is a stand-in's."""
-    monkeypatch.setattr("kit.heap.walk.while_paused", lambda *_: pytest.fail("it was paused"))
+    monkeypatch.setattr("kit.heap.walk.by_a_debugger", lambda *_: pytest.fail("it was paused"))
     with running(heap) as (process, _), pytest.raises(NoCensus, match="too little free memory"):
         theirs = Path(f"/proc/{process.pid}")
         monkeypatch.setattr(cgroups, "room", lambda of=None, viewer=None: room if of == theirs else math.inf)
         walk(build.census(), process.pid)
-
-
-HOLDS_IT_PAUSED = """
-import sys, time
-from kit.heap.history import History
-from kit.heap.pause import while_paused
-while_paused(int(sys.argv[1]), lambda registers: (print(len(registers), flush=True), time.sleep(600)))
-"""
-
-
-def test_a_kit_that_is_killed_in_the_pause_leaves_the_process_running():
-    # Where only ancestors may trace, this lets the other process of the test do so.
-    allow = "import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)"
-    with running(sys.executable, "-uc", f"{allow}; print(); print(input())") as (process, _):
-        with running(sys.executable, "-c", HOLDS_IT_PAUSED, str(process.pid)) as (kit, words):
-            assert int(words[0]) > 0 and psutil.Process(process.pid).status() == psutil.STATUS_TRACING_STOP
-            kit.send_signal(signal.SIGKILL)
-        wait_for(lambda: psutil.Process(process.pid).status() != psutil.STATUS_TRACING_STOP)
-        assert process.communicate(b"alive\n")[0] == b"alive\n"
-
-
-def test_no_signal_is_lost_in_the_pauses():
-    code = "import signal; signal.signal(signal.SIGUSR1, lambda *_: print('got', flush=True)); print(); input()"
-    with running(sys.executable, "-uc", code) as (process, _):
-        for _ in range(10):
-            process.send_signal(signal.SIGUSR1)
-            with contextlib.suppress(NoCensus):  # the handler may be inside malloc
-                walk(build.census(), process.pid)
-            assert process.stdout.readline() == b"got\n"
 
 
 def history_of(*censuses):

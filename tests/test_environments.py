@@ -142,7 +142,9 @@ def test_free_threaded_python(workload, tmp_path):
     leak = investigate(workload("state.append(b'x' * 5000 + bytes(i))"), 4, python=python)
     assert leak.verdict == "leak" and "free-threaded" in str(leak.verdict.notes)
     assert investigate(workload("b'x' * 5000 + bytes(i % 99)"), 4, python=python).verdict != "leak"
-    assert "exited with status 0" in kit.watch([python, "-c", "import time; time.sleep(1)"]).info["end"]["detail"]
+    for before in ([], ["sh", "-c", '"$@"', "script"]):
+        run = kit.watch([*before, python, "-c", "import time; time.sleep(1)"])
+        assert "exited with status 0" in run.info["end"]["detail"]
 
 
 def with_a_changed_psutil(folder, code):

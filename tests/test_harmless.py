@@ -1,6 +1,5 @@
 """A program that is measured has the same files, output, signals and status as when it is not."""
 
-import contextlib
 import json
 import os
 import resource
@@ -12,12 +11,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from helpers import ROOT, GiB, MiB, cli, command, finding, is_gone, other_python, wait_for, watched
+from helpers import ROOT, GiB, MiB, cli, command, compile_c, compiled, finding, is_gone, other_python, wait_for, watched
 from pytest import approx
 
 import kit
 from kit import cache
-from kit.heap.pause import NoCensus, while_paused
+from kit.heap.pause import NoCensus
 from kit.heap.walk import walk
 from kit.native import build
 from kit.probes import machine
@@ -108,6 +107,55 @@ def test_bare_and_measured_it_does_the_same(name, awkward, tmp_path):
         assert made.recording.main.censuses, made.verdict
 
 
+SANITIZED = """\
+#include <stdlib.h>
+#include <string.h>
+#ifdef WITH_OPTIONS
+const char *__asan_default_options(void) { return "exitcode=9"; }
+#endif
+int main(int loses, char **_) {
+    free(realloc(strdup("text"), 100));
+    while (--loses) for (int k = 0; k < 9; k++) memset(malloc(100), 1, 100);
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable"),
+    [
+        (["-fsanitize=address"], "ASAN_OPTIONS=detect_leaks=1"),
+        (["-fsanitize=address", "-DWITH_OPTIONS"], ""),
+        (["-fsanitize=leak"], ""),
+    ],
+)
+def test_a_script_can_start_a_program_with_a_sanitizer(tmp_path, flags, variable):
+    (tmp_path / "main.c").write_text(SANITIZED)
+    program = compiled(tmp_path, "main", tmp_path / "main.c", *flags)
+    script = ["sh", "-c", f"{variable} {program}; echo $?; {variable} {program} loses; echo $?"]
+    bare = subprocess.run(script, capture_output=True, text=True).stdout
+    assert bare.startswith("0\n") and bare != "0\n0\n"
+    assert cli("watch", "--", *script).stdout.startswith(bare)
+
+
+ASKS_FOR_ITS_ALLOCATOR = """\
+#include <stdio.h>
+#include <stdlib.h>
+#ifdef FREE_THREADED
+void _Py_DecRefShared(void) {}
+#endif
+void start(void) { puts(getenv("PYTHONMALLOC") ?: "its own"); }
+"""
+
+
+@pytest.mark.parametrize(("flags", "allocator"), [(["-DFREE_THREADED"], "its own"), ([], "malloc")])
+def test_only_a_python_that_can_use_malloc_is_told_to(tmp_path, flags, allocator):
+    """A library stands in for an embedded Python. tests/test_environments.py has a real one."""
+    library = compile_c(ASKS_FOR_ITS_ALLOCATOR, tmp_path / "libpython.so", *flags)
+    code = f"import ctypes, os; ctypes.CDLL('{library}').start(); assert 'PYTHONMALLOC' not in os.environ"
+    done = cli("watch", "--", sys.executable, "-c", code)
+    assert done.stdout.startswith(allocator) and "failed" not in done.stdout
+
+
 def test_a_daemon_is_followed_and_its_crash_is_a_finding(awkward, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run = kit.watch([awkward, "becomes a daemon and crashes"])
@@ -123,18 +171,6 @@ def test_the_owner_is_the_python_line_in_each_release(version, tmp_path):
     run = watched([other_python(version), tmp_path / "añadir.py"], 3, owner=True)
     assert finding(run, "leak").owner == "lose_for (añadir.py:4)"
     assert not [each for each in run.verdict.findings if each.resource == "resident"], "the samples are not its growth"
-
-
-def test_frequent_pauses_do_not_put_a_time_out_off_for_ever(awkward):
-    with subprocess.Popen([awkward, "waits"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
-
-        def is_over():
-            with contextlib.suppress(NoCensus, OSError):
-                while_paused(process.pid, lambda registers: None)
-            return process.poll() is not None
-
-        wait_for(is_over)
-        assert b"Interrupted" not in (printed := process.stdout.read()) and b"epoll gave 0" in printed
 
 
 @pytest.mark.parametrize("kernel_can_skip", [True, False])
@@ -187,6 +223,24 @@ def test_it_hears_one_signal_and_has_time_to_save(tmp_path, sent, to_the_group, 
         (os.killpg if to_the_group else os.kill)(started.pid, sent)
     wait_for(lambda: all(is_gone(process.pid) for process in family))
     assert (tmp_path / "saved").read_text() == f"began {heard}\nended\n" and not list(temporary.iterdir())
+
+
+LOGS_AND_SAVES = "trap 'echo saving; echo saved > saved; exit' TERM; : > ready; while sleep 0.1; do :; done"
+
+
+@pytest.mark.parametrize("is_still_read", [True, False])
+@pytest.mark.parametrize("before", [[], ["watch", "--"], ["watch", "--step-on", "x", "--"]])
+def test_it_can_log_and_save_after_the_kit_was_killed(tmp_path, before, is_still_read):
+    words = [*(command(*before) if before else []), "sh", "-c", LOGS_AND_SAVES]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE) as started:
+        wait_for((tmp_path / "ready").exists)
+        family = psutil.Process(started.pid).children(recursive=True)
+        if before and not is_still_read:
+            started.stdout.close()
+        started.send_signal(signal.SIGKILL if before else signal.SIGTERM)
+        assert started.stdout.closed or started.stdout.read() == b"saving\n"
+    wait_for(lambda: all(is_gone(process.pid) for process in family))
+    assert (tmp_path / "saved").read_text() == "saved\n"
 
 
 def test_one_that_ignores_the_request_is_killed_after_its_grace(monkeypatch, tmp_path):

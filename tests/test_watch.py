@@ -128,7 +128,7 @@ def test_a_census_of_a_running_process(loop, way, kind, part):
 
 
 def test_without_census_a_running_process_is_never_paused(loop, monkeypatch):
-    monkeypatch.setattr("kit.heap.walk.while_paused", lambda *_: pytest.fail("it was paused"))
+    monkeypatch.setattr("kit.heap.walk.by_a_debugger", lambda *_: pytest.fail("it was paused"))
     with running(loop, "loses") as process:
         run = kit.watch(process.pid, seconds=3)
         assert process.poll() is None

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import kit
 
 from ..errors import InputError
-from ..options import OPTIONS, READ, RUN, WATCH, Size, flag_of, help_for, names_for
+from ..options import OPTIONS, READ, RUN, WATCH, Size, can_be_refused, flag_of, help_for, names_for
 from ..request import pairs_of
 
 METAVARS: dict[object, str] = {int: "N", float: "N", dict: "KEY=VALUE", Size: "SIZE"}
@@ -117,7 +117,8 @@ def _add(sub: Parser, *names: str) -> None:
         kind = OPTIONS[name].kind
         form: dict[str, Any] = {"metavar": METAVARS.get(kind), "help": help_for(name)}
         if kind is bool:
-            form = {"action": "store_true", "help": help_for(name)}
+            action = argparse.BooleanOptionalAction if can_be_refused(name) else "store_true"
+            form = {"action": action, "help": help_for(name)}
         elif kind in (list, dict):
             form |= {"action": "append", "help": f"{help_for(name)}; can be repeated"}
         elif kind in (int, float):

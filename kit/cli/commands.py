@@ -34,6 +34,10 @@ from .arguments import options_of
 from .statuses import BOUNDED, DONE, GROWS, UNDECIDED, WRONG_INPUT
 
 BUNDLED_FOLDERS = ("notebooks", "data")
+AS_A_DEBUGGER = (
+    "--census stops the process now and then, as a debugger does. The kit avoids threads that are in long reads or "
+    "writes, but one that begins such a call just then can see it return early."
+)
 DASK_TIMEOUT = 10  # seconds; a wrong address should fail soon
 
 
@@ -183,6 +187,8 @@ def _check_outputs(args: Namespace) -> None:
 
 def _measure(make_run: Callable[..., Run], args: Namespace) -> Run:
     """After Ctrl-C, this gives what was measured."""
+    if getattr(args, "census", None) and args.pid:
+        print(AS_A_DEBUGGER, file=sys.stderr, flush=True)
     try:
         with ProgressLine() as progress:
             return make_run(out=args.out, overwrite=args.overwrite, progress=progress)

@@ -62,6 +62,6 @@ class Censuses:
     def note_what_is_missing(self, process: Process) -> None:
         """At the end."""
         was_put_off = isinstance(self._why_not, NotNow) and len(process.censuses) <= lost.INTERVALS
-        if was_put_off or self._failures >= MOST_FAILURES:
+        if was_put_off or self._failures >= MOST_FAILURES or (self._why_not and not process.censuses):
             which = "No further census" if process.censuses else "No census"
             self._record(Note(f"{which} was made, so lost blocks were not told from reachable ones: {self._why_not}."))

@@ -24,9 +24,9 @@ WORTH_A_COUNT = 16 * KiB  # of growth; a count leaves about 1 KiB itself, which 
 
 
 class Inspector:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, consent: bool | None) -> None:
         self._driver, self._now = driver, driver.budget.now
-        self._censuses = Censuses(driver.subject.census_taker(), SPACING, self._now, driver.record)
+        self._censuses = Censuses(driver.subject.census_taker(consent), SPACING, self._now, driver.record)
         self._named: Reading | None = None  # at the latest census that looked for holders
         self._counted: tuple[Reading, dict[int, int]] | None = None  # when the containers were, and their lengths
 

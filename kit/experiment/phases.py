@@ -130,7 +130,7 @@ class Experiment:
         """Unless it `trusts_census`, no phase ends early on the strength of lost blocks."""
         self.driver, self.request, self.trusts_census = driver, request, trusts_census
         self.inputs, self.now, self.budget = driver.inputs, driver.budget.spent, driver.budget.seconds
-        self.pace, self.inspector = Pace(driver), Inspector(driver)
+        self.pace, self.inspector = Pace(driver), Inspector(driver, request.census)
         self.lap: list[int] = []
         self.was_misled = False  # a phase ended early on losses that did not last, so the run must be made again
         self._drifts: list[Drift] = []

@@ -112,11 +112,16 @@ class Died(Ended):
 
 class ServerSubject(Subject):
     def __init__(
-        self, program: Program, output: Output | None, open_client: Callable[[Sequence[int]], WorkerSubject]
+        self,
+        program: Program,
+        output: Output | None,
+        open_client: Callable[[Sequence[int]], WorkerSubject],
+        may_pause: bool,
     ) -> None:
         """Once it is ready. The client must get the descriptors that `open_client` is given."""
         self._program, self._output = program, output
-        self.tree, self._ledgers = program.tree, program.ledgers
+        self.tree, self.ledger, self._ledgers = program.tree, program.ledger, program.ledgers
+        self._may_pause = may_pause
         self._notes = list(program.notes)
         self.abilities = (Ability.REPLAY, Ability.NEW_INPUTS)
         self._gpu = GpuProbes()
@@ -142,9 +147,6 @@ class ServerSubject(Subject):
             self.abilities += (Ability.TRIM,)
             self.probes = (self._check_running, helpers.settle, self._ledgers.counts, *plain, helpers.leave_out)
         self._client = open_client([link.fileno() for link in self._links[1:]])
-
-    def ledger_in(self, pid: int) -> int | None:
-        return self._program.ledger_in(pid)
 
     def inherited_bytes(self, pids: Collection[int]) -> int:
         return self._program.inherited_bytes(pids)
@@ -287,14 +289,12 @@ class ServerSubject(Subject):
         """Without a census, as under another allocator, all are under the size 0."""
         assert self._ledgers and self._helpers
         self._helpers.settle(self.tree, {})
-        found: Counter[int] = Counter()
-        for pid in self._ledgers.by_pid:
-            try:
-                sizes = Counter(walk_checked(pid).blocks["size"].tolist())
-            except NoCensus:
-                return Counter({0: int(self._ledgers.counts(self.tree, {}).get(LIVE, 0))})
-            found.update({length: length * count for length, count in sizes.items()})
-        return found
+        if self._may_pause:
+            with contextlib.suppress(NoCensus):
+                walks = [walk_checked(pid, ledger=ledger) for pid, ledger in self._ledgers.by_pid.items()]
+                sizes = Counter(length for done in walks for length in done.blocks["size"].tolist())
+                return Counter({length: length * count for length, count in sizes.items()})
+        return Counter({0: int(self._ledgers.counts(self.tree, {}).get(LIVE, 0))})
 
     def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
         """What the server printed may hold requests, so it is shown and not recorded."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Self
 
 from ..heap.census import CensusTaker
+from ..heap.ledgers import SharedLedger
 from ..heap.tracing import Site
 from ..probes import outside
 from ..probes.tree import Tree
@@ -24,19 +25,15 @@ class Subject(ABC):
 
     abilities: tuple[Ability, ...]
     tree: Tree
-    why_no_census: str | None = None  # a clause, if it must not be paused
+    ledger: SharedLedger | None = None  # the library that its processes were given
     probes: Sequence[outside.Probe] = outside.OUTSIDE  # in the order in which they read
-
-    def ledger_in(self, pid: int) -> int | None:
-        """The address of the ledger's slots in one of its processes, if that has them."""
-        return None
 
     def inherited_bytes(self, pids: Collection[int]) -> int:
         """Of live blocks that these processes have from a fork, and that a sum over them would count again."""
         return 0
 
-    def census_taker(self) -> CensusTaker:
-        return CensusTaker(self, Ability.RELOAD in self.abilities, self.why_no_census)
+    def census_taker(self, consent: bool | None) -> CensusTaker:
+        return CensusTaker(self, Ability.RELOAD in self.abilities, consent)
 
     def resident(self) -> Figures:
         return outside.resident(self.tree, {})

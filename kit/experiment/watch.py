@@ -53,7 +53,8 @@ class Watch:
     ) -> None:
         self._program, self._relay, self._budget = program, relay, budget
         self._writer, self._report, self._reported = writer, report, 0.0
-        self._censuses = Censuses(CensusTaker(program, can_tear_down=False), SPACING, budget.now, writer.add)
+        taker = CensusTaker(program, can_tear_down=False, consent=writer.recording.request.census)
+        self._censuses = Censuses(taker, SPACING, budget.now, writer.add)
         self._census_due = FIRST_CENSUS
         self._reading_seconds = 0.0  # of the kit's own processor time
         self._live = self._listeners_due = 0.0
@@ -63,10 +64,10 @@ class Watch:
         if program.ledgers:
             self._probes.append(program.ledgers.counts)
 
-    def run(self, takes_censuses: bool, finds_owner: bool) -> str:
+    def run(self, finds_owner: bool) -> str:
         """Until the program ends, or there is a reason to end it. Returns a sentence that says which."""
         try:
-            ended, sentence = self._watch(takes_censuses, finds_owner)
+            ended, sentence = self._watch(finds_owner)
         except Exception as error:
             is_stop = isinstance(error, Ended) and error.how == Outcome.STOPPED
             while self._program.is_ours and not is_stop and not self._reason_to_end():  # the fault is not the program's
@@ -76,7 +77,7 @@ class Watch:
         self._writer.add(PhaseEnd(Phase.WATCH, ended))
         return sentence
 
-    def _watch(self, takes_censuses: bool, finds_owner: bool) -> tuple[Ending, str]:
+    def _watch(self, finds_owner: bool) -> tuple[Ending, str]:
         program, now = self._program, self._budget.now
         self._writer.add(ProcessStart(heap=HeapSampler.LEDGER if program.ledgers else None, abilities=()))
         for note in program.notes:
@@ -87,7 +88,7 @@ class Watch:
         try:
             while True:
                 self._note_exits()
-                if self._read() and takes_censuses and now() >= self._census_due:
+                if self._read() and now() >= self._census_due:
                     self._census()
                 for_its_cost = min(TIMES_A_READING * self._reading_seconds, EARLY_REST_SHARE * now())
                 if reason := self._rest(max(SHORTEST_REST, REST_SHARE * now(), for_its_cost)):

@@ -79,9 +79,8 @@ class WorkerSubject(Subject):
         self._childrens_gpu = GpuProbes()
         self.probes: tuple[outside.Probe, ...] = (self._read_inside, *outside.OUTSIDE, self._childrens_gpu.of_children)
         if environment.ledger and self._worker.ledger:
-            self.probes += (partial(live_in_children, self._worker.ledger),)
-        if environment.detours:
-            self.why_no_census = "it reads only glibc's malloc, and another allocator is preloaded"
+            self.ledger = self._worker.ledger
+            self.probes += (partial(live_in_children, self.ledger),)
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
         self._columns = self._worker.started.columns
@@ -90,9 +89,6 @@ class WorkerSubject(Subject):
         self._batch: Sequence[int] = [0]  # the inputs of the latest one
         self._done_of_batch = 0
         self._labels: dict[int, str] = {}
-
-    def ledger_in(self, pid: int) -> int | None:
-        return self._worker.started.ledger if pid == self.tree.root.pid else None
 
     def follow(self, server: Tree, followed: Followed) -> None:
         """Be the client of a server. From now on the steps have its figures, and the memory cap is on it."""

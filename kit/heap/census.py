@@ -19,6 +19,7 @@ from ..record.words import Phase
 from ..units import KiB, size
 from .history import History, losses
 from .holders import held
+from .ledgers import Ledger, SharedLedger
 from .pause import NoCensus, NotNow
 from .snapshot import Baseline, Snapshot
 from .walk import ANY_NUMBER, Walk, walk
@@ -26,6 +27,7 @@ from .walk import ANY_NUMBER, Walk, walk
 ATTEMPTS = 3  # a pause may catch a thread inside malloc
 # The walk also counts each thread's own cache, and the padding of aligned blocks, which the ledger does not.
 AGREE_WITHIN, AGREE_WITHIN_SHARE = 512 * KiB, 0.02
+NO_BARRIER = "it has no ledger, so it could only be stopped as a debugger stops it, which --census allows"
 MOST_PROCESSES = 8  # the oldest; a pool's workers are alike, and each takes its time
 
 
@@ -44,15 +46,16 @@ class Measured(Protocol):
     @property
     def tree(self) -> Tree: ...
 
-    def ledger_in(self, pid: int) -> int | None: ...
+    @property
+    def ledger(self) -> SharedLedger | None: ...
 
     def inherited_bytes(self, pids: Collection[int]) -> int: ...
 
 
 class CensusTaker:
-    def __init__(self, measured: Measured, can_tear_down: bool = True, why_not: str | None = None) -> None:
-        """`why_not` is a clause, if it must not be paused."""
-        self._measured, self._can_tear_down, self._why_not = measured, can_tear_down, why_not
+    def __init__(self, measured: Measured, can_tear_down: bool, consent: bool | None) -> None:
+        """`consent` is the option `census`. Unless that is given, only a process that has the ledger is paused."""
+        self._measured, self._can_tear_down, self._consent = measured, can_tear_down, consent
         self._histories: dict[psutil.Process, History] = {}
         self._baselines: dict[psutil.Process, Baseline] = {}
         self._taken = self._named = 0
@@ -62,8 +65,8 @@ class CensusTaker:
     def take(self, phase: Phase, names: bool = False) -> Census:
         """Raises NoCensus. With `names`, it also finds what has grown since the last such census, and what holds it."""
         self.naming_seconds = 0.0
-        if self._why_not:
-            raise NoCensus(self._why_not)
+        if self._consent is False:
+            raise NoCensus("--no-census forbids its pauses")
         found: list[Held] | None = [] if names else None
         own = self._walk_all(self._measured.tree.own, found)
         children = {}
@@ -96,17 +99,25 @@ class CensusTaker:
         walks = {}
         failure: NoCensus = NotNow("it had ended")
         for process in processes[:MOST_PROCESSES]:
+            ledger = self._measured.ledger.open_in(process.pid) if self._measured.ledger else None
             try:
-                walks[process] = self._walk(process, found)
+                walks[process] = self._walk(process, ledger, found)
             except NoCensus as why:
                 failure = why if living(process) else failure
-                if self._measured.ledger_in(process.pid) and living(process):
+                if ledger and living(process) and process in self._measured.tree.own:
                     raise
+            finally:
+                if ledger:
+                    ledger.close()
         if not walks:
             raise failure
         return walks
 
-    def _walk(self, process: psutil.Process, found: list[Held] | None) -> Walk:
+    def _walk(self, process: psutil.Process, ledger: Ledger | None, found: list[Held] | None) -> Walk:
+        if ledger and not ledger.directory.is_glibcs:
+            raise NoCensus("it reads only glibc's malloc, and the process uses another allocator")
+        if ledger is None and not self._consent:
+            raise NoCensus(NO_BARRIER)
         history = self._histories.get(process) or History(self._taken, self._can_tear_down)
 
         def take_in(done: Walk) -> None:
@@ -122,11 +133,11 @@ class CensusTaker:
                 self._baselines[process] = now.baseline()
             self.naming_seconds += time.monotonic() - began
 
-        return walk_checked(process.pid, history.harmless, self._measured.ledger_in(process.pid), take_in)
+        return walk_checked(process.pid, history.harmless, ledger, take_in)
 
 
 def walk_checked(
-    pid: int, harmless: int = ANY_NUMBER, ledger: int | None = None, then: Callable[[Walk], object] = id
+    pid: int, harmless: int = ANY_NUMBER, ledger: Ledger | None = None, then: Callable[[Walk], object] = id
 ) -> Walk:
     """Raises NoCensus, after several attempts. `then` is called while the walk is open."""
 

@@ -21,10 +21,13 @@ def kernel_roots(pid: int) -> list[int]:
     with contextlib.suppress(FileNotFoundError):  # a kernel may be built without this file
         values += TIMER_DATA.findall(Path(f"/proc/{pid}/timers").read_text())
     for descriptor in os.listdir(f"/proc/{pid}/fd"):
-        kind = os.readlink(f"/proc/{pid}/fd/{descriptor}")
-        if kind not in (EPOLL, IO_URING):
+        try:
+            kind = os.readlink(f"/proc/{pid}/fd/{descriptor}")
+            if kind not in (EPOLL, IO_URING):
+                continue
+            facts = Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text()
+        except FileNotFoundError:  # a thread that runs on has closed it
             continue
-        facts = Path(f"/proc/{pid}/fdinfo/{descriptor}").read_text()
         values += EPOLL_DATA.findall(facts)
         if kind == IO_URING and _has_requests_under_way(facts):
             raise NoCensus("its requests to io_uring hold pointers that cannot be read")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import io
+import os
 import shutil
 from collections.abc import Collection, Mapping
 from ctypes import c_char, c_uint8, c_uint64
@@ -14,21 +15,26 @@ from typing import Any
 from ..probes.tree import Tree
 from ..record.gauges import ALLOCATED, CHILD_LIVE, FREED, LEDGER, LIVE, Figures, Gauge
 from ..scratch import Scratch
-from ..worker.ledger import COUNTERS, totals
+from ..worker.ledger import COUNTERS, SIZE, WORDS_IN_A_SLOT, totals
 from .libraries import mappings
 
 # --- As in ledger.h
 
-MARK = b"leak-or-cache 2\0"
+MARK = b"leak-or-cache 3\0"
 SIZE_STEP, SIZE_CLASSES, FRAMES, SAMPLES = 16, 4096, 24, 2048
+THREAD_IN_A_SLOT = 5  # the number of its word
 
 
 class Directory(ctypes.Structure):
     _fields_ = [
         ("mark", c_char * len(MARK)),
-        *((name, c_uint64) for name in ("slots", "tracing", "helper", "forked_from")),
+        *((name, c_uint64) for name in ("slots", "tracing", "helper", "barrier", "is_glibcs", "forked_from")),
         ("inherited", c_uint64 * COUNTERS),
     ]
+
+
+class Barrier(ctypes.Structure):
+    _fields_ = [("turn", c_uint64), ("heartbeat", c_uint64)]
 
 
 class Sample(ctypes.Structure):
@@ -65,7 +71,17 @@ class SharedLedger:
             path.chmod(0o644)
 
     def variables(self, others: Mapping[str, str]) -> dict[str, str]:
-        return {"LD_PRELOAD": " ".join([*map(str, self._paths), others.get("LD_PRELOAD", "")]).strip()}
+        """The ledger gives ASan the same option, for a script that sets this variable anew."""
+        return {
+            "LD_PRELOAD": " ".join([*map(str, self._paths), others.get("LD_PRELOAD", "")]).strip(),
+            "ASAN_OPTIONS": f"verify_asan_link_order=0:{others.get('ASAN_OPTIONS', '')}".strip(":"),
+        }
+
+    def open_in(self, pid: int) -> Ledger | None:
+        """None if that process does not use it, or has ended."""
+        with contextlib.suppress(OSError):
+            return Ledger(pid, str(self.path))
+        return None
 
 
 class Ledger:
@@ -91,22 +107,28 @@ class Ledger:
         raise ProcessLookupError
 
     def read(self, address: int, length: int) -> bytes:
-        self.memory.seek(address)
-        data = self.memory.read(length)
+        data = os.pread(self.memory.fileno(), length, address)
         if len(data) < length:
             raise ProcessLookupError
         return data
 
     def write(self, address: int, data: bytes) -> None:
-        self.memory.seek(address)
-        self.memory.write(data)
+        os.pwrite(self.memory.fileno(), data, address)
 
     def totals(self) -> list[int]:
         return totals(self.memory.fileno(), self.directory.slots)
 
+    def threads(self) -> list[int]:
+        """The control block of each thread that has allocated."""
+        words = memoryview(self.read(self.directory.slots, SIZE)).cast("Q")
+        return [thread for thread in words[THREAD_IN_A_SLOT::WORDS_IN_A_SLOT] if thread]
+
+    def close(self) -> None:
+        self.memory.close()
+
 
 class Part:
-    """The tracing or the helper of a ledger, by the fields of its structure."""
+    """The barrier, the tracing or the helper of a ledger, by the fields of its structure."""
 
     def __init__(self, ledger: Ledger, address: int) -> None:
         self._ledger, self._address = ledger, address
@@ -132,12 +154,12 @@ class Ledgers:
         """Each is opened anew, since its process may have become another program."""
         self.close()
         for process in self.tree.own:
-            with contextlib.suppress(OSError):
-                self.by_pid[process.pid] = Ledger(process.pid, str(self.library.path))
+            if ledger := self.library.open_in(process.pid):
+                self.by_pid[process.pid] = ledger
 
     def close(self) -> None:
         for ledger in self.by_pid.values():
-            ledger.memory.close()
+            ledger.close()
         self.by_pid = {}
 
     def inherited(self, pids: Collection[int]) -> list[int]:
@@ -154,7 +176,7 @@ class Ledgers:
             try:
                 each.append(ledger.totals())
             except OSError:
-                self.by_pid.pop(pid).memory.close()
+                self.by_pid.pop(pid).close()
         if not each:
             return {}
         sums = [sum(counts[k] for counts in each) - copied for k, copied in enumerate(self.inherited(self.by_pid))]

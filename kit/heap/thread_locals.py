@@ -19,6 +19,7 @@ TABLE, ITSELF = WORD, 2 * WORD  # in a thread's control block
 SLOT = 2 * WORD  # of that table. Its length comes one slot before it.
 FIELDS, ITS_OFFSET = ("l_tls_modid", "l_tls_offset"), 8  # of a link; glibc publishes a description of each
 MOST_LINKS = 4096
+LEDGER = "ledger.so"  # its thread-locals are copies of registers, and count with the stack
 
 
 def thread_locals(copy: Copy) -> Iterator[Globals]:
@@ -49,5 +50,6 @@ def _places(copy: Copy) -> Iterator[tuple[Library, int, int]]:
         if not 0 < link < 2**62:
             return
         section, link, slot, below = copy.words(link + np.array([DYNAMIC_SECTION, NEXT_LINK, *offsets])).tolist()
-        if 0 < slot < MOST_LINKS and (library := libraries.holding(section)):
+        library = libraries.holding(section)
+        if 0 < slot < MOST_LINKS and library and library.name != LEDGER:
             yield library, slot, below

@@ -17,11 +17,12 @@ import numpy as np
 import psutil
 
 from ..probes import machine
-from ..worker.ledger import totals
 from .copy import Copy
+from .debugger import NO_RIGHT
 from .kernel_roots import kernel_roots
+from .ledgers import Ledger
 from .libraries import Libraries, Mapping, mappings
-from .pause import NO_RIGHT, NoCensus, while_paused
+from .pause import NoCensus, NotNow, at_the_barrier, by_a_debugger
 
 OLDEST_GLIBC = 27  # as a minor version. Any later one is tried, since the walk checks its own totals.
 LIBC = re.compile(r"/libc(\.so\.6|-2\.\d+\.so)( \(deleted\))?$")
@@ -48,10 +49,10 @@ def walk(
     program: Path,
     pid: int,
     harmless: int = ANY_NUMBER,
-    ledger: int | None = None,
+    ledger: Ledger | None = None,
     while_open: Callable[[Walk], object] = lambda walk: None,
 ) -> Walk:
-    """Raises NoCensus. `ledger` is the address of the ledger's slots.
+    """Raises NoCensus. Without its `ledger`, the process is stopped as a debugger would stop it.
 
     Disguised pointers are only sought if more than `harmless` blocks look lost.
     """
@@ -62,11 +63,13 @@ def walk(
             return done
     except PermissionError:
         raise NoCensus(NO_RIGHT) from None
+    except ProcessLookupError:
+        raise NoCensus("it has ended, or has become another program") from None
     except (OSError, psutil.Error) as error:
         raise NoCensus(f"its memory could not be read ({type(error).__name__})") from None
 
 
-def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, ledger: int | None) -> Walk:
+def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, ledger: Ledger | None) -> Walk:
     _check_glibc(pid)
     # Opened here, because only an ancestor may have the right to.
     memory, pagemap = _open(stack, f"/proc/{pid}/mem"), _open(stack, f"/proc/{pid}/pagemap")
@@ -85,28 +88,23 @@ def _walk(stack: contextlib.ExitStack, program: Path, pid: int, harmless: int, l
     stack.callback(walker.kill)
     with contextlib.suppress(OSError):
         Path(f"/proc/{walker.pid}/oom_score_adj").write_text(FIRST_TO_BE_KILLED)
-    ledger_live = None
-    regions: list[Mapping] = []
-    values: list[int] = []
-
-    def copy(registers: list[int]) -> None:
-        nonlocal ledger_live
-        assert walker.stdin
-        regions.extend(mappings(pid))
-        values.extend(registers)
-        lines = _region_lines(regions) + [f"root {value:x}" for value in registers + kernel_roots(pid)]
+    assert walker.stdin
+    _expect(walker, "ready")
+    with at_the_barrier(ledger) if ledger else by_a_debugger(pid) as paused:
+        regions = mappings(pid)
+        lines = _region_lines(regions) + [f"root {value:x}" for value in paused.registers + kernel_roots(pid)]
         walker.stdin.write("\n".join([*lines, "end\n"]).encode())
         walker.stdin.flush()
-        if ledger:
-            ledger_live = _ledger_live(memory, ledger)
         _expect(walker, "copied")
-
-    _expect(walker, "ready")
-    began = time.monotonic()
-    while_paused(pid, copy)
-    pause = time.monotonic() - began
-    free_resident, in_pools, count = map(int, _expect(walker, "done").split())
-    made = Copy(walker, functools.cache(lambda: Libraries(pid, regions)), values)
+        ledger_live = _live_in(ledger) if ledger else None
+    pause = time.monotonic() - paused.began
+    try:
+        free_resident, in_pools, count = map(int, _expect(walker, "done").split())
+    except NoCensus:
+        if paused.is_of_all:
+            raise
+        raise NotNow("one of its threads was in a system call that a pause could have cut short") from None
+    made = Copy(walker, functools.cache(lambda: Libraries(pid, regions)), paused.registers)
     return Walk(made.take(BLOCK, count), free_resident, in_pools, pause, ledger_live, made)
 
 
@@ -164,9 +162,6 @@ def _banner_minor(library: _Library) -> int:
     return int(banner[1])
 
 
-def _ledger_live(memory: int, address: int) -> int:
-    try:
-        allocated, freed, *_ = totals(memory, address)
-    except OSError:
-        raise NoCensus("it has ended, or has become another program") from None
+def _live_in(ledger: Ledger) -> int:
+    allocated, freed, *_ = ledger.totals()
     return allocated - freed

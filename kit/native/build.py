@@ -18,6 +18,7 @@ from ..errors import InputError, last_lines
 HERE = Path(__file__).parent
 BROUGHT = HERE / "built"  # by a wheel: a folder for the glibc that it was built on, and in that one for each part
 CENSUS_FILES = ["census.h", "census.c", "memory.c", "heap.c", "decoys.c", "pools.c", "reach.c", "kinds.c", "tree.c"]
+LEDGER_FILES = ["ledger.h", "ledger.c", "barrier.c", "python_allocator.c"]
 LIBRARY_FLAGS = ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread", "-ldl"]
 COMPILERS = ("cc", "gcc", "clang")
 
@@ -50,7 +51,7 @@ DETOURS = Part("ledger", "detours.so", ["detours.c"], [*LIBRARY_FLAGS, "-fexcept
 
 
 def _ledger(with_tracing: bool, with_helper: bool) -> Part:
-    files = ["ledger.h", "ledger.c", *["trace.c", "python.c"] * with_tracing, *["helper.c"] * with_helper]
+    files = [*LEDGER_FILES, *["trace.c", "python.c"] * with_tracing, *["helper.c"] * with_helper]
     flags = [*LIBRARY_FLAGS, f"-DWITH_TRACING={with_tracing:d}", f"-DWITH_HELPER={with_helper:d}"]
     return Part("ledger", "ledger.so", files, flags)
 

@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 static uint64_t *roots;
 static size_t root_count;
@@ -118,6 +119,14 @@ static void answer_questions(void) {
     }
 }
 
+/* The processor time that a process has used, in nanoseconds. */
+static uint64_t time_used_by(int pid) {
+    clockid_t clock;
+    struct timespec used = {0};
+    if (clock_getcpuclockid(pid, &clock) == 0) clock_gettime(clock, &used);
+    return used.tv_sec * 1000000000ull + used.tv_nsec;
+}
+
 int main(int count, char **arguments) {
     enum { PID = 1, MEMORY_FD, PAGEMAP_FD, EXPECTED_BYTES, ROOM_BYTES, HARMLESS_BLOCKS, ARGUMENTS };
     if (count != ARGUMENTS) give_up("it was called wrongly");
@@ -126,13 +135,15 @@ int main(int count, char **arguments) {
 
     static char output[1 << 16]; /* as much as a pipe holds */
     setvbuf(stdout, output, _IOFBF, sizeof output);
-    prepare_copy(given[EXPECTED_BYTES], given[ROOM_BYTES]);
+    prepare_copy((struct source){given[PID], given[MEMORY_FD], given[PAGEMAP_FD]}, given[EXPECTED_BYTES], given[ROOM_BYTES]);
+    uint64_t time_before = time_used_by(given[PID]);
     say("ready");
     read_input();
-    copy_regions(given[PID], given[MEMORY_FD], given[PAGEMAP_FD]);
+    copy_regions();
     say("copied");
     walk_heap();
     find_lost(roots, root_count, given[HARMLESS_BLOCKS]);
+    if (time_used_by(given[PID]) > time_before) follow_moved_pointers();
     write_blocks();
     answer_questions();
     return 0;

@@ -29,9 +29,15 @@ struct region {
 extern struct region *regions; /* in order of address */
 extern size_t region_count, page_size;
 
-void prepare_copy(size_t expected, size_t room);
+/* The process that is copied, and its open /proc/PID/mem and /proc/PID/pagemap. */
+struct source {
+    int pid, memory_file, pagemap_file;
+};
+
+void prepare_copy(struct source of, size_t expected, size_t room);
 void take_room(size_t bytes);
-void copy_regions(int pid, int memory_file, int pagemap_file);
+void copy_regions(void);
+void visit_changed_words(void (*look)(uint64_t word)); /* reads the process again, and gives what differs from the copy */
 const struct region *region_holding(address place);
 const uint64_t *words_at(address place); /* the rest of its page, or NULL if that was not copied */
 uint64_t word_at(address place);         /* 0 where nothing was copied, as in a page that was never touched */
@@ -98,6 +104,7 @@ void visit(address start, address end, visitor *look);
 void visit_roots(visitor *look);
 uint64_t two_digits(uint64_t word);
 void find_lost(const uint64_t *roots, size_t root_count, size_t harmless);
+void follow_moved_pointers(void);
 
 /* kinds.c: what they are */
 

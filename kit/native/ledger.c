@@ -28,15 +28,20 @@ static struct {
     void *(*malloc)(size_t), *(*calloc)(size_t, size_t), *(*realloc)(void *, size_t), *(*memalign)(size_t, size_t);
     void (*free)(void *);
     size_t (*usable_size)(void *); /* null until `start`, or if it has none; then blocks count as empty */
-    int is_glibcs, is_found;
+    int is_glibcs, is_a_sanitizers, is_found;
 } next;
 
 static struct slot slots[SLOTS];
-static volatile struct directory directory = {"leak-or-cache 2"};
+static volatile struct directory directory = {"leak-or-cache 3"};
 PER_THREAD int is_the_kits;
 static PER_THREAD struct slot *mine;
 static pthread_key_t on_thread_exit;
 static int ready;
+
+/* A script may start a program that was built with a sanitizer. The ledger then only passes each call on, as a jump
+ * that leaves no frame. ASan would still end the program because another library comes before it, unless told not to. */
+__attribute__((weak)) size_t __sanitizer_get_allocated_size(const void *);
+const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
 static void *library_of(void *function) {
     Dl_info found;
@@ -56,19 +61,21 @@ static int find_next(void) {
     next.free = dlsym(RTLD_NEXT, "free");
     next.is_glibcs = library_of(next.malloc) == library_of(gnu_get_libc_version);
     if (next.is_glibcs) next.usable_size = malloc_usable_size;
+    next.is_a_sanitizers = __sanitizer_get_allocated_size != NULL;
     return next.is_found = 1;
 }
+
+static inline int has_next(void) { return next.is_found || find_next(); }
 
 /* Only once the allocator has started. Before that, tcmalloc's would itself allocate. */
 static void find_usable_size(void) {
     void *found = dlsym(RTLD_NEXT, "malloc_usable_size");
-    if ((next.is_found || find_next()) && library_of(found) == library_of(next.malloc)) next.usable_size = found;
+    if (library_of(found) == library_of(next.malloc)) next.usable_size = found;
 }
-
-#define NEXT(call) (next.is_found || find_next() ? next.call : NULL)
 
 static void give_back(void *slot) {
     mine = slots;
+    ((struct slot *)slot)->thread = 0;
     __atomic_store_n(&((struct slot *)slot)->taken, 0, __ATOMIC_RELEASE);
 }
 
@@ -79,6 +86,7 @@ void leak_or_cache_read(uint64_t *totals) {
 }
 
 static void note_fork(void) {
+    barrier.turn += barrier.turn % 2; /* a pause is of the parent alone */
     directory.forked_from = getppid();
     leak_or_cache_read((uint64_t *)directory.inherited);
 }
@@ -91,6 +99,7 @@ static int sees_malloc(void) {
 }
 
 __attribute__((constructor)) static void start(void) {
+    if (!has_next() || next.is_a_sanitizers) return;
     find_usable_size();
     if (!sees_malloc()) return;
     ready = pthread_key_create(&on_thread_exit, give_back) == 0;
@@ -100,6 +109,8 @@ __attribute__((constructor)) static void start(void) {
         directory.tracing = &tracing;
     }
     if (WITH_HELPER) directory.helper = &helper;
+    directory.barrier = &barrier;
+    directory.is_glibcs = next.is_glibcs;
     directory.slots = slots;
 }
 
@@ -110,6 +121,7 @@ static struct slot *claim(void) {
         if (__atomic_load_n(&slot->taken, __ATOMIC_RELAXED)) continue;
         if (__atomic_exchange_n(&slot->taken, 1, __ATOMIC_ACQUIRE)) continue;
         pthread_setspecific(on_thread_exit, slot);
+        slot->thread = (uintptr_t)pthread_self();
         return mine = slot;
     }
     return slots;
@@ -150,13 +162,19 @@ static inline void *counted(void *block) {
     return block;
 }
 
+#define RETURN_COUNTED(call)                    \
+    if (!has_next()) return NULL;               \
+    if (next.is_a_sanitizers) return next.call; \
+    pass_barrier();                             \
+    return counted(next.call)
+
 void *malloc(size_t size) {
     if (WITH_HELPER && helper.wanted_in) start_helper();
-    return counted(NEXT(malloc(size)));
+    RETURN_COUNTED(malloc(size));
 }
 
-void *calloc(size_t n, size_t size) { return counted(NEXT(calloc(n, size))); }
-void *memalign(size_t alignment, size_t size) { return counted(NEXT(memalign(alignment, size))); }
+void *calloc(size_t n, size_t size) { RETURN_COUNTED(calloc(n, size)); }
+void *memalign(size_t alignment, size_t size) { RETURN_COUNTED(memalign(alignment, size)); }
 void *aligned_alloc(size_t alignment, size_t size) { return memalign(alignment, size); }
 void *valloc(size_t size) { return memalign(getpagesize(), size); }
 
@@ -167,24 +185,29 @@ void *pvalloc(size_t size) {
 
 int posix_memalign(void **result, size_t alignment, size_t size) {
     if (alignment < sizeof(void *) || alignment & (alignment - 1)) return EINVAL;
-    void *block = counted(NEXT(memalign(alignment, size)));
+    void *block = memalign(alignment, size);
     if (!block) return ENOMEM;
     *result = block;
     return 0;
 }
 
 void free(void *block) {
-    if (!block) return;
+    if (!block || !has_next()) return;
+    if (next.is_a_sanitizers) return next.free(block);
+    pass_barrier();
     count(FREED, usable_size(block));
     if (is_tracing()) trace_free(block);
-    if (next.is_found || find_next()) next.free(block);
+    next.free(block);
 }
 
 /* glibc's reallocarray comes through here too. */
 void *realloc(void *block, size_t size) {
+    if (!has_next()) return NULL;
+    if (next.is_a_sanitizers) return next.realloc(block, size);
+    pass_barrier();
     size_t before = usable_size(block);
     if (block && is_tracing()) trace_free(block);
-    void *moved = NEXT(realloc(block, size));
+    void *moved = next.realloc(block, size);
     if (block && (moved || size == 0)) count(FREED, before); /* a failed realloc frees nothing */
     return counted(moved);
 }
@@ -202,9 +225,6 @@ void leak_or_cache_trim(void) {
     else if (MallocExtension_ReleaseFreeMemory) MallocExtension_ReleaseFreeMemory();
     else if (mi_collect) mi_collect(1);
 }
-
-/* So that a census can read the counts from outside, at the very moment of its copy. */
-void *leak_or_cache_slots(void) { return slots; }
 
 /* Takes blocks that the kit itself allocated and freed again off both counts, which leaves their difference as it is. */
 void leak_or_cache_discount(uint64_t bytes, uint64_t blocks) {

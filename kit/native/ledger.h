@@ -20,7 +20,14 @@ enum { SLOTS = 512 };
 struct slot {
     uint64_t count[COUNTERS];
     int taken;
+    uint64_t thread; /* its control block, from which the kit finds its thread-local variables */
 } __attribute__((aligned(64)));
+
+/* The kit pauses a program by closing this. Each thread that then comes to allocate or free waits for it to open. */
+struct barrier {
+    uint64_t turn;      /* odd while it is closed */
+    uint64_t heartbeat; /* the kit keeps changing this. If it stops doing so, the threads open the barrier themselves. */
+};
 
 /* The kit finds this by its mark, and all else from here. */
 struct directory {
@@ -28,6 +35,8 @@ struct directory {
     struct slot *slots; /* null if the program brings a malloc of its own */
     struct tracing *tracing;
     struct helper *helper;
+    struct barrier *barrier;
+    uint64_t is_glibcs;           /* whether the allocator behind the ledger is */
     uint64_t forked_from;         /* a process id, or 0 */
     uint64_t inherited[COUNTERS]; /* the counts at that fork */
 };
@@ -36,6 +45,16 @@ extern OURS PER_THREAD int is_the_kits; /* what this thread allocates now is not
 
 int leak_or_cache_is_glibcs(void);
 void leak_or_cache_trim(void);
+
+/* --- barrier.c */
+
+extern OURS struct barrier barrier;
+extern OURS PER_THREAD uint64_t turn_passed;
+OURS void wait_at_barrier(void);
+
+static inline void pass_barrier(void) {
+    if (__builtin_expect(__atomic_load_n(&barrier.turn, __ATOMIC_RELAXED) != turn_passed, 0)) wait_at_barrier();
+}
 
 /* --- trace.c and python.c, for --owner */
 

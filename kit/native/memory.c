@@ -1,7 +1,11 @@
-/* A copy of the resident pages that can hold a pointer. It stays in this process, and goes when the census ends. */
+/* A copy of the resident pages that can hold a pointer. It stays in this process, and goes when the census ends.
+ *
+ * A thread that neither allocates nor frees runs on while the copy is made. It may unmap pages, and move pointers.
+ */
 #define _GNU_SOURCE
 #include "census.h"
 
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/uio.h>
@@ -10,6 +14,7 @@
 struct region *regions;
 size_t region_count, page_size;
 
+static struct source source;
 static char *copy;
 static size_t copied_pages, room_left, empty_tables;
 static int page_shift;
@@ -36,7 +41,8 @@ void take_room(size_t bytes) {
 }
 
 /* Touching the pages now keeps their faults out of the time for which the other process is paused. */
-void prepare_copy(size_t expected, size_t room) {
+void prepare_copy(struct source of, size_t expected, size_t room) {
+    source = of;
     page_size = sysconf(_SC_PAGESIZE);
     page_shift = __builtin_ctzll(page_size);
     room_left = room;
@@ -54,14 +60,31 @@ static bool can_hold_pointers(const struct region *region, uint64_t entry) {
     return region->is_shared || !(entry & OF_A_FILE);
 }
 
+static void read_page_map(uint64_t *entries, address start, size_t count) {
+    ssize_t wanted = count * sizeof *entries;
+    if (pread(source.pagemap_file, entries, wanted, (start >> page_shift) * sizeof *entries) != wanted)
+        give_up("its page map could not be read");
+}
+
+/* A page that has been unmapped meanwhile counts as zeros. Returns its size. */
+static size_t read_unmapped_page(char *to, address from) {
+    uint64_t entry;
+    read_page_map(&entry, from, 1);
+    if (entry & (PRESENT | SWAPPED) && pread(source.memory_file, to, page_size, from) > 0) return page_size; /* it is back */
+    read_page_map(&entry, from, 1);
+    if (entry & (PRESENT | SWAPPED)) give_up("a part of its memory could not be read");
+    memset(to, 0, page_size);
+    return page_size;
+}
+
 /* process_vm_readv is the quicker way. But it pins the pages, for which the kernel gives the process its own copy of
  * any that it shares since a fork. The file leaves those shared, and also works for a process that is no descendant. */
-static void read_remote(int pid, int memory_file, char *to, address from, size_t size, bool is_exclusive) {
+static void read_remote(char *to, address from, size_t size, bool is_exclusive) {
     while (size) {
         struct iovec local = {to, size}, remote = {(void *)from, size};
-        ssize_t done = is_exclusive ? process_vm_readv(pid, &local, 1, &remote, 1, 0) : 0;
-        if (done <= 0) done = pread(memory_file, to, size, from);
-        if (done <= 0) give_up("a part of its memory could not be read");
+        ssize_t done = is_exclusive ? process_vm_readv(source.pid, &local, 1, &remote, 1, 0) : 0;
+        if (done <= 0) done = pread(source.memory_file, to, size, from);
+        if (done <= 0) done = read_unmapped_page(to, from);
         to += done;
         from += done;
         size -= done;
@@ -70,11 +93,13 @@ static void read_remote(int pid, int memory_file, char *to, address from, size_t
 
 static size_t pages_in(const struct region *region) { return (region->end - region->start) >> page_shift; }
 
-/* They all lie in one table. */
-static void copy_pages(int pid, int memory_file, struct region *region, size_t first, size_t count, bool is_exclusive) {
+/* What to do with neighbouring pages that can hold pointers. They all lie in one table. */
+typedef void page_reader(struct region *region, size_t first, size_t count, bool is_exclusive);
+
+static void copy_pages(struct region *region, size_t first, size_t count, bool is_exclusive) {
     take_room(count * page_size);
     char *to = copy + copied_pages * page_size;
-    read_remote(pid, memory_file, to, region->start + first * page_size, count * page_size, is_exclusive);
+    read_remote(to, region->start + first * page_size, count * page_size, is_exclusive);
     size_t pages = pages_in(region), table = first / TABLE_PAGES;
     if (!region->tables) region->tables = zeroed(pages / TABLE_PAGES + 1, sizeof *region->tables);
     if (pages > TABLE_PAGES) pages = TABLE_PAGES;
@@ -83,12 +108,10 @@ static void copy_pages(int pid, int memory_file, struct region *region, size_t f
 }
 
 /* Whether any of its pages is in use. */
-static bool copy_table(int pid, int memory_file, int pagemap_file, struct region *region, size_t base) {
+static bool read_table(struct region *region, size_t base, page_reader *read_pages) {
     static uint64_t entries[TABLE_PAGES];
     size_t left = pages_in(region) - base, count = left < TABLE_PAGES ? left : TABLE_PAGES;
-    off_t offset = (region->start / page_size + base) * sizeof *entries;
-    ssize_t wanted = count * sizeof *entries;
-    if (pread(pagemap_file, entries, wanted, offset) != wanted) give_up("its page map could not be read");
+    read_page_map(entries, region->start + base * page_size, count);
     bool is_in_use = false;
     for (size_t k = 0; k < count;) {
         size_t first = k++;
@@ -96,18 +119,18 @@ static bool copy_table(int pid, int memory_file, int pagemap_file, struct region
         if (!can_hold_pointers(region, entries[first])) continue;
         uint64_t exclusive = entries[first] & EXCLUSIVE;
         while (k < count && can_hold_pointers(region, entries[k]) && (entries[k] & EXCLUSIVE) == exclusive) k++;
-        copy_pages(pid, memory_file, region, base + first, k - first, exclusive);
+        read_pages(region, base + first, k - first, exclusive);
     }
     return is_in_use;
 }
 
 /* After a table with no page in use: the first page of the next that may have one. So the pause follows the memory that
  * is resident, and not the address space. */
-static size_t past_empty_tables(int pagemap_file, const struct region *region, size_t base) {
+static size_t past_empty_tables(const struct region *region, size_t base) {
     struct { uint64_t start, end, kinds; } found;
     struct scan scan = {.size = sizeof scan, .start = region->start + base * page_size, .end = region->end,
                         .found = (uintptr_t)&found, .room = 1, .most_pages = 1, .any_of = IS_PRESENT | IS_SWAPPED};
-    int count = ioctl(pagemap_file, SCAN_REQUEST, &scan);
+    int count = ioctl(source.pagemap_file, SCAN_REQUEST, &scan);
     if (count == 0) return pages_in(region);
     if (count > 0) return (found.start - region->start) / page_size / TABLE_PAGES * TABLE_PAGES;
     if (++empty_tables > MOST_EMPTY_TABLES)
@@ -115,16 +138,38 @@ static size_t past_empty_tables(int pagemap_file, const struct region *region, s
     return base;
 }
 
-static void copy_region(int pid, int memory_file, int pagemap_file, struct region *region) {
-    for (size_t base = 0; base < pages_in(region);) {
-        bool is_in_use = copy_table(pid, memory_file, pagemap_file, region, base);
-        base += TABLE_PAGES;
-        if (!is_in_use && base < pages_in(region)) base = past_empty_tables(pagemap_file, region, base);
+static void read_regions(page_reader *read_pages) {
+    empty_tables = 0;
+    for (struct region *region = regions; region < regions + region_count; region++) {
+        for (size_t base = 0; base < pages_in(region);) {
+            bool is_in_use = read_table(region, base, read_pages);
+            base += TABLE_PAGES;
+            if (!is_in_use && base < pages_in(region)) base = past_empty_tables(region, base);
+        }
     }
 }
 
-void copy_regions(int pid, int memory_file, int pagemap_file) {
-    for (size_t k = 0; k < region_count; k++) copy_region(pid, memory_file, pagemap_file, regions + k);
+void copy_regions(void) { read_regions(copy_pages); }
+
+static void (*on_change)(uint64_t word);
+
+static void compare_pages(struct region *region, size_t first, size_t count, bool is_exclusive) {
+    static uint64_t now[1 << 15];
+    size_t words_in_a_page = page_size / WORD, pages_at_once = sizeof now / page_size;
+    for (size_t k = 0; k < count; k++) {
+        address page = region->start + (first + k) * page_size;
+        size_t to_read = count - k < pages_at_once ? count - k : pages_at_once;
+        if (k % pages_at_once == 0) read_remote((char *)now, page, to_read * page_size, is_exclusive);
+        const uint64_t *is = now + k % pages_at_once * words_in_a_page, *was = words_at(page);
+        if (was && !memcmp(is, was, page_size)) continue;
+        for (size_t w = 0; w < words_in_a_page; w++)
+            if (is[w] != (was ? was[w] : 0)) on_change(is[w]);
+    }
+}
+
+void visit_changed_words(void (*look)(uint64_t word)) {
+    on_change = look;
+    read_regions(compare_pages);
 }
 
 const struct region *region_holding(address place) {

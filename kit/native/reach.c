@@ -170,3 +170,19 @@ void find_lost(const uint64_t *roots, size_t root_count, size_t harmless) {
     visit_pending(look_for_pointers);
     if (count_lost() > harmless) find_disguised();
 }
+
+/* --- Pointers that were on the move */
+
+static void reach_by_changed_word(uint64_t word) {
+    struct block *block = block_holding(word);
+    /* A block's last word is where the next chunk starts. malloc's own lists lead there, once that chunk is free. */
+    if (block && word < block->start + block->size - WORD) reach(block);
+}
+
+/* A thread that ran during the copy may have moved a pointer from a page that had not been copied yet to one that had.
+ * Nothing can come to point to a block that is really lost, so a second look clears the others. */
+void follow_moved_pointers(void) {
+    if (!count_lost()) return;
+    visit_changed_words(reach_by_changed_word);
+    visit_pending(look_for_pointers);
+}

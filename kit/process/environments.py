@@ -22,6 +22,7 @@ from .packages import make_environment, package_name
 PATIENCE = 20  # seconds, for an interpreter to start
 WORKER_NEEDS = [("numpy",), ("psutil",)]
 OTHER_ALLOCATORS = re.compile(r"jemalloc|tcmalloc|mimalloc|tbbmalloc_proxy|snmalloc|libhoard")
+PYTHON_ALLOCATOR = "LEAK_OR_CACHE_PYTHONMALLOC"  # the ledger gives it as PYTHONMALLOC to each Python that can use it
 FREE_THREADED = (
     "This Python is free-threaded, and keeps its own objects outside malloc. A leak of those shows only in resident "
     "memory and mappings, and not on the heap."
@@ -52,8 +53,9 @@ def environment(request: Request, needed: list[tuple[str, ...]]) -> Environment:
     if is_free_threaded(python):
         variables.pop("PYTHONMALLOC", None)
         notes.append(FREE_THREADED)
-    else:
-        variables |= python_allocator(request)
+    elif chosen := python_allocator(request):
+        variables.pop("PYTHONMALLOC", None)
+        variables |= chosen
     variables |= {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1", "MPLBACKEND": "agg"}
     variables |= request.env
 
@@ -76,7 +78,7 @@ def python_allocator(request: Request) -> dict[str, str]:
 
     A run of the schedule alone is for peaks and timings, and so keeps Python's own allocator.
     """
-    return {} if request.schedule_only else {"PYTHONMALLOC": "malloc"}
+    return {} if request.schedule_only else {PYTHON_ALLOCATOR: "malloc"}
 
 
 def is_free_threaded(python: str) -> bool:

@@ -3,9 +3,13 @@
 It adopts the program's orphans, so even one in a session of its own stays its descendant. The kit holds a socket to it.
 When that closes, however the kit ends, it asks them all to end, and kills those that are left after their grace.
 
-It reads its orders as a line of JSON, and later END or HURRY. It answers "started PID KEEPER" or "failed WHY". Later
-come "ended STATUS" for the program's first process, and "gone STATUS" once the last has ended. It uses the standard
-library alone, so that it starts quickly.
+If the kit was reading the program's output, the keeper reads it from then on. Otherwise a program that logs a line as
+it saves its work would die of SIGPIPE.
+
+It is sent the ends of those pipes, then its orders as a line of JSON, and later single bytes: END, HURRY, or the number
+of a stream that nobody reads any more. It answers "started PID KEEPER" or "failed WHY". Later come "ended STATUS" for
+the program's first process, and "gone STATUS" once the last has ended. It uses the standard library alone, so that it
+starts quickly.
 """
 
 import contextlib
@@ -13,12 +17,14 @@ import ctypes
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
 import time
 
 END, HURRY = b"e", b"k"
+MOST_ENDS = 4  # for output and for errors: the pipe, and where it leads on to
 SET_CHILD_SUBREAPER = 36  # an option of prctl
 BETWEEN_SWEEPS = 0.02  # seconds, for processes to end and their children to be adopted
 DAEMON_SECONDS = 1  # a process that outlives the first by so long was the program, and not some helper of it
@@ -26,9 +32,11 @@ DAEMON_SECONDS = 1  # a process that outlives the first by so long was the progr
 
 def main() -> None:
     link, *passed = map(int, sys.argv[1:])
-    with open(link, "rb", closefd=False) as lines:
-        path, command, variables, in_own_session, grace = json.loads(lines.readline())
-    witness = _leave_a_witness([0, 1, 2, link, *passed])
+    with socket.socket(fileno=os.dup(link)) as to_the_kit, to_the_kit.makefile("rb") as lines:
+        _, ends, *_ = socket.recv_fds(to_the_kit, 1, MOST_ENDS)
+        path, command, variables, in_own_session, grace, streams = json.loads(lines.readline())
+    pipes = dict(zip(streams, zip(ends[::2], ends[1::2], strict=True), strict=True))
+    witness = _leave_a_witness([0, 1, 2, link, *passed, *ends])
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
     try:
@@ -44,7 +52,7 @@ def main() -> None:
     reaper = threading.Thread(target=_reap, args=(link, program.pid))
     reaper.start()
     told, hurried = threading.Event(), threading.Event()
-    threading.Thread(target=_listen, args=(link, told, hurried), daemon=True).start()
+    threading.Thread(target=_listen, args=(link, pipes, told, hurried), daemon=True).start()
     told.wait()
 
     began, asked = time.monotonic(), set()
@@ -123,14 +131,27 @@ def _say(link: int, text: str) -> None:
         os.write(link, f"{text}\n".encode())
 
 
-def _listen(link: int, told: threading.Event, hurried: threading.Event) -> None:
+def _listen(link: int, pipes: dict[int, tuple[int, int]], told: threading.Event, hurried: threading.Event) -> None:
     """If the kit has gone, that counts as END."""
     with contextlib.suppress(OSError):
         while order := os.read(link, 1):
+            if order.isdigit():
+                _close(list(pipes.pop(int(order))))
+                continue
             if order == HURRY:
                 hurried.set()
             told.set()
+    for ends in pipes.values():
+        threading.Thread(target=_pass_on, args=ends, daemon=False).start()
     told.set()
+
+
+def _pass_on(pipe: int, destination: int) -> None:
+    """Whoever read the kit's output may have gone with it. The program must still be able to write."""
+    with open(pipe, "rb") as reader:
+        while chunk := reader.read1():
+            with contextlib.suppress(OSError), open(destination, "wb", closefd=False) as writer:
+                writer.write(chunk)
 
 
 def _close(descriptors: list[int]) -> None:

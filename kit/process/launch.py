@@ -40,13 +40,15 @@ class Launched:
         descriptors: Sequence[int] = (),
         in_own_session: bool = True,
         grace: float = 0,
+        shows_output: bool = False,
     ) -> None:
         """A process that is to use the terminal must not be `in_own_session`. Raises InputError.
 
-        `grace` is the seconds that its processes get between SIGTERM and SIGKILL.
+        `grace` is the seconds that its processes get between SIGTERM and SIGKILL. If it `shows_output`, what it
+        prints into a pipe after the kit has gone still reaches the kit's own output.
         """
         path = find_program(command[0], variables)
-        self._grace, self._heard = grace, b""
+        self._grace, self._heard, self._shows_output = grace, b"", shows_output
         self._link: socket.socket | None = None
         self._job: windows.Job | None = None
         self.keeper: psutil.Process | None = None
@@ -69,14 +71,15 @@ class Launched:
             raise
         psutil.Process(self.pid).resume()
 
-    def _start_kept(self, order: object, streams: Streams, descriptors: Sequence[int]) -> None:
+    def _start_kept(self, order: list[object], streams: Streams, descriptors: Sequence[int]) -> None:
         self._link, theirs = socket.socketpair()
         with theirs:
             passed = [theirs.fileno(), *descriptors]
             inherited = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
             command = [sys.executable, "-I", "-S", str(KEEPER), *map(str, passed)]
             self._popen = _popen(command, inherited, streams, passed)
-        self._link.sendall(json.dumps(order).encode() + b"\n")
+        piped = self._share_pipes(self._link)
+        self._link.sendall(json.dumps([*order, piped]).encode() + b"\n")
         with self._link.makefile("rb", buffering=0) as lines:
             word, _, rest = lines.readline().decode().strip().partition(" ")
         if word != "started":
@@ -85,6 +88,20 @@ class Launched:
         self.pid, keeper = map(int, rest.split())
         self.keeper = psutil.Process(keeper)
         self._link.setblocking(False)
+
+    def _share_pipes(self, link: socket.socket) -> list[int]:
+        """Sends the keeper the pipes that the kit reads, each with where it leads on to. Returns their streams."""
+        pipes = {number: pipe for number, pipe in enumerate((self._popen.stdout, self._popen.stderr), 1) if pipe}
+        with open(os.devnull, "wb") as nowhere:
+            ends = []
+            for number, pipe in pipes.items():
+                ends += [pipe.fileno(), number if self._shows_output else nowhere.fileno()]
+            socket.send_fds(link, [b"."], ends)
+        return list(pipes)
+
+    def stop_reading(self, stream: int) -> None:
+        """The kit has closed its end of this pipe. The keeper does too, so that a write to it fails."""
+        self._tell(b"%d" % stream)
 
     def poll(self) -> int | None:
         """The exit status of its first process, or the negative of the signal that ended that. None while it runs."""

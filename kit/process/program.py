@@ -66,10 +66,9 @@ class Program:
     def _first_pid(self) -> int:
         return int(self.tree.root.pid)
 
-    def ledger_in(self, pid: int) -> int | None:
-        if self.ledgers is None or pid not in self.ledgers.by_pid:
-            return None
-        return int(self.ledgers.by_pid[pid].directory.slots)
+    @property
+    def ledger(self) -> SharedLedger | None:
+        return self.ledgers.library if self.ledgers else None
 
     def inherited_bytes(self, pids: Collection[int]) -> int:
         """Of live blocks that forks have copied, and that the sum over these processes would count again."""
@@ -99,15 +98,16 @@ class StartedProgram(Program):
         python = _python_of(command[0], variables)
         if python and is_free_threaded(python):
             self.notes = [FREE_THREADED]
-        else:
-            variables = python_allocator(request) | variables
+        variables = python_allocator(request) | variables
         library = None
         try:
             library = self._ledger_for(command[0], variables, is_traced, with_helper=is_server)
             variables |= library.variables(variables)
         except InputError as why:
             self.notes = [NO_LEDGER.format(why=why)]
-        self.launched = Launched(command, variables, streams, inherited_descriptors(), is_server, GRACE)
+        self.launched = Launched(
+            command, variables, streams, inherited_descriptors(), is_server, GRACE, shows_output=not is_server
+        )
         keeper = self.launched.keeper
         self.tree = WholeTree(keeper.pid if keeper else self.launched.pid, is_keeper=keeper is not None)
         self.exits = Exits(self.tree)

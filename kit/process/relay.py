@@ -47,10 +47,10 @@ class Relay:
     def follow(self, launched: Launched) -> None:
         for number, pipe in ((OUTPUT, launched.stdout), (ERRORS, launched.stderr)):
             if pipe:
-                self._threads.append(threading.Thread(target=self._pass_on, args=(pipe, number), daemon=True))
+                self._threads.append(threading.Thread(target=self._pass_on, args=(launched, pipe, number), daemon=True))
                 self._threads[-1].start()
 
-    def _pass_on(self, pipe: IO[bytes], number: int) -> None:
+    def _pass_on(self, launched: Launched, pipe: IO[bytes], number: int) -> None:
         """Once nobody reads, the pipe closes, so that the program finds that out as it would have."""
         pending = b""
         with pipe, contextlib.suppress(OSError):
@@ -60,6 +60,7 @@ class Relay:
                     *lines, pending = (pending[-LONGEST_LINE:] + chunk).split(b"\n")
                     self._count(self._pattern, lines)
                 _write_all(number, chunk)
+        launched.stop_reading(number)
 
     def _count(self, pattern: re.Pattern[str], lines: list[bytes]) -> None:
         matches = sum(1 for line in lines if pattern.search(line.decode(errors="replace").rstrip("\r")))

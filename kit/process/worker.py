@@ -27,7 +27,7 @@ from ..record.words import Outcome
 from ..units import KiB
 from ..worker import replies
 from .budget import Budget, Ended
-from .environments import Environment
+from .environments import PYTHON_ALLOCATOR, Environment
 from .launch import Launched
 from .output import Output
 
@@ -66,6 +66,8 @@ class Worker:
         if libraries := [library for library in (environment.ledger, environment.detours) if library]:
             self.ledger = SharedLedger(*libraries)
             variables |= self.ledger.variables(variables)
+        if not environment.ledger and PYTHON_ALLOCATOR in variables:
+            variables.setdefault("PYTHONMALLOC", variables[PYTHON_ALLOCATOR])
         streams = (subprocess.PIPE, subprocess.PIPE, subprocess.PIPE)
         self._launched = Launched([environment.python, str(START)], variables, streams, passed)
         self.output = Output(self._launched.stderr)

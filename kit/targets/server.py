@@ -32,7 +32,6 @@ ONE_CONNECTION = (
     "Each caller kept its connection open, so a leak for each connection would not show. To look for one, give the "
     'requests the header "Connection": "close".'
 )
-NOT_PAUSED = "it would pause a process that the kit did not start, which --census allows"
 
 
 class Server(PythonTarget):
@@ -92,12 +91,10 @@ class Server(PythonTarget):
                 program: Program = started
             else:
                 program = Program(request.pid or 0)
-            subject = ServerSubject(program, output, partial(self._client, url, budget))
+            subject = ServerSubject(program, output, partial(self._client, url, budget), request.census is not False)
             on_failure.pop_all()
         if url and request.program:
             answers(url)  # a connection makes it allocate, which starts its helper before the first reading
-        if request.pid and not request.census:
-            subject.why_no_census = NOT_PAUSED
         return subject
 
     def open_traced(self, budget: Budget) -> ServerSubject:

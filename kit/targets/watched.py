@@ -19,7 +19,6 @@ from ..request import Request, split_command
 from .base import ObservedTarget
 from .programs import prepare_native_parts, variables_of
 
-NO_CENSUS = "No census was made, so lost blocks were not told from reachable ones. --census allows its short pauses."
 LAST_OF_THE_RESERVE = 1 / 2  # a program that goes on growing in its grace is killed with this much left
 
 
@@ -45,16 +44,15 @@ class Watched(ObservedTarget):
         return None
 
     def prepare(self) -> list[str]:
-        if self.request.pid and not self.request.census:
-            return [NO_CENSUS]
-        prepare_native_parts(with_tracing=self.request.owner, with_helper=False)
+        if self.request.census or not self.request.pid:
+            prepare_native_parts(with_tracing=self.request.owner, with_helper=False)
         return []
 
     def observe(self, writer: Writer, budget: Budget, report: Callable[[Progress], None]) -> str:
         request = self.request
         if request.pid:
             with closing(Program(request.pid)) as running:
-                return Watch(running, None, budget, writer, report).run(request.census, finds_owner=False)
+                return Watch(running, None, budget, writer, report).run(finds_owner=False)
 
         sys.stdout.flush()
         relay = Relay(request.step_on)
@@ -63,7 +61,7 @@ class Watched(ObservedTarget):
         watch = Watch(program, relay, budget, writer, report)
         try:
             relay.follow(program.launched)
-            return watch.run(takes_censuses=True, finds_owner=request.owner)
+            return watch.run(finds_owner=request.owner)
         finally:
             program.close(is_urgent=lambda: watch.is_running_out(LAST_OF_THE_RESERVE))
             relay.finish()

@@ -43,9 +43,7 @@ class Commands:
 
     def start(self, portable: bool) -> replies.Started:
         self._samplers = samplers = Samplers(portable)
-        return replies.Started(
-            os.getpid(), platform.python_version(), samplers.heap, samplers.columns, samplers.ledger()
-        )
+        return replies.Started(os.getpid(), platform.python_version(), samplers.heap, samplers.columns)
 
     def inspect(self, backend: str, question: str | None, arguments: list[Any]) -> replies.Inspected:
         """Call one function of a back end, or else give its version. The parent ends this process afterwards."""

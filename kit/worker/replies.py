@@ -30,7 +30,6 @@ class Started:
     python: str
     heap: str | None  # what measures live bytes
     columns: list[str]  # the gauges of each step's row
-    ledger: int | None  # the address of its slots
 
 
 @dataclass

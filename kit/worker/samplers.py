@@ -68,12 +68,6 @@ class Samplers:
         self._read_ledger(self._totals)
         return (*self._totals[:], rss, anonymous)
 
-    def ledger(self) -> int | None:
-        if self._read_ledger is None:
-            return None
-        self._libc.leak_or_cache_slots.restype = ctypes.c_void_p
-        return int(self._libc.leak_or_cache_slots())
-
     @contextlib.contextmanager
     def uncounted(self) -> Iterator[None]:
         """For the kit's own heavier work, whose churn would be charged to the next step."""
