@@ -13,9 +13,14 @@ static void *volatile table[MOST];
 static volatile long filled = 1;
 static int loses;
 
-static int is_asked_for_more(void) {
+static void lose_some(void) {
     for (int k = 0; k < 9 * loses; k++) memset(malloc(3000), 1, 3000);
-    return write(1, "ready\n", 6) == 6 && read(0, &(char){0}, 1) == 1;
+}
+
+/* It saves no register on the stack. */
+__attribute__((noinline)) static int is_asked_for_more(void) {
+    static char byte;
+    return write(1, "ready\n", 6) == 6 && read(0, &byte, 1) == 1;
 }
 
 static void *shuffles(void *_) {
@@ -43,6 +48,7 @@ static int keeps_a_list_in_a_register(void) {
             *link = head;
             head = link;
         }
+        lose_some();
         wipe_stack();
     } while (is_asked_for_more());
     return *(void *volatile *)head == NULL;
@@ -56,6 +62,7 @@ int main(int count, char **arguments) {
     do {
         for (int k = 0; k < AT_ONCE; k++) table[filled + k] = calloc(1, 40);
         filled += AT_ONCE;
+        lose_some();
     } while (is_asked_for_more());
     return 0;
 }
