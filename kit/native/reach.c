@@ -180,9 +180,15 @@ static void reach_by_changed_word(uint64_t word) {
 }
 
 /* A thread that ran during the copy may have moved a pointer from a page that had not been copied yet to one that had.
- * Nothing can come to point to a block that is really lost, so a second look clears the others. */
+ * Nothing can come to point to a block that is really lost, so another look clears the others. That look can miss a
+ * pointer too, so they go on until one clears no block. */
 void follow_moved_pointers(void) {
-    if (!count_lost()) return;
-    visit_changed_words(reach_by_changed_word);
-    visit_pending(look_for_pointers);
+    enum { MOST_LOOKS = 16 };
+    size_t lost = count_lost(), before = SIZE_MAX;
+    for (int look = 0; look < MOST_LOOKS && lost && lost < before; look++) {
+        visit_changed_words(reach_by_changed_word);
+        visit_pending(look_for_pointers);
+        before = lost;
+        lost = count_lost();
+    }
 }
