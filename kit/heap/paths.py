@@ -12,7 +12,7 @@ import numpy as np
 
 from ..record.entries import UNNAMED
 from ..worker.code_names import in_the_file, is_installed
-from ..worker.replies import ROOTS
+from ..worker.replies import ROOTS, STATE
 from .copy import PYTHON, WORD
 from .cpp_classes import shortened
 from .libraries import Globals
@@ -70,7 +70,7 @@ class Paths:
             if self._python and s.roles[holder] == s.roles[held] == PYTHON:
                 name = self._name(self._python, chain[: k + 2], self._place_of(held), is_namespace)
                 is_roots = is_namespace and not steps and source == ROOTS
-                if module := self._module_of(self._python, held, is_roots or name == Attribute("__globals__")):
+                if module := self._module_of(self._python, held, name, is_roots):
                     steps, is_namespace, source = [] if module == "__main__" else [ModuleName(module)], True, ""
                     continue
                 if isinstance(name, Attribute):
@@ -124,11 +124,17 @@ class Paths:
         is_container = python.flags_of(thing) & (DICT | LIST | TUPLE) or s.family(holder) in CONTAINERS
         return UNNAMED if is_container else ""
 
-    def _module_of(self, python: Objects, block: int, may_be_globals: bool) -> str:
-        """The functions of a notebook or of `exec` have globals, and no module."""
-        if not may_be_globals or self._heap.family(block) != "dict":
+    def _module_of(self, python: Objects, block: int, link: Step, is_roots: bool) -> str:
+        """Empty unless the block holds globals. The functions of a notebook or of `exec` have those, and no module."""
+        if not isinstance(link, Attribute) or self._heap.class_of(block) != "dict":
             return ""
-        return python.own_texts(np.array([self._heap.address(block)]), "__name__")[0]
+        if is_roots:  # the worker has named each of these
+            return "" if link.name == STATE else link.name
+        if link.name != "__globals__":
+            return ""
+        # Any dict can have a "__name__" key, with the user's data under it.
+        (name,) = python.own_texts(np.array([self._heap.address(block)]), "__name__")
+        return name if any(module.name == name for module in self._heap.modules.values()) else "__main__"
 
     def _is_of_a_thread(self, chain: list[int]) -> bool:
         """A threading.local has a table with a namespace for each thread."""

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import os
 import re
+import sys
 import tokenize
 import types
 from collections.abc import Iterable, Iterator
@@ -14,12 +15,25 @@ from typing import Any
 KIT = os.path.dirname(os.path.dirname(__file__))
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
 INSTALLED = re.compile(r"-packages|/lib(64)?/python3\.\d+t?/")
+NO_MODULE = "<globals>"
 DEEPEST = 4  # from a module to a class, a descriptor, a wrapper and the function inside that
 
 
 def is_installed(path: str) -> bool:
     """In this Python or in another."""
     return path.startswith(STANDARD_LIBRARY) or INSTALLED.search(path) is not None
+
+
+def module_of(function: types.FunctionType, claimed: object) -> str:
+    """The name that it claims for its module, if a module or its own file has that name.
+
+    Under `exec`, the claim is whatever some dict had under "__name__", which may be the user's data.
+    """
+    if not isinstance(claimed, str):
+        return NO_MODULE
+    path = os.path.splitext(function.__code__.co_filename)[0].removesuffix(os.sep + "__init__")
+    is_its_file = (os.sep + path).endswith(os.sep + claimed.replace(".", os.sep))
+    return claimed if claimed in sys.modules or is_its_file else NO_MODULE
 
 
 def names_in(code: types.CodeType) -> set[str]:

@@ -17,8 +17,8 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .code_names import KIT, is_installed, written_in_code
-from .replies import Container
+from .code_names import KIT, is_installed, module_of, written_in_code
+from .replies import STATE, Container
 
 LruCache: Any = type(functools.lru_cache(1)(id))
 SIZED = (dict, list, set, collections.deque, bytearray, array.array)
@@ -186,7 +186,7 @@ def _path(found: Found) -> list[str | Attribute]:
         return [found.name]
     holder = parent.thing
     if type(holder) is types.FunctionType:
-        return [f"{holder.__module__}.{holder.__qualname__}{_part_of_function(holder, thing)}"]
+        return [f"{module_of(holder, holder.__module__)}.{holder.__qualname__}{_part_of_function(holder, thing)}"]
     if _is_thread_locals(parent):
         return _path(parent)
     if _is_namespace(parent):
@@ -225,7 +225,7 @@ def _is_namespace(found: Found) -> bool:
     if type(found.thing) is not dict:
         return False
     if found.parent is None:
-        return found.name != "state"
+        return found.name != STATE
     holder = found.parent.thing
     if _is_thread_locals(found.parent):
         return True

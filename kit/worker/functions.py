@@ -12,6 +12,7 @@ from typing import Any
 
 from ..errors import InputError
 from . import module_state
+from .code_names import module_of
 from .workloads import ModelWorkload, UsersCode
 
 MOST_NAMED = 8
@@ -85,7 +86,7 @@ def _namespaces_without_a_module() -> list[tuple[str, Any]]:
         name = namespace.get("__name__")
         module = sys.modules.get(name)
         if isinstance(name, str) and (module is None or object.__getattribute__(module, "__dict__") is not namespace):
-            found[id(namespace)] = (name, namespace)
+            found[id(namespace)] = (module_of(function, name), namespace)
     return list(found.values())
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 ROOTS = "_leak_or_cache.roots"  # a module that has the state under its name, for a census to find
+STATE = "state"  # that name. Any other dict among the roots holds the globals of some code.
 HELLO = b"\nleak-or-cache worker\n"  # ends whatever the interpreter printed as it started
 
 

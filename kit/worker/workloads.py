@@ -15,7 +15,7 @@ from . import pools
 from .calling import Finisher
 from .nvml import NO_GPU, NO_NVML, Nvml, has_nvml, uses_cuda
 from .peers import Peers
-from .replies import Gpu
+from .replies import STATE, Gpu
 
 MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new
 DEEPEST_OUTPUT = 2  # lists within lists; deeper ones hold data, not tensors
@@ -55,7 +55,7 @@ class Workload:
 
     def roots(self, states: list[Any]) -> list[tuple[str, Any]]:
         """Where to look for containers besides the modules, each with its name."""
-        return [("state", state) for state in states]
+        return [(STATE, state) for state in states]
 
     def peers(self) -> list[str]:
         return []
