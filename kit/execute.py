@@ -23,8 +23,9 @@ from .probes import machine
 from .process.budget import Budget, Ended
 from .record.entries import End, Note, Owner
 from .record.file import DiskError, Writer
+from .record.harmless import HIDDEN
 from .record.header import Header, PlanFacts
-from .record.privacy import HIDDEN, Scrubber
+from .record.privacy import Scrubber, options_with_gaps
 from .record.recording import Recording
 from .record.words import Outcome, Role
 from .request import Request
@@ -61,9 +62,10 @@ def conduct(
     report = progress or (lambda _: None)
     if out:
         refuse_existing(out, overwrite)
-    if missing := [name for name, value in request.env.items() if value == HIDDEN]:
+    if gaps := options_with_gaps(request):
         raise InputError(
-            f"A recording left out the value of {missing[0]}. Give that in --env, in place of {HIDDEN}.", option="env"
+            f"A recording left out a part of this command, which may be private. Give that in place of {HIDDEN}.",
+            option="" if gaps[0] == "target" else gaps[0],
         )
     report(Progress("preparing", 0, 0, None))
     scrubber = Scrubber(request)

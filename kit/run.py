@@ -76,7 +76,7 @@ class Run:
 
     @property
     def command(self) -> str:
-        """The shell command that makes this run again."""
+        """The shell command that makes this run again, once any `(hidden)` in it is filled in."""
         return self.recording.request.as_command()
 
     def plot(self, *panels: str) -> Figure:
@@ -103,15 +103,17 @@ class Run:
     def repeat(self, *, yes: bool = False, **options: Any) -> Run:
         """Make the run again, here. It shows what it would run and install, and asks first, unless `yes`.
 
-        `options` are those of `investigate`, such as `target` if the file has moved.
+        `options` are those of `investigate`, such as `target` if the file has moved. They also give what the
+        recording leaves out, as in `program="serve --key 1234"`. Otherwise it asks for that.
         """
-        from .studies.repeat import consent, request_to_repeat, with_all_values
+        from .studies.gaps import with_all_values
+        from .studies.repeat import consent, request_to_repeat
 
         own = {name: options.pop(name) for name in ("out", "overwrite", "progress", "stop") if name in options}
         request = request_to_repeat(self.recording.header, options)
         if not yes:
             consent(request)
-        request = with_all_values(request, self.recording.unwritten.env)
+        request = with_all_values(request, self.recording.unwritten.request)
         return investigate(request.target, **own, **request.options())
 
     def differences(self, earlier: Run) -> pd.DataFrame:

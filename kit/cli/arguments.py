@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import kit
@@ -12,6 +13,8 @@ from ..options import OPTIONS, READ, RUN, WATCH, Size, can_be_refused, flag_of, 
 from ..request import pairs_of
 
 METAVARS: dict[object, str] = {int: "N", float: "N", dict: "KEY=VALUE", Size: "SIZE"}
+# With these, `repeat` is given what a recording leaves out.
+FOR_GAPS = ("program", "url", "ready", "step_on", "column", "requirements", "settings")
 STATUS = (
     "Exit status: 0 memory is bounded, 1 a leak, a growing cache or over --max-peak, 2 wrong input, "
     "3 inconclusive or the program failed."
@@ -58,8 +61,8 @@ def parser() -> Parser:
 
     sub = command("repeat", "Make a recording's run again, and say what differs.")
     sub.add_argument("file", metavar="FILE")
-    sub.add_argument("--target", help="where the model or workload file is now")
-    _add(sub, "yes", "out")
+    sub.add_argument("--target", help="where the model or workload file is now, or the whole command to watch")
+    _add(sub, *FOR_GAPS, "yes", "out")
     _result_options(sub)
 
     sub = command("remedies", "Try the settings that may save memory, and rank them.")
@@ -152,7 +155,11 @@ def _result_options(sub: Parser) -> None:
 
 def options_of(args: argparse.Namespace, command: str = RUN) -> dict[str, Any]:
     """The arguments of `investigate`, `watch` or `read_log` that were given."""
-    options = {name: getattr(args, name) for name in names_for(command)}
+    return options_named(args, names_for(command))
+
+
+def options_named(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    options = {name: getattr(args, name) for name in names}
     for name in options:
         if OPTIONS[name].kind is dict:
             options[name] = pairs_of(options[name] or [], flag_of(name))

@@ -30,7 +30,7 @@ from ..units import parse_size, printable, size
 from ..verdict.growth_limit import Side
 from ..views import terminal
 from ..views.terminal import ProgressLine
-from .arguments import options_of
+from .arguments import FOR_GAPS, options_named, options_of
 from .statuses import BOUNDED, DONE, GROWS, UNDECIDED, WRONG_INPUT
 
 BUNDLED_FOLDERS = ("notebooks", "data")
@@ -82,8 +82,9 @@ def report(args: Namespace) -> int:
 def repeat(args: Namespace) -> int:
     earlier = kit.load(args.file)
     _check_outputs(args)
+    given = {name: value for name, value in options_named(args, FOR_GAPS).items() if value}
     with _output_on_standard_error(args.json):
-        made = _measure(partial(earlier.repeat, yes=args.yes, target=args.target), args)
+        made = _measure(partial(earlier.repeat, yes=args.yes, target=args.target, **given), args)
     differences = made.differences(earlier).to_dict("index")
     return _present(made, args, [_differences_text(differences)], {"differences": differences})
 

@@ -260,9 +260,7 @@ class Workbench(w.VBox):
 
     def _open(self, answers: Answers) -> Entry:
         run = load(str(answers[TARGETS[Source.RECORDING]]))
-        request = run.recording.request
-        with contextlib.suppress(InputError):  # then the form shows what the recording left out
-            request = request_to_repeat(run.recording.header, {})
+        request = request_to_repeat(run.recording.header, {})
         origin = Origin(source_of(request), answers_of(request), request.target, is_the_users=False)
         return RunEntry(run, origin, self._code_for(Source.RECORDING, answers))
 

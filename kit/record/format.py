@@ -88,6 +88,7 @@ def header_json(header: Header) -> Json:
         "request": {"target": header.request.target, **header.request.options()},
         "plan": plan,
         "machine": _as_json(header.machine),
+        **({"screened": True} if header.is_screened else {}),
     }
 
 
@@ -140,6 +141,7 @@ def parse_header(line: bytes) -> Header:
         plan=plan,
         machine=msgspec.convert(raw["machine"], Machine),
         later_options=tuple(name for name in raw["request"] if name not in known),
+        is_screened=raw.get("screened") is True,
     )
 
 

@@ -66,3 +66,4 @@ class Header:
     plan: PlanFacts
     machine: Machine
     later_options: tuple[str, ...] = ()  # of the request, which only a later release knows
+    is_screened: bool = False  # whether all that is not known to be harmless was hidden; early releases hid less

@@ -1,53 +1,42 @@
-"""Recordings get attached to public bug reports, so they must not say whose machine made them."""
+"""Recordings get attached to public bug reports, so they hold only what is known to be harmless."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import os
 import platform
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
 from .. import cache
+from ..options import READ, WATCH
 from ..request import Request, split_command
+from ..runners.base import Settings
+from . import harmless
+from .commands import recorded_command
+from .harmless import HIDDEN
 from .header import Header
+from .recording import Recording, Unwritten
 from .variables import may_be_recorded
 
-HIDDEN = "(hidden)"
-LONGEST_LOOK_BACK = 32  # words, from a flag to its program; a command may have thousands
 SHORTEST_SECRET = 8  # a shorter value, such as "1" or "true", also occurs in harmless text
 LONGEST_ROOT = len("C:/")  # every path starts with the root, and it gives nothing away
-SECRET = re.compile(
-    r"TOKEN(?!IZER|S)|SECRET|PASS(WORD|WD|PHRASE|$)|(^|_)PWD?$|CREDENTIAL|(^|_|API)KEY($|_ID)|AUTH(?!OR($|S|_|ITY))"
-    r"|COOKIE|_DSN$|(^|_)SIG(NATURE)?$|BEARER|LICEN[CS]E$",
-    re.I,
-)
-LOGIN = re.compile(r"(?<=://)[^/\s]+(?=@)")
-BEARER = re.compile(r"(?<=Bearer )[\w.~+/=-]+")
-QUERY = re.compile(r"(?<=[?&])(?P<name>[\w.%-]+)=(?P<value>[^&\s'\"]+)")
-SMALL_NUMBER = re.compile(r"\d{1,5}")
+URL_IN_TEXT = re.compile(r"""\b(?!hf:)[a-z][a-z+]*://[^\s'"]*[^\s'".,;)]""")
+NOTES_LEFT_OUT = "The notes on how the log was read are left out, since they may name a host. Read it again for those."
 
-# A word of a command may be a script of its own, as after `sh -c`. So these are sought anywhere inside one.
-VALUE = r"""(?P<value>(?:'[^']*'|"[^"]*"|[^\s;&|'"])+)"""
-ASSIGNED = re.compile(rf"(?<![\w.?&%-])(?P<name>[\w.-]+)={VALUE}")
-AFTER_A_FLAG = re.compile(rf"(?<![\w-])(?P<name>--?[\w.-]+)\s+(?!-){VALUE}")
-AFTER_A_COLON = re.compile(r"""(?P<name>[\w.-]+)\\?["']?: *\\?["']?(?P<value>[^'"\\\n]+)""")  # a header, or JSON
-VARIABLE = re.compile(r"[A-Z_][A-Z\d_]*")
-# Flags that take a login, though their names do not say so.
-LOGIN_FLAGS = {
-    "curl": "-u|-U|-b|--user|--proxy-user",
-    "http": "-a",
-    "mysql": "-p",
-    "redis-cli": "-a",
-    "sshpass": "-p",
+# The options that take free text, each with the test that its value must pass.
+FREE_TEXT: dict[str, Callable[[str], bool]] = {
+    "url": harmless.is_url,
+    "ready": harmless.is_url_path,
+    "step_on": harmless.is_pattern,
+    "column": harmless.is_series,
 }
-TAKES_A_LOGIN = [
-    re.compile(rf"(?<![\w-]){program}\s(?:[^;|\n]*?\s)??(?:{flags})(?:\s+|=|(?![\s-])){VALUE}")
-    for program, flags in LOGIN_FLAGS.items()
-]
+MAY_HAVE_GAPS = ("target", "program", *FREE_TEXT, "requirements", "settings", "env")
 
 
 def restored(text: str) -> str:
@@ -56,91 +45,91 @@ def restored(text: str) -> str:
     return text.replace("(cache)", str(cache.folder("")))
 
 
-def _could_be_secret(value: str) -> bool:
-    """A variable such as SSH_AUTH_SOCK or HF_TOKEN_PATH only says where a secret is."""
-    return len(value) >= SHORTEST_SECRET and not (os.path.isabs(value) and os.path.exists(value))
+def options_with_gaps(request: Request) -> list[str]:
+    """Those of which a recording has left out some part."""
+    return [name for name in MAY_HAVE_GAPS if HIDDEN in str(getattr(request, name))]
 
 
-def _is_secrets_name(name: str) -> bool:
-    return SECRET.search(name.lstrip("-").replace("-", "_").replace(".", "_")) is not None
-
-
-def _hidden_unless_plain(match: re.Match[str]) -> str:
-    """Any part of a query may be a signature."""
-    is_plain = SMALL_NUMBER.fullmatch(match["value"]) and not _is_secrets_name(match["name"])
-    return match[0] if is_plain else f"{match['name']}={HIDDEN}"
-
-
-def _is_private(name: str, value: str) -> bool:
-    if VARIABLE.fullmatch(name) and not may_be_recorded(name, value):
-        return True
-    return _is_secrets_name(name) and not os.path.exists(value)
-
-
-def _secrets_within(script: str) -> Iterator[re.Match[str]]:
-    """The values of `--token X`, `--token=X`, `NAME=X`, `Authorization: X` and `curl -u X`."""
-    for pattern in TAKES_A_LOGIN:
-        yield from pattern.finditer(script)
-    yield from (match for match in ASSIGNED.finditer(script) if _is_private(match["name"], match["value"]))
-    for pattern in (AFTER_A_FLAG, AFTER_A_COLON):
-        yield from (match for match in _overlapping(pattern, script) if _is_secrets_name(match["name"]))
-
-
-def _overlapping(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    """A harmless value may hold the next name."""
-    start = 0
-    while match := pattern.search(text, start):
-        start = match.start("value")
-        if not os.path.exists(match["value"]):
-            yield match
-
-
-def _without(matches: Iterable[re.Match[str]], text: str) -> str:
-    kept, end = "", 0
-    for start, stop in sorted(match.span("value") for match in matches):
-        if start >= end:
-            kept += text[end:start] + HIDDEN
-        end = max(end, stop)
-    return kept + text[end:]
-
-
-def _command_without_secrets(command: str) -> str:
-    """Here even a short one can be told by its place."""
-    words = split_command(command)
-    cleaned: list[str] = []
-    for word in words:
-        # With the words before it, and in a form that counts as one value, whatever it holds.
-        before, whole = " ".join([*cleaned[-LONGEST_LOOK_BACK:], ""]), re.sub(r"[\s;&|'\"]", "_", word)
-        starts = [match.start("value") - len(before) for match in _secrets_within(before + whole)]
-        starts = [start for start in starts if start >= 0 and whole[:start] == word[:start]]
-        if starts:
-            cleaned.append(word[: min(starts)] + HIDDEN)
-        else:
-            cleaned.append(_without(_secrets_within(word), word))
-    return command if cleaned == words else shlex.join(cleaned)
+def for_a_report(recording: Recording) -> Recording:
+    """Without what only this process knows, and without what an earlier release recorded that is hidden today."""
+    public = copy.copy(recording)
+    public.unwritten = Unwritten()
+    if recording.header.is_screened:
+        return public
+    scrubber = Scrubber(recording.request)
+    public.header = scrubber.header(recording.header)
+    public.request, public.plan = public.header.request, public.header.plan
+    public.notes = [NOTES_LEFT_OUT] if recording.request.mode == READ else list(map(scrubber.message, recording.notes))
+    public.end = recording.end and replace(recording.end, detail=scrubber.message(recording.end.detail))
+    return public
 
 
 def without_arguments(request: Request) -> Request:
-    """For strangers. No list of names finds all that is private in a command."""
+    """For strangers, who need not even know the names of the user's files."""
 
     def named(command: str) -> str:
         program, *arguments = split_command(command)
         return shlex.join([PurePath(program).name, *(["ARGUMENTS"] if arguments else [])])
 
-    if request.mode == "watch" and not request.pid:
-        return dataclasses.replace(request, target=named(request.target))
+    if request.mode == WATCH and not request.pid:
+        return replace(request, target=named(request.target))
     program = request.program and named(request.program)
-    return dataclasses.replace(request, program=program, url=request.url and "URL")
+    return replace(request, program=program, url=request.url and "URL")
 
 
-def recordable(variables: dict[str, str]) -> dict[str, str]:
+def _recorded_variables(variables: dict[str, str]) -> dict[str, str]:
     return {name: value if may_be_recorded(name, value) else HIDDEN for name, value in variables.items()}
+
+
+def _recorded_settings(settings: Settings) -> Settings:
+    return {name: value if harmless.is_setting(name, value) else HIDDEN for name, value in settings.items()}
+
+
+def _recorded_request(request: Request) -> Request:
+    variables = os.environ | request.env
+    changes: dict[str, Any] = {
+        "env": _recorded_variables(request.env),
+        "settings": _recorded_settings(request.settings),
+        "requirements": [pin if harmless.is_requirement(pin) else HIDDEN for pin in request.requirements],
+    }
+    for name, is_harmless in FREE_TEXT.items():
+        text = getattr(request, name)
+        if text and not is_harmless(text):
+            changes[name] = HIDDEN
+    if request.program:
+        changes["program"] = recorded_command(request.program, variables)
+    if request.mode == WATCH and not request.pid:
+        changes["target"] = recorded_command(request.target, variables)
+    elif request.target.startswith("https://"):
+        changes["target"] = re.split("[?#]", request.target)[0]  # the download does not use the rest
+    return replace(request, **changes)
+
+
+def _texts_of(request: Request) -> Iterator[str]:
+    """In the same order for a request and for its recorded form."""
+    for name in MAY_HAVE_GAPS:
+        value = getattr(request, name) or ""
+        if isinstance(value, dict):
+            value = list(value.values())
+        yield from map(str, value if isinstance(value, list) else [value])
+
+
+def _replacements(request: Request) -> dict[str, str]:
+    """What free text may quote of the environment and the request, each with what stands in its place."""
+    inherited = {value for name, value in os.environ.items() if not may_be_recorded(name, value)}
+    private = {value: HIDDEN for value in inherited if len(value) >= SHORTEST_SECRET and not harmless.is_value(value)}
+    for given, recorded in zip(_texts_of(request), _texts_of(_recorded_request(request)), strict=True):
+        if given == recorded:
+            continue
+        private[repr(given)] = repr(recorded)  # between quotation marks, even a short one can be told
+        if len(given) >= SHORTEST_SECRET and not harmless.is_file(given):
+            private[given] = recorded
+    return private
 
 
 class Scrubber:
     def __init__(self, request: Request) -> None:
-        secrets = [value for name, value in {**os.environ, **request.env}.items() if SECRET.search(name)]
-        self._secrets = sorted(filter(_could_be_secret, secrets), key=len, reverse=True)
+        self._replacements = sorted(_replacements(request).items(), key=lambda pair: -len(pair[0]))
         folders = {str(cache.folder("")): "(cache)", str(Path.cwd()): ".", str(Path.home()): "~"}
         self._folders = [
             (re.compile(rf"(?<![\w.]){re.escape(folder)}(?=[/\\\s'\"]|$)"), name)
@@ -150,36 +139,31 @@ class Scrubber:
         self._host = re.compile(rf"(?<![\w-]){re.escape(platform.node() or HIDDEN)}(?![\w-])")
 
     def header(self, header: Header) -> Header:
-        request = dataclasses.replace(header.request, env=recordable(header.request.env))
-        plan = dataclasses.replace(header.plan, inherited=recordable(header.plan.inherited))
-        if request.program:
-            request = dataclasses.replace(request, program=_command_without_secrets(request.program))
-        if request.mode == "watch":
-            request = dataclasses.replace(request, target=_command_without_secrets(request.target))
-        request = self._within(request)
-        return dataclasses.replace(header, request=request, plan=self._within(plan))
+        request, plan = _recorded_request(header.request), header.plan
+        plan = replace(plan, inherited=_recorded_variables(plan.inherited), settings=_recorded_settings(plan.settings))
+        return replace(header, request=self._within(request), plan=self._within(plan), is_screened=True)
 
     def message(self, text: str) -> str:
-        """Free text, such as an error, which may also name the machine."""
-        return self._host.sub("(host)", self._text(text))
+        """Free text, such as an error, which may quote what the header hides, or name the machine."""
+        for private, recorded in self._replacements:
+            text = text.replace(private, recorded)
+        text = URL_IN_TEXT.sub(lambda url: url[0] if harmless.is_url(url[0]) else HIDDEN, text)
+        return self._host.sub("(host)", self._with_short_paths(text))
 
     def _within(self, value: Any) -> Any:
-        """The same record, with all of its text cleaned."""
+        """The same record, with all of its paths shortened."""
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return dataclasses.replace(value, **self._within(vars(value)))
+            return replace(value, **self._within(vars(value)))
         if isinstance(value, dict):
             return {key: self._within(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._within(item) for item in value]
         if isinstance(value, str):
-            return self._text(value)
+            return self._with_short_paths(value)
         return value
 
-    def _text(self, text: str) -> str:
-        """Without secrets, and with paths made relative to the working or home folder."""
-        for secret in self._secrets:
-            text = text.replace(secret, HIDDEN)
+    def _with_short_paths(self, text: str) -> str:
+        """They are made relative to the working, home or cache folder."""
         for pattern, name in self._folders:
             text = pattern.sub(name, text)
-        text = QUERY.sub(_hidden_unless_plain, BEARER.sub(HIDDEN, text))
-        return LOGIN.sub(HIDDEN, text)
+        return text

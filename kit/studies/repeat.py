@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import getpass
-import os
 import sys
 from dataclasses import replace
 from typing import Any, Protocol
@@ -14,7 +11,7 @@ import pandas as pd
 from ..errors import InputError
 from ..functions import is_function
 from ..record.header import Header
-from ..record.privacy import HIDDEN, restored
+from ..record.privacy import restored
 from ..record.recording import Recording
 from ..record.words import Kind, Per, Resource
 from ..request import Request
@@ -22,6 +19,7 @@ from ..targets import kind_of
 from ..units import printable
 from ..verdict.findings import Finding, Verdict
 from ..views.terminal import environment
+from .gaps import somebody_can_answer
 
 AGREEMENT = 1.1  # two amounts agree if their ranges come within a tenth of each other
 ABSENT = "none"
@@ -37,7 +35,7 @@ class JudgedRecording(Protocol):
 
 
 def request_to_repeat(header: Header, changes: dict[str, Any]) -> Request:
-    """The variables whose values the recording leaves out still lack them."""
+    """What the recording leaves out is still missing from it, unless `changes` give it."""
     if header.later_options:
         names = printable(", ".join(header.later_options)).replace("\n", "?")
         print(f"These options come from a later release of the kit, and are left out: {names}.", file=sys.stderr)
@@ -45,27 +43,9 @@ def request_to_repeat(header: Header, changes: dict[str, Any]) -> Request:
     request = header.request.but(**given)
     env = {name: restored(value) for name, value in request.env.items()}
     python = request.python and restored(request.python)
-    if any(HIDDEN in (text or "") for text in (request.target, request.program, request.url)):
-        raise InputError("The recording leaves out a part of the command, which looked secret. Run it afresh.")
     request = replace(request, program=request.program and restored(request.program))
     target = request.target if is_function(request.target) else restored(request.target)
     return replace(request, target=target, python=python, env=env)
-
-
-def with_all_values(request: Request, known: dict[str, str]) -> Request:
-    """A run that was made in this process has `known` what its recording leaves out."""
-    missing = [name for name, value in request.env.items() if HIDDEN in value]
-    found = {name: known[name] if name in known else _value_from_here(name) for name in missing}
-    return replace(request, env=request.env | found)
-
-
-def _value_from_here(name: str) -> str:
-    if name in os.environ:
-        return os.environ[name]
-    if _somebody_can_answer():
-        with contextlib.suppress(EOFError, NotImplementedError, OSError):
-            return getpass.getpass(f"The recording leaves out the value of {printable(name)}. Give it: ")
-    raise InputError(f"The recording leaves out the value of {name}, which may be private. Set it, and try again.")
 
 
 def consent(request: Request) -> None:
@@ -87,12 +67,8 @@ def _consequences(request: Request) -> list[str]:
     return lines
 
 
-def _somebody_can_answer() -> bool:
-    return "ipykernel" in sys.modules or (sys.stdin is not None and sys.stdin.isatty())
-
-
 def _user_agrees() -> bool:
-    if not _somebody_can_answer():
+    if not somebody_can_answer():
         return False
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     try:

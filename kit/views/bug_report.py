@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 import re
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import PurePath
 
 from ..record.entries import Reading
 from ..record.gauges import ALLOCATED, FREED, LIVE, Gauge
-from ..record.privacy import recordable, without_arguments
-from ..record.recording import Process, Recording, Unwritten
+from ..record.privacy import for_a_report, without_arguments
+from ..record.recording import Process, Recording
 from ..run import Run
 from ..units import size
 from . import terminal
@@ -44,10 +42,8 @@ def bug_report(run: Run) -> str:
 
 
 def _for_strangers(recording: Recording) -> Recording:
-    public = copy.copy(recording)
-    request = without_arguments(recording.request)
-    public.request = replace(request, env=recordable(request.env))  # an earlier release recorded more values
-    public.unwritten = Unwritten()
+    public = for_a_report(recording)
+    public.request = without_arguments(public.request)
     return public
 
 

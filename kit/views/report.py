@@ -11,6 +11,7 @@ from pathlib import Path, PureWindowsPath
 from ..errors import InputError
 from ..functions import is_function
 from ..inputs.files import is_local
+from ..record.privacy import for_a_report
 from ..record.recording import Process
 from ..record.words import Phase
 from ..request import Request
@@ -49,6 +50,7 @@ def _content(make: Callable[[], str]) -> bytes:
 
 
 def write_report(run: Run, path: Path, overwrite: bool) -> Path:
+    run = Run(for_a_report(run.recording), run.path)
     makers = {
         ".html": lambda: _page(run),
         ".ipynb": lambda: _executed_notebook(run, path),

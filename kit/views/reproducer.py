@@ -13,8 +13,8 @@ from ..errors import InputError
 from ..functions import is_function
 from ..inputs.files import suffix_of
 from ..native.workloads import SUFFIXES as NATIVE_SUFFIXES
+from ..record.harmless import HIDDEN
 from ..record.header import ModelFacts
-from ..record.privacy import HIDDEN
 from ..record.recording import Process, Recording
 from ..record.words import Per, Phase
 from ..run import Run
