@@ -28,6 +28,7 @@ TIME_DECIMALS = 6  # a float holds the seconds since 1970 to a microsecond, and 
 class Log:
     format: str  # for people, such as "mprof" or "a table"
     column: str  # the series that was read, as --column would name it
+    measure: str  # the same without the names of hosts, pods or processes, for the recording
     seconds: np.ndarray  # from 0, strictly increasing
     bytes: np.ndarray  # finite, and not negative
     is_gpu: bool
@@ -79,7 +80,8 @@ def _log(source: Source, series: Series, unit: str | None) -> Log:
     sizes, unit_notes = read_sizes(series, source.dialect, unit)
     notes = [*source.notes, *unit_notes]
     if len(source.series) > 1:
-        notes.append(f"The log holds {len(source.series):,} series. This is {series.name}; --column picks another.")
+        number = next(k for k, each in enumerate(source.series, 1) if each is series)
+        notes.append(f"The log holds {len(source.series):,} series. This is number {number}; --column picks another.")
 
     seconds = series.seconds[series.rows]
     complete = np.flatnonzero(np.isfinite(seconds) & np.isfinite(sizes))
@@ -94,6 +96,7 @@ def _log(source: Source, series: Series, unit: str | None) -> Log:
     return Log(
         format=source.dialect.format,
         column=series.name,
+        measure=series.measure,
         seconds=seconds[kept],
         bytes=sizes[kept],
         is_gpu=source.dialect.is_gpu or names_gpu(series.heading),

@@ -18,6 +18,8 @@ from .times import LARGEST_SECONDS
 PROMETHEUS = Dialect("Prometheus", decimal=".")
 JSON_START = re.compile(r'\s*(\{\s*"|\[\s*[\[{])')
 WAY_OUT = "Save the whole answer of /api/v1/query_range, or use a table of times and sizes."
+# The text of a warning may name a server, so it is not recorded.
+WARNED = 'Prometheus warned that its answer may be incomplete or wrong. See "warnings" in the file.'
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=LARGEST_SECONDS)]
 
@@ -64,7 +66,7 @@ def read(text: str) -> Source:
         is_memory = names_memory(metric) or unit_of_heading(metric) or "__name__" not in result.metric
         is_usual = bool(is_memory) and not names_something_else(metric)
         series.append(Series(name, metric, seconds, pd.Series(sizes), np.arange(len(seconds)), is_usual))
-    return Source(PROMETHEUS, series, [f"Prometheus warned: {warning}" for warning in answer.warnings])
+    return Source(PROMETHEUS, series, [WARNED] if answer.warnings else [])
 
 
 def _results(answer: Answer) -> list[Result]:

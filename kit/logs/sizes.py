@@ -56,7 +56,7 @@ def read_sizes(series: Series, dialect: Dialect, option: str | None) -> tuple[np
     asked = _asked_unit(option)
     stated = unit_of_heading(series.heading) or unit_named(dialect.unit)
     if asked and stated and asked.power != stated.power:
-        notes.append(f"The log gives another unit for {series.name}. It was read in {option}, as --unit says.")
+        notes.append(f"The log gives another unit for {series.measure}. It was read in {option}, as --unit says.")
     default = asked or stated
     base = dialect.base
     if asked and asked.power:
@@ -73,7 +73,7 @@ def read_sizes(series: Series, dialect: Dialect, option: str | None) -> tuple[np
             sizes[part.rows] = part.values * float(unit.base or base or 1000) ** unit.power
 
     if asked and units and asked.power not in {unit.power for unit in units}:
-        notes.append(f"The cells of {series.name} state their own unit, which counts ahead of --unit.")
+        notes.append(f"The cells of {series.measure} state their own unit, which counts ahead of --unit.")
     if base is None and any(unit.base is None for unit in units):
         notes.append("kB, MB and GB were read as powers of 1,000. For 1,024, give --unit KiB, MiB or GiB to match.")
     impossible = sizes[(sizes < 0) | (sizes > LARGEST_SIZE)]

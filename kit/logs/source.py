@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from ..record.harmless import words_of_series
+from .headings import without_labels
+
 CUT_OFF = "The last line seems to be cut off, and was left out."
 
 
@@ -43,6 +46,11 @@ class Series:
     rows: np.ndarray
     is_usual: bool = True  # whether it may be read without being named
     processes: np.ndarray | None = None  # a number that changes with the process
+
+    @property
+    def measure(self) -> str:
+        """What notes call it, such as `Private Bytes`. They are recorded, and its name may hold a host or a pod."""
+        return words_of_series(without_labels(self.heading).rpartition("\\")[2]) or "its series"
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class LogFile(ObservedTarget):
 
         request = self.request
         self._log = log = logs.read(self.path, request.column, request.unit, request.dates, request.time_unit)
-        return [f"It was read as {log.format}: {counted(len(log.seconds), 'row')} of {log.column}.", *log.notes]
+        return [f"It was read as {log.format}: {counted(len(log.seconds), 'row')} of {log.measure}.", *log.notes]
 
     def observe(self, writer: Writer, budget: Budget, report: Callable[[Progress], None]) -> str:
         log = self._log
