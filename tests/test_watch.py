@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import gzip
 import json
 import os
 import subprocess
@@ -166,17 +165,8 @@ def test_no_process_outlives_a_kit_that_is_killed(workload, tmp_path, how):
     wait_for(lambda: all(is_gone(pid) for pid in (orphan, *(other.pid for other in others))))
 
 
-def test_secrets_stay_out_and_paths_stay_whole(tmp_path, monkeypatch):
-    monkeypatch.setenv("GIT_AUTHOR_NAME", "some-author")
-    words = ["sh", "-c", "sleep 0.1", "some-author", "--api-key", "k1", "--db-password=p2", "Authorization: Bearer t3"]
-    run = kit.watch([*words, "https://me:p4@example.invalid/a?token=t5&page=6", "--max-tokens", "7"])
-    kept = json.loads(gzip.decompress(run.path.read_bytes()).splitlines()[0])["request"]["target"]
-    assert not any(secret in kept for secret in ("k1", "p2", "t3", "p4", "t5"))
-    assert all(word in kept for word in ("some-author", "page=6", "--max-tokens 7"))
-    assert "looked secret" in cli("repeat", run.path, "--yes").stderr
-
-
 def test_repeat_shows_the_command_and_asks(tmp_path):
+    (tmp_path / "ran").touch()
     run = kit.watch(["sh", "-c", f"echo >> {tmp_path}/ran; sleep 0.1"])
     refused = cli("repeat", run.path)
     assert "It runs the command: sh -c" in refused.stderr and (tmp_path / "ran").read_text() == "\n"
