@@ -169,15 +169,18 @@ ARENA_OFF = Remedy(
 )
 
 
-def shrinkage(device: str) -> Remedy:
+def shrinkage(arena: str) -> Remedy:
+    """`arena` is the Python expression that names it."""
     return Remedy(
         "arena shrinkage",
         "run_options = onnxruntime.RunOptions()\n"
-        f'run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "{device}")\n'
+        f'run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", {arena})\n'
         "outputs = session.run(None, feeds, run_options)",
         {"arena_shrinkage": True},
     )
 
+
+SHRINKAGE = shrinkage('"cpu:0"')
 
 BACKEND = Backend(
     name="onnxruntime",
@@ -201,5 +204,5 @@ BACKEND = Backend(
     },
     check=check_packages,
     caches_off=PATTERN_OFF + ARENA_OFF,
-    remedies=(PATTERN_OFF, ARENA_OFF, shrinkage("cpu:0"), PATTERN_OFF + ARENA_OFF, PATTERN_OFF + shrinkage("cpu:0")),
+    remedies=(PATTERN_OFF, ARENA_OFF, SHRINKAGE, PATTERN_OFF + ARENA_OFF, PATTERN_OFF + SHRINKAGE),
 )

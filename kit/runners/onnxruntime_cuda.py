@@ -89,6 +89,8 @@ def provider_option(name: str, key: str, value: object) -> Remedy:
     return Remedy(name, code, {key: value})
 
 
+# The pasted lines ask the session, since the user's own program may run on another GPU than the one that was measured.
+SHRINKAGE = shrinkage('"gpu:" + session.get_provider_options()["CUDAExecutionProvider"]["device_id"]')
 EXACT_ARENA = provider_option("arena grows as requested", "arena_extend_strategy", "kSameAsRequested")
 
 BACKEND: Backend = Backend(
@@ -114,12 +116,12 @@ BACKEND: Backend = Backend(
         r"Available memory of \d+ is smaller": "The arena reached gpu_mem_limit. Raise it, or choose smaller shapes.",
         r"did not load": "Check that `nvidia-smi` works, and that CUDA and cuDNN suit this release of onnxruntime-gpu.",
     },
-    caches_off=PATTERN_OFF + shrinkage("gpu:0"),
+    caches_off=PATTERN_OFF + SHRINKAGE,
     remedies=(
         PATTERN_OFF,
-        shrinkage("gpu:0"),
+        SHRINKAGE,
         EXACT_ARENA,
-        EXACT_ARENA + shrinkage("gpu:0"),
+        EXACT_ARENA + SHRINKAGE,
         provider_option("heuristic convolution search", "cudnn_conv_algo_search", "HEURISTIC"),
         provider_option("small convolution workspace", "cudnn_conv_use_max_workspace", 0),
     ),

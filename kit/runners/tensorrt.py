@@ -201,6 +201,7 @@ class TensorRt:
         self.device.call("cudaSetDevice", self.device.number)  # the choice belongs to the thread
         # The copies are asynchronous, so `arrays` keeps every array alive until the stream has finished.
         arrays = self.send_inputs(feeds)
+        self.prepare_host_outputs(arrays)
         unset = self.context.infer_shapes()
         self.device.check(not unset, f"work out the shapes without {unset}")
         self.prepare_outputs(arrays)
@@ -223,11 +224,21 @@ class TensorRt:
                 self.device.call("cudaMemcpyAsync", address, array.ctypes.data, array.nbytes, upload, self.stream)
         return arrays
 
+    def prepare_host_outputs(self, arrays: dict[str, Any]) -> None:
+        """`infer_shapes` writes an output that is a shape, so its array comes first. The engine fixes its size."""
+        import numpy as np
+
+        for name in self.on_host.intersection(self.outputs):
+            arrays[name] = np.empty(tuple(self.engine.get_tensor_shape(name)), self.dtypes[name])
+            self.bind(name, arrays[name])
+
     def prepare_outputs(self, arrays: dict[str, Any]) -> None:
         """Add an array for each output of known size. One whose size depends on the data gets an allocator."""
         import numpy as np
 
         for name in self.outputs:
+            if name in self.on_host:
+                continue
             shape = tuple(self.context.get_tensor_shape(name))
             if -1 in shape and name not in self.output_allocators:
                 allocator = self.buffers[name].as_output_allocator()
@@ -255,7 +266,16 @@ class TensorRt:
     def address_for(self, name: str, array: Any) -> int:
         if name in self.on_host:  # an input whose values are a shape is read there
             return int(array.ctypes.data)
-        return self.buffers[name].fit(array.nbytes)
+        return self.buffers[name].fit(self.bytes_on_device(name, array))
+
+    def bytes_on_device(self, name: str, array: Any) -> int:
+        """A vectorised format, such as CHW32, pads one dimension to a whole number of vectors."""
+        axis = self.engine.get_tensor_vectorized_dim(name)
+        if axis < 0 or not array.size:
+            return int(array.nbytes)
+        extent = array.shape[axis]
+        padding = -extent % self.engine.get_tensor_components_per_element(name)
+        return int(array.nbytes // extent * (extent + padding))
 
     def bind(self, name: str, array: Any) -> int:
         address = self.address_for(name, array)

@@ -3,7 +3,8 @@
 It refuses calls out of order and shapes outside the profile, the way that TensorRT does: by returning None or False.
 What would be a crash there ends the process here. Its public names and parameters are checked against the real ones.
 STANDIN_LEAK makes each run lose that many bytes of device memory. STANDIN_TENSORRT is its release, and
-STANDIN_LOG a file for the builder's flags.
+STANDIN_LOG a file for the builder's flags. With STANDIN_VECTOR, the second dimension of each tensor is padded to
+vectors of that many values.
 """
 
 import base64
@@ -11,6 +12,7 @@ import ctypes
 import enum
 import functools
 import json
+import math
 import os
 import weakref
 
@@ -58,6 +60,12 @@ def _declared(value):
 
 def _shape_inputs(model):
     return {node.input[1] for node in model.graph.node if node.op_type in ("Reshape", "Expand")}
+
+
+def _shape_outputs(model):
+    """Each with the input whose shape it is."""
+    outputs = {value.name for value in model.graph.output}
+    return {n.output[0]: n.input[0] for n in model.graph.node if n.op_type == "Shape" and n.output[0] in outputs}
 
 
 def _within(values, bounds):
@@ -223,6 +231,7 @@ class ICudaEngine(_HoldsMemory):
         self._inputs = [value.name for value in model.graph.input]
         self._values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
         self._on_host = _shape_inputs(model) & set(self._inputs)
+        self._shape_outputs = _shape_outputs(model)
 
     @property
     def num_io_tensors(self):
@@ -241,10 +250,23 @@ class ICudaEngine(_HoldsMemory):
         return _declared(self._values[name])
 
     def get_tensor_location(self, name):
-        return TensorLocation.HOST if name in self._on_host else TensorLocation.DEVICE
+        return TensorLocation.HOST if self.is_shape_inference_io(name) else TensorLocation.DEVICE
 
     def is_shape_inference_io(self, name):
-        return name in self._on_host
+        return name in self._on_host or name in self._shape_outputs
+
+    def get_tensor_vectorized_dim(self, name):
+        return 1 if "STANDIN_VECTOR" in os.environ else -1
+
+    def get_tensor_components_per_element(self, name):
+        return int(os.environ.get("STANDIN_VECTOR", -1))
+
+    def _bytes_of(self, name, array):
+        shape = list(array.shape)
+        if (axis := self.get_tensor_vectorized_dim(name)) >= 0:
+            width = self.get_tensor_components_per_element(name)
+            shape[axis] = math.ceil(shape[axis] / width) * width
+        return math.prod(shape) * array.itemsize
 
     def get_tensor_profile_shape(self, name, profile_index):
         return self._bounds[name]
@@ -268,20 +290,29 @@ class IExecutionContext(_HoldsMemory):
 
     def set_tensor_address(self, name, memory):
         self._addresses[name] = memory
-        return type(memory) is int and (memory in _cuda.sizes) != (name in self._engine._on_host)
+        return type(memory) is int and (memory in _cuda.sizes) != self._engine.is_shape_inference_io(name)
 
     def set_output_allocator(self, name, output_allocator):
         self._allocators[name] = output_allocator
         return output_allocator._initialized
 
     def infer_shapes(self):
+        """It writes each output that is a shape, to whatever address that was last given."""
+        unset = self._unset()
+        for name, source in self._engine._shape_outputs.items():
+            if name in self._addresses and not unset:
+                values = np.array(self._shapes[source], "int64").tobytes()
+                ctypes.memmove(self._addresses[name], values, len(values))
+        return unset
+
+    def _unset(self):
         engine = self._engine
         return [
             n for n in engine._inputs if n not in self._shapes or (n in engine._on_host and n not in self._addresses)
         ]
 
     def get_tensor_shape(self, name):
-        _require(not self.infer_shapes(), "an output's shape was asked for before the inputs were set")
+        _require(not self._unset(), "an output's shape was asked for before the inputs were set")
         values = self._engine._values
         known = {dim: n for k in self._engine._inputs for dim, n in zip(_dims(values[k]), self._shapes[k], strict=True)}
         return tuple(dim if isinstance(dim, int) else known.get(dim, -1) for dim in _dims(values[name]))
@@ -306,13 +337,18 @@ class IExecutionContext(_HoldsMemory):
         feeds = {name: self._read(name) for name in engine._inputs}
         if not all(_within(feeds[name].ravel(), engine._bounds[name]) for name in engine._on_host):
             return False
+        for name in feeds.keys() - engine._on_host:
+            has_room = _cuda.sizes[self._addresses[name]] >= engine._bytes_of(name, feeds[name])
+            _require(has_room, f"the buffer of {name} is too small")
         for name, array in zip(outputs, engine._session.run(outputs, feeds), strict=True):
-            address = self._addresses.get(name)
+            if name in engine._shape_outputs:
+                continue
+            address, needed = self._addresses.get(name), engine._bytes_of(name, array)
             if name in self._allocators:
-                if not (address := self._allocators[name].reallocate_output(name, address or 0, array.nbytes, 256)):
+                if not (address := self._allocators[name].reallocate_output(name, address or 0, needed, 256)):
                     return False
                 self._allocators[name].notify_shape(name, array.shape)
-            _require(_cuda.sizes.get(address, -1) >= array.nbytes, f"the buffer of {name} is too small, or freed")
+            _require(_cuda.sizes.get(address, -1) >= needed, f"the buffer of {name} is too small, or freed")
             _cuda.streams[stream_handle].append(functools.partial(_cuda.contents.update, {address: array.tobytes()}))
         if "STANDIN_LEAK" in os.environ:
             _cuda.sizes.pop(self._root._use().allocate(int(os.environ["STANDIN_LEAK"]), 256, 0))
