@@ -3,8 +3,9 @@
 They install nothing, and skip the runtimes that are missing. TEST_GPU names the folder that gets the recordings.
 """
 
-import importlib.util
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,24 @@ from pytest import approx
 
 import kit
 from kit.doctor import check_backend
+from kit.record.gauges import GPU
 
 pytestmark = pytest.mark.skipif(not os.environ.get("TEST_GPU"), reason="needs an NVIDIA GPU: run `make test-gpu`")
 BACKENDS = ["onnxruntime-cuda", "tensorrt"]
 WORKLOADS = Path(__file__).parent.parent / "data" / "workloads"
 MiB = 1 << 20
+
+
+def is_there(needs):
+    if needs in (*BACKENDS, "openvino"):
+        return check_backend(needs)[0]
+    probe = {"torch": "import torch; assert torch.cuda.is_available()", "cuda": "from cuda.bindings import runtime"}
+    return subprocess.run([sys.executable, "-c", probe[needs]], capture_output=True).returncode == 0
+
+
+def is_listed(run):
+    """Whether NVML had a figure for the process. In many containers it has only the whole device's."""
+    return any(GPU in reading for reading in run.recording.main.readings)
 
 
 @pytest.fixture
@@ -25,9 +39,8 @@ def investigate(request):
     made = []
 
     def run(target, needs, **options):
-        is_there = check_backend(needs)[0] if needs in (*BACKENDS, "openvino") else importlib.util.find_spec(needs)
-        if not is_there:
-            pytest.skip(f"{needs} is not installed")
+        if not is_there(needs):
+            pytest.skip(f"{needs} is not installed, or cannot use a GPU")
         out = Path(os.environ["TEST_GPU"], f"{request.node.name.replace(':', '-')}-{len(made) + 1}.recording")
         made.append(kit.investigate(target, out=out, overwrite=True, **options))
         return made[-1]
@@ -65,7 +78,8 @@ def test_shrinkage_gives_the_arena_back(investigate):
         investigate("demo:convnet", BACKENDS[0], settings={"arena_shrinkage": on}, schedule_only=True, **options)
         for on in (False, True)
     )
-    assert shrunk.steps["gpu"].median() < kept.steps["gpu"].median() - 100 * MiB
+    column = "gpu" if is_listed(kept) else "gpu_device"
+    assert shrunk.steps[column].median() < kept.steps[column].median() - 100 * MiB
 
 
 @pytest.mark.parametrize("freed", [False, True])
@@ -76,7 +90,8 @@ def test_a_planted_device_leak_and_its_twin(investigate, tmp_path, freed):
     if freed:
         kit.assert_no_leak(run)
     else:
-        assert on_the_gpu(run, "leak").amount == approx(1 << 18, rel=0.15)
+        kind = "leak" if is_listed(run) else "inconclusive"  # the whole device's figure proves nothing
+        assert on_the_gpu(run, kind).amount == approx(1 << 18, rel=0.15)
 
 
 def test_pytorchs_planted_leak_and_its_retention(investigate):

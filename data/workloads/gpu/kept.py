@@ -10,7 +10,7 @@ def on_the_gpu(size):
 
 
 def setup():
-    on_the_gpu(16384 * MiB)
+    on_the_gpu(4096 * MiB)
     return []
 
 

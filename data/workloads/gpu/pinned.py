@@ -10,7 +10,7 @@ def on_the_gpu(size):
 
 
 def setup():
-    on_the_gpu(8192 * MiB)
+    on_the_gpu(2048 * MiB)
     return on_the_gpu(64 * MiB)
 
 

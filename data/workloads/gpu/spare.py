@@ -14,4 +14,4 @@ def setup():
 
 
 def step(weights, i):
-    on_the_gpu((1 + i % 32) * 16 * MiB)
+    on_the_gpu((1 + i % 32) * 4 * MiB)
