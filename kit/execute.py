@@ -21,6 +21,7 @@ from .experiment.phases import Experiment
 from .experiment.progress import Progress
 from .probes import machine
 from .process.budget import Budget, Ended
+from .process.gpu_cap import GpuCap
 from .record.entries import End, Note, Owner
 from .record.file import DiskError, Writer
 from .record.harmless import HIDDEN
@@ -123,6 +124,8 @@ class Conductor:
         self.budget = Budget(self.request.seconds, cap, stop)
         if isinstance(target, Target):
             self.budget = Budget(self.request.seconds_to_look, cap, stop, self.request.spare_seconds)
+            self.budget.gpu = GpuCap(self.request.max_gpu_memory)
+            self.budget.gpu.start(running=self.request.pid)
 
     def conduct(self, notes: list[str]) -> End:
         how, detail, complete = Outcome.FINISHED, "", False
@@ -211,9 +214,11 @@ class Conductor:
             target = target.without_caches() or target
         seconds = max(FEWEST_OWNER_SECONDS, OWNER_SHARE * self.budget.seconds)
         owner = Owner(finding.kind, finding.per, [], finding.resource)
+        budget = Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)
+        budget.gpu = self.budget.gpu
         try:
-            with target.open_traced(Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)) as subject:
-                search = OwnerSearch(subject, target.inputs, main, seconds, self.budget.cap)
+            with target.open_traced(budget) as subject:
+                search = OwnerSearch(subject, target.inputs, main, seconds, budget.cap, budget.gpu)
                 kept = search.find(finding)
                 owner = replace(owner, stacks=ranked(kept), traced=sum(kept.values()))
         except (Ended, InputError) as error:

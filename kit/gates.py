@@ -111,4 +111,9 @@ def over_budget(run: Run, budget: int | None) -> str:
             f"The run was held back by its memory cap, so it cannot show that the peak stays within {size(budget)}. "
             "Raise --max-memory."
         )
+    if any(end.ended == Ending.GPU_MEMORY for end in run.recording.main.phases.values()):
+        return worded(
+            "The run was held back by its GPU memory cap, so it cannot show that the peak stays within "
+            f"{size(budget)}. Raise --max-gpu-memory."
+        )
     return ""

@@ -55,6 +55,9 @@ class Options:
         default=math.inf,
     )  # fmt: skip
     max_memory: int | None = _option(Size, "Memory cap", "end what is measured at this much", "2GiB", RUN, WATCH)
+    max_gpu_memory: int | None = _option(
+        Size, "GPU memory cap", "end what is measured at this much on any one GPU", "20GiB", RUN, WATCH
+    )
     max_growth: int | None = _option(
         Size, "Most growth a call", "pass growth below this a call, and end as soon as that is known", "1KiB"
     )

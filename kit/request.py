@@ -34,6 +34,7 @@ LARGEST_SEED = 2**63
 LARGEST_PID = 2**31 - 1
 SMALLEST_GROWTH = 64  # bytes a call: the finest limit that resident memory can be held to
 SMALLEST_MEMORY_CAP = 16 * MiB  # Python alone takes about this much
+SMALLEST_GPU_CAP = 16 * MiB  # less than any context of CUDA's
 LONGEST_INLINE_ARGUMENTS = 70  # characters; a longer call is easier to read with one argument a line
 
 
@@ -87,6 +88,11 @@ class Request(Options):
             )
         if self.max_memory is not None and self.max_memory < SMALLEST_MEMORY_CAP:
             raise InputError(f"A memory cap of {self.max_memory} bytes cannot hold Python. Add a unit, as in 512MiB.")
+        if self.max_gpu_memory is not None and self.max_gpu_memory < SMALLEST_GPU_CAP:
+            raise InputError(
+                f"A GPU memory cap of {self.max_gpu_memory} bytes cannot hold CUDA. Add a unit, as in 20GiB.",
+                option="max_gpu_memory",
+            )
 
     def _check_texts(self) -> None:
         if self.values not in VALUE_CHOICES:

@@ -43,9 +43,9 @@ def test_a_leak_inside_reserved_memory_is_sized_and_named(run, workload):
 
 def test_reserved_but_free_is_retention_and_is_split(run, workload):
     spare = finding(run(LESSON / "spare.py"), "allocator-retention", resource="gpu")
-    assert spare.amount == approx(sum(range(1, 33)) * 16 * MiB, rel=0.1) and "empty_cache() gives 8." in spare.advice
+    assert spare.amount == approx(sum(range(1, 33)) * 4 * MiB, rel=0.1) and "empty_cache() gives 2." in spare.advice
     pinned = finding(run(LESSON / "pinned.py"), "allocator-retention", resource="gpu")
-    assert pinned.amount == approx(8 * GiB, rel=0.1) and "pin 7.9" in pinned.advice
+    assert pinned.amount == approx(2 * GiB, rel=0.1) and "pin 1.9" in pinned.advice
     assert run(workload("on_gpu(16 << 20)", top=TOP)).verdict == "one-time"
 
 
@@ -69,6 +69,13 @@ def test_a_servers_pool_is_read(tmp_path, keeps):
         assert leak.amount == approx(65536, rel=0.1) and leak.holder == "KEPT" and leak.owner, made.verdict
     else:
         assert made.verdict == "allocator-retention", made.verdict
+
+
+@pytest.mark.parametrize(("step", "kind"), [("state.append(on_gpu(65536))", "leak"), ("on_gpu(65536)", "one-time")])
+def test_under_a_pluggable_allocator_nvml_is_judged(tmp_path, workload, step, kind):
+    env = driver(tmp_path) | {"PYTHONPATH": str(STANDINS / "pool"), "STANDIN_PLUGGED": "1"}
+    made = investigate(workload(step, top=TOP), 3, {"loads": 0, "repeats": 500}, env=env)
+    assert made.verdict == kind and finding(made, kind, resource="gpu").gauge.key == "gpu", made.verdict
 
 
 def test_an_arena_that_only_nvml_sees_limits_the_claim(tmp_path, workload):

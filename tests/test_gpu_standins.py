@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -18,11 +19,13 @@ from pytest import approx
 import kit
 from kit.process.environments import environment
 from kit.request import Request
+from kit.runners import BACKENDS
 from kit.runners.tensorrt import TensorRt
 from kit.worker.nvml import has_nvml
 
 STANDINS = Path(__file__).parent / "standins"
 GPU_PACKAGE = "onnxruntime-gpu==1.32.0"  # the stand-in has the layout of its CUDA, 13
+USES_CUDA = "ctypes.CDLL('libcuda.so.1'); add = ctypes.CDLL('libnvidia-ml.so.1').standin_add"
 pytestmark = [
     pytest.mark.integration,
     pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="for Linux on x86-64"),
@@ -71,6 +74,11 @@ def test_nvml_uses_the_processs_own_figure_or_else_the_devices(nvml, mode, own, 
     assert name.startswith("Stand-in GPU 1"), "found by its PCI id, not by CUDA's number"
 
 
+def test_under_mig_the_instance_is_read(nvml):
+    figures, name, problem = nvml_figures(nvml | {"STANDIN_NVML": "mig"})
+    assert figures == {"gpu": 104 * MiB, "gpu_device": None} and "MIG" in name and not problem
+
+
 def test_nvml_on_an_old_driver(tmp_path):
     assert nvml_figures(driver(tmp_path, "-DOLD_DRIVER"))[0]["gpu"] == 104 * MiB
 
@@ -82,13 +90,9 @@ def test_a_lost_gpu_is_unknown_and_not_zero(nvml):
 
 @pytest.mark.parametrize(("change", "kind"), [(65536, "leak"), (0, "one-time")])
 def test_a_workload_file_that_uses_the_gpu_is_watched(nvml, workload, change, kind):
-    top = "add = ctypes.CDLL('libnvidia-ml.so.1').standin_add"
-    run = investigate(workload(f"add(ctypes.c_longlong({change}))", top=top), env=nvml, seconds=6)
+    run = investigate(workload(f"add(ctypes.c_longlong({change}))", top=USES_CUDA), env=nvml, seconds=6)
     assert run.verdict == kind
     assert finding(run, kind, resource="gpu").amount == approx(change or 100 * MiB, rel=0.05)
-
-
-USES_CUDA = "ctypes.CDLL('libcuda.so.1'); add = ctypes.CDLL('libnvidia-ml.so.1').standin_add"
 
 
 @pytest.mark.slow
@@ -110,6 +114,22 @@ def test_a_leak_on_one_of_two_gpus_is_never_cleared(nvml, workload, behaviour, c
 
 def test_a_gpu_that_cannot_be_read_does_not_matter_to_work_on_the_cpu(nvml, workload):
     assert investigate(workload(), 3, env=nvml | {"STANDIN_NVML": "barred"}).verdict == "steady"
+
+
+@pytest.mark.parametrize(("top", "kind"), [("", "steady"), (USES_CUDA, "inconclusive")])
+def test_a_neighbour_is_charged_only_to_work_that_loaded_cuda_itself(nvml, workload, top, kind):
+    verdict = investigate(workload(top=top), 2, env=nvml | {"STANDIN_NEIGHBOUR": "1"}).verdict
+    assert verdict == kind, verdict
+
+
+@pytest.mark.parametrize(
+    ("mode", "top", "advice"),
+    [("mig-barred", "", "must be given an instance"), ("own", "sys.modules['pynvml'] = None", "Install nvidia-ml-py")],
+)
+def test_the_advice_fits_why_the_gpu_was_not_read(nvml, workload, mode, top, advice):
+    path = workload("add(ctypes.c_longlong(65536))", top=f"{top}\n{USES_CUDA}")
+    verdict = investigate(path, 2, env=nvml | {"STANDIN_NVML": mode}).verdict
+    assert verdict == "inconclusive" and advice in verdict.findings[0].meaning, verdict
 
 
 # Other processes than the worker, which the kit reads from outside.
@@ -288,6 +308,15 @@ def test_cudas_settings_reach_the_provider(cuda):
     assert "reached gpu_mem_limit" in cuda(**RISING, settings=settings).info["end"]["detail"]
 
 
+@pytest.mark.parametrize("device", ["0", "3"])
+def test_the_lines_to_paste_shrink_the_arena_of_the_sessions_own_gpu(device):
+    onnxruntime, session = Mock(), Mock()
+    session.get_provider_options.return_value = {"CUDAExecutionProvider": {"device_id": device}}
+    [remedy] = [each for each in BACKENDS["onnxruntime-cuda"].remedies if each.settings == {"arena_shrinkage": True}]
+    exec(remedy.code, {"onnxruntime": onnxruntime, "session": session, "feeds": {}})
+    assert onnxruntime.RunOptions().add_run_config_entry.call_args.args[1] == f"gpu:{device}"
+
+
 def test_both_onnxruntime_packages_draw_a_warning(tmp_path):
     record = tmp_path / "onnxruntime_gpu-1.0.dist-info"
     record.mkdir()
@@ -325,6 +354,35 @@ def test_tensorrt_computes_what_onnxruntime_does(tensorrt, tmp_path, model):
     assert run.steps["outputs"].tolist() == reference.steps["outputs"].tolist() and run.steps["outputs"].nunique() > 5
     for (shape, values), (expected_shape, expected) in zip(outputs(run), outputs(reference), strict=True):
         assert shape == expected_shape and values == approx(expected, abs=1e-4)
+
+
+TWO_CALLS = """\
+import json, sys
+import numpy as np
+from kit.runners.tensorrt import TensorRt, convert
+
+recipe = {"name": "x", "smallest": [1, 3], "usual": [2, 3], "largest": [9, 3]}
+model, settings = {"path": sys.argv[1], "inputs": [recipe], "outputs": []}, {"device_id": 0}
+runner = TensorRt({**model, "path": convert(model, settings, sys.argv[2])}, settings)
+calls = [runner.infer({"x": np.ones((rows, 3))})[0] for rows in (2, 5)]
+print(json.dumps([[call.tolist() for call in calls], runner.buffers["x"].size]))
+"""
+
+
+def two_calls(nvml, tmp_path, operator, output, **more_env):
+    """The outputs for 2 and 5 rows of three ones, and the bytes of the input's buffer."""
+    model = save_model(tmp_path / "m.onnx", [(operator, ["x"], "y")], [("x", "float32", ["n", 3])], [output])
+    env = os.environ | nvml | {"PYTHONPATH": f"{STANDINS / 'python'}:{ROOT}"} | more_env
+    return json.loads(subprocess.check_output([sys.executable, "-c", TWO_CALLS, model, tmp_path], env=env))
+
+
+def test_tensorrt_writes_a_shape_output_only_into_this_calls_array(nvml, tmp_path):
+    assert two_calls(nvml, tmp_path, "Shape", ("y", "int64", [2]))[0] == [[2, 3], [5, 3]]
+
+
+@pytest.mark.parametrize(("env", "padded"), [({"STANDIN_VECTOR": "32"}, 32), ({"STANDIN_VECTOR": "2"}, 4), ({}, 3)])
+def test_tensorrts_buffers_hold_whole_vectors(nvml, tmp_path, env, padded):
+    assert two_calls(nvml, tmp_path, "Relu", ("y", "float32", ["n", 3]), **env)[1] == 5 * padded * 4
 
 
 @pytest.mark.slow

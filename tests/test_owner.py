@@ -57,7 +57,7 @@ def test_a_block_that_another_thread_replaced_is_not_taken_for_the_owner():
         (Counter({leak: 200 * 32, main: 50_000, helper: 24_000}), 32),
         (Counter({leak: 200 * 128, main: 50_000, helper: 24_000}), 128),
     ]
-    search = OwnerSearch(None, None, None, seconds=60, cap=0)
+    search = OwnerSearch(None, None, None, seconds=60, cap=0, gpu=None)
     search._window = lambda work, count: windows.pop(0)
     assert search._difference(None, 32) == {leak: 200}
 

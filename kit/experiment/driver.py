@@ -97,6 +97,7 @@ class Driver:
             seconds=until - self.budget.spent(),
             memory=used + room * (self.budget.cap - used - self._held_elsewhere()),
             descriptors=descriptors + SPARE_DESCRIPTORS + room * (self.usable_descriptors - descriptors),
+            more_on_the_gpu=self._gpu_allowance(room),
         )
         self._record_items(inputs)
         began, before = self.budget.now(), self.steps
@@ -107,6 +108,10 @@ class Driver:
             made = self.steps - before
             if made >= LARGE_BATCH:
                 self.quick_step_seconds = (self.budget.now() - began) / made
+
+    def _gpu_allowance(self, share: float) -> float:
+        room = self.budget.gpu.room(self.subject.tree)
+        return room if math.isinf(room) else share * room
 
     def _record_items(self, inputs: Sequence[int]) -> None:
         will_be_replayed = self.phase in (Phase.WARM, Phase.RECHECK)
@@ -164,6 +169,8 @@ class Driver:
         """A resource that a leak has nearly used up."""
         if self.in_use() + self._held_elsewhere() > NEARLY_FULL * self.budget.cap:
             return Ending.MEMORY
+        if self.budget.gpu.above(self.subject.tree, NEARLY_FULL):
+            return Ending.GPU_MEMORY
         descriptors = max(self.last[gauges.DESCRIPTORS], self.last[gauges.CHILD_DESCRIPTORS])
         if descriptors > min(NEARLY_FULL * self.usable_descriptors, MOST_DESCRIPTORS):
             return Ending.DESCRIPTORS

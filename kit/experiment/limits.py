@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..process.budget import Budget
+from ..process.gpu_cap import WAY_OUT
 from ..record import gauges
 from ..record.recording import Process
 from ..record.words import Ending, Phase
@@ -26,6 +27,11 @@ def limits_met(process: Process, budget: Budget) -> str:
         sentences.append(
             f"Each phase may take only a share of the memory cap of {size(budget.cap)}, and these used theirs up: "
             f"{levels}."
+        )
+    if (phases := by(Ending.GPU_MEMORY)) and (usage := budget.gpu.fullest):
+        sentences.append(
+            f"Each phase may take only a share of the GPU memory cap of {size(usage.cap)}, and these used theirs up: "
+            f"{', '.join(phases)}. The most that was held was {usage}. {WAY_OUT}"
         )
     for ending, resource in SCARCE.items():
         if phases := by(ending):

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 
 from ..heap.tracing import Site
 from ..inputs.base import Inputs
+from ..process.gpu_cap import GpuCap
 from ..record.entries import Stack, Steps
 from ..record.recording import Process
 from ..record.words import Phase
@@ -35,9 +36,9 @@ LITTLE_MOVED = 1 / 4  # of the largest gain; if less than this moved between sta
 
 
 class OwnerSearch:
-    def __init__(self, subject: Subject, inputs: Inputs, main: Process, seconds: float, cap: int) -> None:
+    def __init__(self, subject: Subject, inputs: Inputs, main: Process, seconds: float, cap: int, gpu: GpuCap) -> None:
         self._subject, self._inputs, self._main = subject, inputs, main
-        self._seconds, self._cap = seconds, cap
+        self._seconds, self._cap, self._gpu = seconds, cap, gpu
 
     def find(self, finding: Finding) -> Mapping[Site, float]:
         """What each site keeps, in bytes for each step, input, load or second; for a bounded cache, in all."""
@@ -96,7 +97,10 @@ class OwnerSearch:
 
     def _run(self, inputs: list[int], laps: int = 1) -> int:
         """Returns how many steps it made."""
-        self._subject.run(inputs, laps, Limits(BATCH_TIME * self._seconds, BATCH_ROOM * self._cap, math.inf))
+        on_the_gpu = BATCH_ROOM * self._gpu.room(self._subject.tree)
+        self._subject.run(
+            inputs, laps, Limits(BATCH_TIME * self._seconds, BATCH_ROOM * self._cap, math.inf, on_the_gpu)
+        )
         entries = self._subject.take_entries(Phase.REPLAY)
         return sum(len(entry.inputs) for entry in entries if isinstance(entry, Steps))
 

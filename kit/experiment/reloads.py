@@ -53,8 +53,8 @@ class Reloads:
             if driver.last.loads == 1:  # the first reload, whose level is compared with the first load's
                 driver.run([first], 1, self._budget, MOST_OF_THE_ROOM)
                 driver.read(Mark.FIRST_STEP)
-            if lap and driver.run(lap, 1, self._now() + SETTLING_OVERRUN * self._budget, MOST_OF_THE_ROOM):
-                return Ending.CUT
+            if lap and (cut := driver.run(lap, 1, self._now() + SETTLING_OVERRUN * self._budget, MOST_OF_THE_ROOM)):
+                return cut if cut == Ending.GPU_MEMORY else Ending.CUT
             driver.teardown()
             seconds = self._now() - began
             if loads == FEWEST_LOADS and (heap := self._trends().get(LIVE)) and heap.rising:

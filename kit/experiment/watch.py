@@ -17,7 +17,7 @@ from ..process.program import Program
 from ..process.relay import Relay
 from ..record.entries import Exit, Note, Owner, PhaseEnd, ProcessStart, Reading
 from ..record.file import Writer
-from ..record.gauges import ANONYMOUS, LEAST_RESIDENT, LINES, LIVE, RSS, Gauge
+from ..record.gauges import ANONYMOUS, GPU, LEAST_RESIDENT, LINES, LIVE, RSS, Gauge
 from ..record.recording import Process
 from ..record.statuses import how_it_ended
 from ..record.words import Ending, HeapSampler, Mark, Outcome, Phase
@@ -25,6 +25,7 @@ from ..trends import lost
 from ..trends.series import SECONDS, change
 from ..units import MiB, size
 from .censuses import WORTH_A_NAME, Censuses, Spacing
+from .gpu_guard import GpuGuard
 from .owners import ranked
 from .progress import Progress
 
@@ -60,6 +61,7 @@ class Watch:
         self._live = self._listeners_due = 0.0
         self._tracer: Tracer | None = None
         self._gpu = GpuProbes()
+        self._gpu_guard = GpuGuard(writer.recording.request.max_gpu_memory)
         self._probes = [*outside.OUTSIDE, self._gpu.of_program]
         if program.ledgers:
             self._probes.append(program.ledgers.counts)
@@ -112,6 +114,8 @@ class Watch:
             return Ending.MEMORY, f"The program was ended at the memory cap of {size(budget.cap)}."
         if self.is_running_out():
             return Ending.MEMORY, "The program was ended, since the machine was about to run out of memory."
+        if why := self._gpu_guard.why_to_end(self._gpu.cards(), [process.pid for process in program.tree.own]):
+            return Ending.GPU_MEMORY, why
         return None
 
     def is_running_out(self, part: float = 1) -> bool:
@@ -210,6 +214,9 @@ class Watch:
         self._censuses.note_what_is_missing(process)
         if self._program.ledgers and process.readings and not any(LIVE in each for each in process.readings):
             self._writer.add(Note(self._program.why_no_ledger()))
+        has_gpu_cap = self._writer.recording.request.max_gpu_memory is not None
+        if has_gpu_cap and process.gpu and not any(GPU in each for each in process.readings):
+            self._writer.add(Note("NVML gave no figure for the program, so --max-gpu-memory could not be applied."))
         if self._tracer is None:
             return
         axis = lost.axis_of_watch(process)

@@ -158,7 +158,7 @@ class WorkerSubject(Subject):
     def _read_inside(self, tree: Tree, known: Figures) -> Figures:
         read = self._ask_to_measure("read", replies.Read)
         if read.gpu:
-            self._gpu = GpuStatus(read.gpu.device, read.gpu.problem, read.gpu.is_used)
+            self._gpu = GpuStatus(read.gpu.device, read.gpu.problem, read.gpu.is_used, read.gpu.advice)
         return by_gauge(read.figures)
 
     def trim(self) -> Figures | None:

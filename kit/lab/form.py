@@ -35,6 +35,7 @@ TABS = {
         "given",
         "max_growth",
         "max_memory",
+        "max_gpu_memory",
         "env",
         "requirements",
         "python",

@@ -13,7 +13,7 @@ import psutil
 from ..record.entries import Entry, GpuStatus
 from ..record.gauges import GPU, GPU_CHILDREN, GPU_DEVICE, Figures
 from ..runners.base import CUDA_DRIVER
-from ..worker.nvml import NO_GPU, NO_NVML, Nvml, has_nvml
+from ..worker.nvml import NO_GPU, NO_NVML, Card, Nvml, has_nvml
 from .outside import UNREADABLE
 from .tree import Tree
 
@@ -43,6 +43,10 @@ class GpuProbes:
                 return _whole_devices(nvml)
         return {}
 
+    def cards(self) -> dict[int, Card]:
+        """It is empty until a reading has found that a process loaded CUDA."""
+        return self._nvml.cards() if self._nvml else {}
+
     @property
     def status(self) -> GpuStatus | None:
         """None until a process has loaded CUDA."""
@@ -51,8 +55,8 @@ class GpuProbes:
         if self._nvml is None:
             return GpuStatus("", NO_NVML, is_used=True)
         if not self._nvml:
-            return GpuStatus("", self._nvml.problem or NO_GPU, is_used=True)
-        return GpuStatus(self._nvml.name, self._nvml.problem, is_used=True)
+            return GpuStatus("", self._nvml.problem or NO_GPU, is_used=True, advice=self._nvml.advice)
+        return GpuStatus(self._nvml.name, self._nvml.problem, is_used=True, advice=self._nvml.advice)
 
     def take_entries(self) -> list[Entry]:
         """The status, if it has changed since this was last called."""
@@ -63,7 +67,7 @@ class GpuProbes:
         return [status]
 
     def _nvml_for(self, processes: Collection[psutil.Process]) -> Nvml | None:
-        if not self._is_used and any(_uses_cuda(process) for process in processes):
+        if not self._is_used and any(has_loaded_cuda(process) for process in processes):
             self._is_used = True
             if has_nvml():
                 self._nvml = Nvml()
@@ -78,7 +82,7 @@ def _whole_devices(nvml: Nvml) -> Figures:
     return {GPU_DEVICE: used}
 
 
-def _uses_cuda(process: psutil.Process) -> bool:
+def has_loaded_cuda(process: psutil.Process) -> bool:
     if sys.platform == "win32" and not has_nvml():
         return False  # the driver always brings NVML there, and listing a process's libraries is slow
     with contextlib.suppress(*UNREADABLE):

@@ -13,10 +13,12 @@ from ..probes import machine, outside
 from ..probes.tree import Tree
 from ..record.words import Outcome
 from ..units import GiB, size
+from .gpu_cap import WAY_OUT, GpuCap
 
 USUAL_CAP = 4 * GiB  # or half of the free memory, so that a leak cannot starve the machine
 KILL_ABOVE = 1.25  # times the cap: the subject stops itself between steps, so only a runaway step gets here
 CHECK_EVERY = 0.02  # seconds; a call that allocates at full speed gets some tens of MiB further in that time
+CHECK_GPU_EVERY = 0.1  # seconds; NVML is far slower to ask than /proc
 # Once the time is up, a call has hung if it has been silent for longer than all three of these.
 HUNG_SECONDS, HUNG_SHARE_OF_BUDGET, HUNG_TIMES_SLOWEST = 5, 1 / 4, 3
 
@@ -50,8 +52,9 @@ class Budget:
     ) -> None:
         """Up to `spare` seconds more may be set aside for what a verdict cannot do without."""
         self.seconds, self.cap, self.spare, self.clock, self._stop = seconds, cap, spare, clock, stop
+        self.gpu = GpuCap()
         self.meanwhile: Callable[[], None] = lambda: None  # called often while a subject is working
-        self._start = self._checked = clock.monotonic()
+        self._start = self._checked = self._gpu_checked = clock.monotonic()
         self._slowest = self._set_aside = 0.0
         self._aside: tuple[float, float] | None = None  # from when to when, while that goes on
 
@@ -106,8 +109,16 @@ class Budget:
             why = f"A call had not returned after {silent_for:.0f} s. If it is only slow, allow more seconds."
             raise Ended(Outcome.HUNG, why)
         self._check_memory(tree)
+        self._check_gpu_memory(tree)
 
     def _check_memory(self, tree: Tree) -> None:
         if rss := outside.held_above(tree, KILL_ABOVE * self.cap):
             why = f"One call took resident memory to {size(rss)}, past the cap of {size(self.cap)}."
             raise Ended(Outcome.MEMORY, why)
+
+    def _check_gpu_memory(self, tree: Tree) -> None:
+        if self._checked - self._gpu_checked < CHECK_GPU_EVERY:
+            return
+        self._gpu_checked = self._checked
+        if usage := self.gpu.above(tree, KILL_ABOVE):
+            raise Ended(Outcome.MEMORY, f"GPU memory reached {usage}, past the cap of {size(usage.cap)}. {WAY_OUT}")

@@ -210,6 +210,7 @@ class GpuStatus:
     device: str
     problem: str
     is_used: bool = False  # the process has loaded CUDA's driver
+    advice: str = ""  # for the problem, where its cause is known
 
 
 @dataclass(frozen=True)

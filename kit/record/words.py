@@ -86,6 +86,7 @@ class Ending(Word):
     EXITED = "exited"  # the program that was watched ended
     TIME = "time"
     MEMORY = "memory"
+    GPU_MEMORY = "GPU memory"
     DESCRIPTORS = "descriptors"
     THREADS = "threads"
     MAPPINGS = "mappings"

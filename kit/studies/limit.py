@@ -137,6 +137,8 @@ def _flaw(trial: Run, request: Request) -> str | None:
         return why
     ended = trial.recording.main.phases[Phase.SCHEDULE].ended
     missed_the_largest_shapes = ended == Ending.TIME and request.schedule == "ramp"
+    if ended == Ending.GPU_MEMORY:
+        return "A run was cut short for lack of GPU memory. Raise --max-gpu-memory."
     if ended == Ending.MEMORY or missed_the_largest_shapes:
         return f"A run was cut short for lack of {ended}. Raise --max-memory or --seconds."
     return None

@@ -12,7 +12,7 @@ from ..trends import lost, series
 from ..trends.series import EXPLAINS, INPUTS, SHAPES, STEPS
 from ..trends.trend import FEWEST_POINTS, Trend
 from ..units import counted, size
-from .caches import why_unsupported
+from .caches import cache_findings, why_unsupported
 from .evidence import FEWEST_NEW, Evidence, Source
 from .failures import MEND_IT, failure
 from .findings import Estimate, Finding, quantity, rate
@@ -40,7 +40,7 @@ class Retry(NamedTuple):
 def doubt(e: Evidence, unsupported: list[Finding]) -> Finding | None:
     """The first reason for doubt, in the order of the experiment. `unsupported` are caches with too little evidence."""
     of_new_inputs = doubt_of_steps(e) or _unproved_cache(e, unsupported) or _unclear_new_inputs(e)
-    return of_new_inputs or _unread_gpu(e) or _unclear_loads(e)
+    return of_new_inputs or _unread_gpu(e) or _unclear_loads(e) or _stopped_at_the_gpus_cap(e)
 
 
 def doubt_of_steps(e: Evidence) -> Finding | None:
@@ -222,10 +222,16 @@ def _unread_gpu(e: Evidence) -> Finding | None:
     if not (was_seen or status.is_used) and e.recording.plan.model is None:
         return None  # the machine has a GPU, and nothing says that this work uses it
     why = f"The host's memory does not leak, but the GPU's could not be read. {status.problem}".strip()
-    if e.recording.request.is_of_a_server:
-        return _unjudged(e, why, Retry(CHECK_NVML), GPU)
-    retry = Retry("Install nvidia-ml-py where the worker runs, and check that `nvidia-smi` works.")
-    return _unjudged(e, why, retry, GPU)
+    return _unjudged(e, why, Retry(status.advice or CHECK_NVML), GPU)
+
+
+def _stopped_at_the_gpus_cap(e: Evidence) -> Finding | None:
+    """Growth that meets the cap within a reading or two looks like one step up, and was never seen to stop."""
+    for phase in (Phase.REPLAY, Phase.NEW_INPUTS, Phase.RECHECK, Phase.RELOAD):
+        if e.ending(phase) == Ending.GPU_MEMORY and not any(f.kind == "growing-cache" for f in cache_findings(e)):
+            why = f"The GPU memory cap ended the {phase} phase, before that memory was seen to level off."
+            return _unjudged(e, why, _more_room(e, phase, 0), GPU)
+    return None
 
 
 def _unclear_loads(e: Evidence) -> Finding | None:
@@ -276,6 +282,8 @@ def _more_room(e: Evidence, phase: Phase, seconds: float, tail: str = "") -> Ret
     """`seconds` is an estimate of the budget that would settle it, and `tail` ends the sentence."""
     if e.ending(phase) == Ending.DESCRIPTORS:
         return Retry(f"Run it again with a higher `ulimit -n`{tail}.")
+    if e.ending(phase) == Ending.GPU_MEMORY:
+        return Retry(f"Run it again with a larger --max-gpu-memory{tail}.")
     if e.ending(phase) != Ending.MEMORY:
         enough = math.ceil(float(f"{max(seconds, longer_than(e.recording)):.2g}"))
         return Retry(f"About {enough} seconds should settle it. Run it again with --seconds {enough}{tail}.", enough)

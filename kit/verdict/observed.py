@@ -219,7 +219,7 @@ def _doubt(o: Observed) -> Finding | None:
         return unsure("The recording has no end: the run was cut off, or is still going.", "What it holds is kept.")
     if not end.complete:
         return unsure(end.detail, "What was measured until then is kept.")
-    if Phase.WATCH in o.main.phases and o.main.phases[Phase.WATCH].ended == Ending.MEMORY:
+    if Phase.WATCH in o.main.phases and o.main.phases[Phase.WATCH].ended in (Ending.MEMORY, Ending.GPU_MEMORY):
         return unsure(end.detail, "So its memory was not seen to be bounded. Watch it where it has more.")
     if not o.courses.keys() & {LIVE, ANONYMOUS, GPU}:
         most = max(map(len, o.stretches), default=0)
@@ -230,7 +230,7 @@ def _doubt(o: Observed) -> Finding | None:
     if o.main.gpu and not o.courses.keys() & {GPU, GPU_DEVICE}:
         why = "It loaded CUDA, but there were too few readings of its GPU memory."
         if o.main.gpu.problem:
-            return unsure(f"{why} {o.main.gpu.problem}.", CHECK_NVML)
+            return unsure(f"{why} {o.main.gpu.problem}.", o.main.gpu.advice or CHECK_NVML)
         return unsure(why, f"{longer}.")
     running = o.lost.running(SECONDS, Phase.WATCH)
     latest = lost.Lost(o.main, provisional=True).running(SECONDS, Phase.WATCH)

@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 import psutil
 
 from . import ledger
+from .nvml import Nvml
 from .samplers import LEDGER_COLUMNS
 from .workloads import Workload
 
@@ -162,6 +163,7 @@ class ServerSamplers:
     def __init__(self, followed: Followed, portable: bool) -> None:
         self._followed, self._portable = followed, portable
         self._has_ledger = followed.link is not None
+        self._nvml: Nvml | None = None
         self._ledgers = []
         if followed.link is not None:  # the kit has to open them, since only an ancestor may have the right to
             with socket.socket(fileno=os.dup(followed.link)) as link:
@@ -194,6 +196,14 @@ class ServerSamplers:
             return sample[0]
         allocated, freed, _, _, rss = sample
         return max(allocated - freed, rss)
+
+    def on_the_gpu(self, figures: dict[str, int | None]) -> int:
+        """The server's, which is not among the client's own figures."""
+        if self._nvml is None:
+            self._nvml = Nvml()
+        if not self._nvml:
+            return 0
+        return self._nvml.bytes_of(self._followed.pids) or self._nvml.bytes_of_devices() or 0
 
     def trim(self) -> bool:
         return False

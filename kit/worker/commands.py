@@ -58,6 +58,7 @@ class Commands:
     def imports(self, kind: str, arguments: dict[str, Any], trim_each_step: bool) -> replies.Imported:
         self._workload = WORKLOADS[kind](**arguments)
         self._loop = Loop(self._workload, self._samplers, self._channel, trim_each_step)
+        self._workload.gpu_figures()  # if the imports loaded CUDA, starting NVML is counted with them
         warnings = list(self._workload.warnings)
         if not self._samplers.sees_cxx():
             warnings.append("C++ allocations bypass malloc here, and show only in RSS.")

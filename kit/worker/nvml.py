@@ -7,26 +7,47 @@ import ctypes
 import os
 import sys
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..runners.base import CUDA_DRIVER
 from ..runners.libraries import if_loaded
 
 NVML_LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 NO_NVML, NO_GPU = "NVIDIA's management library was not found", "NVML lists no GPU"
+INSTALL_BINDINGS = "Install nvidia-ml-py in the environment that is measured, or add it with --with."
+ASK_FOR_ACCESS = (
+    "Run it as a user who may read the GPU, so that `nvidia-smi` shows its memory. Under MIG, the process or its "
+    "container must be given an instance, which `nvidia-smi -L` then lists."
+)
+
+
+class Card(NamedTuple):
+    """The memory of one GPU, or of one MIG instance, at one moment."""
+
+    used: int
+    free: int
+    by_process: dict[int, int | None]
+
+    def held_by(self, pids: Collection[int]) -> int:
+        return sum(self.by_process.get(pid) or 0 for pid in pids)
 
 
 class Nvml:
-    """`gpu` is this process's own figure. Where there is none, `gpu_device` is that of the whole devices."""
+    """`gpu` is this process's own figure. Where there is none, `gpu_device` is that of the whole devices.
+
+    Starting NVML can load CUDA's driver. From then on, `uses_cuda` says nothing about the rest of this process.
+    """
 
     def __init__(self) -> None:
         self._devices: list[Any] = []
         self.problem = ""
+        self.advice = ""  # for that problem, where its cause is known
         self.name = ""
         try:
             import pynvml
         except ImportError:
             self.problem = "nvidia-ml-py is not installed"
+            self.advice = INSTALL_BINDINGS
             return
         self._nvml = pynvml
         self._list_processes = pynvml.nvmlDeviceGetComputeRunningProcesses_v3
@@ -34,9 +55,9 @@ class Nvml:
             pynvml.nvmlInit()
             for index in range(pynvml.nvmlDeviceGetCount()):
                 with self._noting_errors():  # one that cannot be read must not blind the kit to the others
-                    device = pynvml.nvmlDeviceGetHandleByIndex(index)
-                    self._processes_on(device)
-                    self._devices.append(device)
+                    for device in self._parts_of(pynvml.nvmlDeviceGetHandleByIndex(index)):
+                        self._processes_on(device)
+                        self._devices.append(device)
 
     def __bool__(self) -> bool:
         return bool(self._devices)
@@ -46,7 +67,7 @@ class Nvml:
         if self._devices:
             with self._noting_errors():
                 if pci_id:
-                    self._devices = [self._nvml.nvmlDeviceGetHandleByPciBusId(pci_id)]
+                    self._devices = self._parts_of(self._nvml.nvmlDeviceGetHandleByPciBusId(pci_id))
                 names = ", ".join(str(self._nvml.nvmlDeviceGetName(device)) for device in self._devices)
                 self.name = f"{names}, driver {self.driver()}"
 
@@ -68,6 +89,16 @@ class Nvml:
             return self._bytes_of_devices()
         return None
 
+    def cards(self) -> dict[int, Card]:
+        """Those that can be read now, each under a number that stays the same."""
+        cards = {}
+        for number, device in enumerate(self._devices):
+            with self._noting_errors():
+                memory = self._nvml.nvmlDeviceGetMemoryInfo(device)
+                by_process = {process.pid: process.usedGpuMemory for process in self._processes_on(device)}
+                cards[number] = Card(memory.used, memory.free, by_process)
+        return cards
+
     def figures(self) -> dict[str, int | None]:
         own = None
         whole = None
@@ -75,9 +106,22 @@ class Nvml:
             return {"gpu": own, "gpu_device": whole}
         with self._noting_errors():
             own = self._bytes_of([os.getpid()])
-            if own is None and uses_cuda():
+            if own is None:
                 whole = self._bytes_of_devices()
         return {"gpu": own, "gpu_device": whole}
+
+    def _parts_of(self, device: Any) -> list[Any]:
+        """Its MIG instances, or else itself. A GPU that is split so answers only to a privileged user."""
+        nvml = self._nvml
+        try:
+            places = nvml.nvmlDeviceGetMaxMigDeviceCount(device)
+        except nvml.NVMLError:
+            return [device]
+        instances = []
+        for place in range(places):
+            with contextlib.suppress(nvml.NVMLError):  # the place is empty, or another container's
+                instances.append(nvml.nvmlDeviceGetMigDeviceHandleByIndex(device, place))
+        return instances or [device]
 
     def _bytes_of_devices(self) -> int:
         return sum(self._nvml.nvmlDeviceGetMemoryInfo(device).used for device in self._devices)
@@ -116,6 +160,7 @@ class Nvml:
             yield
         except self._nvml.NVMLError as error:
             self.problem = f"NVML said: {error}"
+            self.advice = ASK_FOR_ACCESS if isinstance(error, self._nvml.NVMLError_NoPermission) else ""
 
 
 def has_nvml() -> bool:

@@ -5,11 +5,12 @@ One is read only if the measured process has imported it and started it. Another
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .code_names import KIT
 from .frames import Frame, telling_frames
@@ -17,6 +18,7 @@ from .replies import Allocation
 
 # Pinned bytes are free, and lie in a piece that also has a live block. So no call can give them back.
 FIGURES = ("gpu_allocated", "gpu_freed", "gpu_live", "gpu_reserved", "gpu_pinned")
+Row = TypeVar("Row")
 
 
 class Pool(NamedTuple):
@@ -56,9 +58,16 @@ def _started() -> list[tuple[Pool, Any]]:
     return [(pool, module) for pool, module in imported if module and pool.has_started(module)]
 
 
+def _unless_refused(rows: Iterator[Row]) -> list[Row]:
+    """PyTorch raises when another allocator, such as RMM, is plugged in. NVML's figure is then judged whole."""
+    with contextlib.suppress(RuntimeError):
+        return list(rows)
+    return []
+
+
 def figures() -> dict[str, int]:
     """Over all pools and devices. It is empty if none has started."""
-    rows = [row for pool, module in _started() for row in pool.figures(module)]
+    rows = [row for pool, module in _started() for row in _unless_refused(pool.figures(module))]
     return dict(zip(FIGURES, map(sum, zip(*rows))))
 
 
@@ -66,6 +75,6 @@ def live_blocks() -> list[Allocation]:
     """By where they were allocated, for those that are younger than the first call of this."""
     found: Counter[tuple[str, ...]] = Counter()
     for pool, module in _started():
-        for size, frames in pool.blocks(module):
+        for size, frames in _unless_refused(pool.blocks(module)):
             found[telling_frames([frame for frame in frames if not frame[1].startswith(KIT + os.sep)])] += size
     return [Allocation(None, None, list(frames), size, False) for frames, size in found.items() if frames]

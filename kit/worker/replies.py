@@ -61,6 +61,7 @@ class Gpu:
     device: str
     problem: str
     is_used: bool
+    advice: str = ""
 
 
 @dataclass

@@ -85,6 +85,10 @@ class Samplers:
         allocated, freed, _, _, rss, _ = sample
         return max(allocated - freed, rss)
 
+    def on_the_gpu(self, figures: dict[str, int | None]) -> int:
+        """By the fullest count among a step's figures. Where NVML cannot be read here, that is an allocator's."""
+        return figures.get("gpu") or figures.get("gpu_device") or figures.get("gpu_reserved") or 0
+
     def reading(self) -> dict[str, int]:
         """The slower figures, taken once a lap at most."""
         figures = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import os
 import threading
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ class Limits(NamedTuple):
     seconds: float
     memory: float
     descriptors: float
+    more_on_the_gpu: float = math.inf  # bytes, on top of what it holds as the batch begins
 
 
 class StepSamplers(Protocol):
@@ -27,6 +29,8 @@ class StepSamplers(Protocol):
     def step(self) -> tuple[int, ...]: ...
 
     def in_use(self, sample: tuple[int, ...]) -> int: ...
+
+    def on_the_gpu(self, figures: dict[str, int | None]) -> int: ...
 
     def trim(self) -> bool: ...
 
@@ -46,6 +50,9 @@ class Loop:
         self._deadline = perf_counter_ns() + limits.seconds * 1e9
         self._limits = limits
         self._used = self._samplers.in_use(self._samplers.step())
+        self._gpu_limit = limits.more_on_the_gpu
+        if self._gpu_limit < math.inf:
+            self._gpu_limit += self._samplers.on_the_gpu(self._workload.figures(states[0]))
         self._cut: str | None = None
         if callers:
             queue = iter(items * laps)
@@ -83,8 +90,8 @@ class Loop:
 
     def _report(self, state: Any, i: int, start: int, end: int, shapes: str) -> None:
         sample = self._samplers.step()
-        figures = self._workload.figures(state).values()
-        own = "".join([" null" if value is None else f" {value}" for value in figures])
+        figures = self._workload.figures(state)
+        own = "".join([" null" if value is None else f" {value}" for value in figures.values()])
         # Written at once, so that a crash in the next step loses nothing.
         os.write(self._channel, self._row % (i, end - start, *sample, own.encode(), shapes.encode()))
 
@@ -92,6 +99,9 @@ class Loop:
         # Stop if one more step like this one would pass the limit.
         if used > self._used and 2 * used - self._used > self._limits.memory:
             self._cut = "memory"
+        # An arena on the GPU grows in a few large jumps, so there one step does not foretell the next.
+        elif self._gpu_limit < math.inf and self._samplers.on_the_gpu(figures) > self._gpu_limit:
+            self._cut = "GPU memory"
         elif end > self._deadline:
             self._cut = "time"
         elif self._lowest_free_descriptor() > self._limits.descriptors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import inspect
 import os
@@ -19,6 +20,7 @@ from .replies import STATE, Gpu
 
 MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new
 DEEPEST_OUTPUT = 2  # lists within lists; deeper ones hold data, not tensors
+GPU_COLUMNS = (*pools.FIGURES, "gpu", "gpu_device")
 
 
 class Workload:
@@ -27,6 +29,7 @@ class Workload:
     warnings: list[str] = []
     sent_again = 0  # requests
     _nvml: Nvml | None = None
+    _has_gpu_columns = False
 
     def setup(self) -> Any:
         raise NotImplementedError
@@ -61,31 +64,31 @@ class Workload:
         return []
 
     def figures(self, state: Any) -> dict[str, int | None]:
-        """Read after every step. It has the same keys each time, though a pool may start later."""
-        if self._nvml is None:
+        """Read after every step. It has the same keys each time, though CUDA or a pool may start later."""
+        if not self._has_gpu_columns:
             return {}
-        return {**dict.fromkeys(pools.FIGURES), **self.gpu_figures()}
+        return {**dict.fromkeys(GPU_COLUMNS), **self.gpu_figures()}
 
     def gpu_figures(self) -> dict[str, int | None]:
         return {**(self._nvml.figures() if self._nvml is not None else {}), **pools.figures()}
 
     def ignore_gpu(self) -> None:
         self._nvml = None
+        self._has_gpu_columns = False
 
     def gpu_status(self) -> Gpu | None:
         if self._nvml is None:
             return None
-        return Gpu(self._nvml.name, self._nvml.problem, uses_cuda())
+        return Gpu(self._nvml.name, self._nvml.problem, uses_cuda(), self._nvml.advice)
 
 
 class UsersCode(Workload):
     def __init__(self) -> None:
-        # The kit cannot know whether it uses a GPU, so it watches any that there is.
-        self._why_no_gpu: str | None = NO_NVML
-        if has_nvml():
-            nvml = Nvml()
-            nvml.choose(None)
-            self._nvml, self._why_no_gpu = nvml or None, nvml.problem or NO_GPU
+        self._has_gpu_columns = has_nvml()
+        self._is_measured = True
+        if self._has_gpu_columns:
+            with contextlib.suppress(ImportError):
+                importlib.import_module("pynvml")  # now, or a step would be charged for it
         self._finisher, self._peers = Finisher(), Peers()
 
     def finish(self, outputs: Any) -> str:
@@ -100,13 +103,25 @@ class UsersCode(Workload):
         note(self._finisher.finish(outputs, note))
         return " ".join(filter(None, parts))
 
+    def gpu_figures(self) -> dict[str, int | None]:
+        # Starting NVML can load CUDA's driver, so it waits until the user's code has done that.
+        if self._has_gpu_columns and self._nvml is None and uses_cuda():
+            self._nvml = Nvml()
+            self._nvml.choose(None)
+        return super().gpu_figures()
+
     def ignore_gpu(self) -> None:
-        self._nvml = self._why_no_gpu = None
+        super().ignore_gpu()
+        self._is_measured = False
 
     def gpu_status(self) -> Gpu | None:
-        if self._nvml is None and self._why_no_gpu and uses_cuda():
-            return Gpu("", self._why_no_gpu, is_used=True)
-        return super().gpu_status()
+        if self._nvml:
+            return super().gpu_status()
+        if self._nvml is not None:
+            return Gpu("", self._nvml.problem or NO_GPU, is_used=True, advice=self._nvml.advice)
+        if self._is_measured and not self._has_gpu_columns and uses_cuda():
+            return Gpu("", NO_NVML, is_used=True)
+        return None
 
     def peers(self) -> list[str]:
         return sorted(self._peers.addresses)
@@ -173,6 +188,7 @@ class ModelWorkload(Workload):
             importlib.import_module(module)
         if self._backend.pci_id or self._backend.is_on_a_gpu(settings):
             self._nvml = Nvml()
+            self._has_gpu_columns = True
         self._model, self._settings, self._seed, self._make_feeds = model, settings, seed, make_feeds
         importlib.import_module("numpy.random")  # or the first step would be charged for it
         fill_numpys_cache(model["inputs"])

@@ -1,7 +1,11 @@
-"""The allocator. A block goes into the first piece that has room, and NVML's stand-in sees only the pieces."""
+"""The allocator. A block goes into the first piece that has room, and NVML's stand-in sees only the pieces.
+
+With STANDIN_PLUGGED, it refuses questions as PyTorch does when another allocator is plugged in.
+"""
 
 import ctypes
 import gc
+import os
 import sys
 import traceback
 from types import SimpleNamespace
@@ -39,7 +43,13 @@ def device_count():
     return 1
 
 
+def _refuse_if_plugged(call):
+    if "STANDIN_PLUGGED" in os.environ:
+        raise RuntimeError(f"CUDAPluggableAllocator does not yet support {call}.")
+
+
 def memory_stats_as_nested_dict(device):
+    _refuse_if_plugged("getDeviceStats")
     figures = {
         "allocated_bytes": {**totals, "current": totals["allocated"] - totals["freed"]},
         "reserved_bytes": {"current": sum(piece.size for piece in pieces)},
@@ -49,6 +59,8 @@ def memory_stats_as_nested_dict(device):
 
 
 def _snapshot():
+    _refuse_if_plugged("snapshot")
+
     def described(block):
         frames = [{"name": each.name, "filename": each.filename, "line": each.lineno} for each in block.frames]
         return {"state": "active_allocated", "size": block.size, "frames": frames}
