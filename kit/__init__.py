@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .studies.remedies import remedies
     from .verdict.findings import Finding, Verdict
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = [
     "Finding",
     "InputError",
