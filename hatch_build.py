@@ -16,8 +16,8 @@ class NativeParts(BuildHookInterface):
         if version == "editable":
             return
         sys.path.insert(0, self.root)
-        from kit.errors import InputError
-        from kit.native import build
+        from kit.core.errors import InputError
+        from kit.running.native import build
 
         self._folder = tempfile.TemporaryDirectory()
         try:
@@ -25,6 +25,6 @@ class NativeParts(BuildHookInterface):
         except InputError as why:
             self.app.display_warning(f"The wheel has no native parts: {why}.")
             return
-        build_data["force_include"][self._folder.name] = "kit/native/built"
+        build_data["force_include"][self._folder.name] = "kit/running/native/built"
         build_data["tag"] = f"py3-none-{sysconfig.get_platform().replace('-', '_')}"
         build_data["pure_python"] = False

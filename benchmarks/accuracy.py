@@ -18,10 +18,10 @@ from generator import Part, generate
 from rivals import RIVALS
 
 import kit
-from kit.record.gauges import LIVE
-from kit.verdict.evidence import Evidence
-from kit.verdict.findings import KINDS
-from kit.verdict.reach import limit_by_the_clock
+from kit.core.record.gauges import LIVE
+from kit.core.verdict.evidence import Evidence
+from kit.core.verdict.findings import KINDS
+from kit.core.verdict.reach import limit_by_the_clock
 
 
 def ask_rival(name: str, workload: Path) -> str:

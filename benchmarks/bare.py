@@ -10,7 +10,7 @@ import time
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-from kit.worker.workloads import ModelWorkload  # noqa: E402
+from kit.running.worker.workloads import ModelWorkload  # noqa: E402
 
 if __name__ == "__main__":
     with open(sys.argv[1]) as file:

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from planted import Planted, cpp_program, python_program
 
-from kit.heap.census import CensusTaker
-from kit.process.program import Program
-from kit.record.entries import Held
-from kit.record.words import Phase
-from kit.verdict.holders import shares_in
+from kit.core.record.entries import Held
+from kit.core.record.words import Phase
+from kit.core.verdict.holders import shares_in
+from kit.extensions.programs.program import Program
+from kit.running.heap.census import CensusTaker
 
 NAMED, UNNAMED, WRONG = "named", "not named", "named wrongly"
 LEAST_NAMED = 0.95

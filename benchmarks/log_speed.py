@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kit import logs
+from kit.extensions import logs
 
 TARGET = 5  # seconds
 

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import psutil
 
-from kit.heap.census import CensusTaker
-from kit.process.program import Program
-from kit.record.words import Phase
-from kit.units import KiB, MiB
+from kit.core.record.words import Phase
+from kit.core.units import KiB, MiB
+from kit.extensions.programs.program import Program
+from kit.running.heap.census import CensusTaker
 
 MOST_SECONDS, MOST_MEMORY = 3, 1 / 2  # for each million blocks; and as a share of the target's size
 BLOCKS_OF_A_VISIT = 5

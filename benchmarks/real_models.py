@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import kit
-from kit.units import size
+from kit.core.units import size
 
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"

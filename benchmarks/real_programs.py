@@ -14,7 +14,7 @@ from pathlib import Path
 from turns import in_turns
 
 import kit
-from kit.inputs.files import locate
+from kit.running.inputs.files import locate
 
 KEYPOINTS = Path(__file__).parent.parent / "data" / "workloads" / "keypoints.cpp"
 CALLS = 16_000

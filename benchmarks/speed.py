@@ -21,12 +21,12 @@ import psutil
 from turns import in_turns
 
 import kit
-from kit.heap.walk import walk
-from kit.inputs.files import locate
-from kit.native import build
-from kit.request import Request
-from kit.targets.model import ModelFile
-from kit.units import GiB, MiB
+from kit.core.request import Request
+from kit.core.units import GiB, MiB
+from kit.running.heap.walk import walk
+from kit.running.inputs.files import locate
+from kit.running.native import build
+from kit.running.targets.model import ModelFile
 
 HERE = Path(__file__).parent
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"

@@ -14,8 +14,8 @@ from speed import HERE, write_job
 from turns import in_turns
 
 import kit
-from kit.process.environments import environment
-from kit.request import Request
+from kit.core.request import Request
+from kit.running.process.environments import environment
 
 TARGET, WARM, STEPS, ROUNDS = 1.05, 40, 440, 5
 EXPORT = """

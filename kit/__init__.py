@@ -10,18 +10,19 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError
+from .core.errors import InputError
 
 if TYPE_CHECKING:
-    from .gates import assert_no_leak
-    from .lab.workbench import workbench
-    from .observe import read_log, watch
-    from .run import Run, investigate, load
-    from .studies.bisect import bisect
-    from .studies.compare import compare
-    from .studies.limit import memory_limit
-    from .studies.remedies import remedies
-    from .verdict.findings import Finding, Verdict
+    from .core.run import Run, load
+    from .core.verdict.findings import Finding, Verdict
+    from .extensions.programs.observe import read_log, watch
+    from .extensions.studies.bisect import bisect
+    from .extensions.studies.compare import compare
+    from .extensions.studies.limit import memory_limit
+    from .extensions.studies.remedies import remedies
+    from .frontends.lab.workbench import workbench
+    from .running.gates import assert_no_leak
+    from .running.investigate import investigate
 
 __version__ = "0.3.0"
 __all__ = [
@@ -43,15 +44,16 @@ __all__ = [
 
 # Imported on first use, so that `import kit` and `--help` do not wait for numpy.
 _HOMES = {
-    "run": ("Run", "investigate", "load"),
-    "gates": ("assert_no_leak",),
-    "observe": ("read_log", "watch"),
-    "studies.bisect": ("bisect",),
-    "studies.compare": ("compare",),
-    "studies.limit": ("memory_limit",),
-    "studies.remedies": ("remedies",),
-    "verdict.findings": ("Finding", "Verdict"),
-    "lab.workbench": ("workbench",),
+    "core.run": ("Run", "load"),
+    "core.verdict.findings": ("Finding", "Verdict"),
+    "running.investigate": ("investigate",),
+    "running.gates": ("assert_no_leak",),
+    "extensions.programs.observe": ("read_log", "watch"),
+    "extensions.studies.bisect": ("bisect",),
+    "extensions.studies.compare": ("compare",),
+    "extensions.studies.limit": ("memory_limit",),
+    "extensions.studies.remedies": ("remedies",),
+    "frontends.lab.workbench": ("workbench",),
 }
 
 
@@ -71,7 +73,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     def leak_or_cache(line: str, cell: str) -> Any:
         """Investigate the cell as one step, on the input number `i`. Takes the flags of `python -m kit run`."""
-        return importlib.import_module(".lab.magic", __name__).run_cell(shell, line, cell)
+        return importlib.import_module(".frontends.lab.magic", __name__).run_cell(shell, line, cell)
 
     shell.register_magic_function(leak_or_cache, "cell")
 

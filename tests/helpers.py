@@ -17,8 +17,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import kit
-from kit.heap.ledgers import SharedLedger
-from kit.native import build
+from kit.running.heap.ledgers import SharedLedger
+from kit.running.native import build
 
 ROOT = Path(__file__).parent.parent
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30

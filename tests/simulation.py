@@ -8,23 +8,23 @@ from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
-from kit.experiment.driver import Driver
-from kit.experiment.gate import Gate
-from kit.experiment.limits import limits_met
-from kit.experiment.phases import Experiment
-from kit.experiment.subject import Subject
-from kit.inputs.base import Inputs, Listed
-from kit.process.budget import Budget, Ended
-from kit.record import gauges
-from kit.record.entries import USUAL_ABILITIES, Census, Cohort, End, Losses, ProcessStart, Steps
-from kit.record.header import Header, Machine, PlanFacts
-from kit.record.recording import Recording
-from kit.record.words import Ending, HeapSampler, Outcome, Role
-from kit.request import Request
-from kit.run import Run
-from kit.verdict.evidence import Evidence
-from kit.verdict.pinning import free_space_piles_up
-from kit.worker.replies import Container
+from kit.core.protocol.budget import Budget, Ended
+from kit.core.protocol.driver import Driver
+from kit.core.protocol.gate import Gate
+from kit.core.protocol.inputs import Inputs, Listed
+from kit.core.protocol.limits import limits_met
+from kit.core.protocol.phases import Experiment
+from kit.core.protocol.subject import Subject
+from kit.core.record import gauges
+from kit.core.record.entries import USUAL_ABILITIES, Census, Cohort, End, Losses, ProcessStart, Steps
+from kit.core.record.header import Header, Machine, PlanFacts
+from kit.core.record.recording import Recording
+from kit.core.record.words import Ending, HeapSampler, Outcome, Role
+from kit.core.request import Request
+from kit.core.run import Run
+from kit.core.verdict.evidence import Evidence
+from kit.core.verdict.pinning import free_space_piles_up
+from kit.running.worker.replies import Container
 
 MiB, GiB = 1 << 20, 1 << 30
 AT_THE_START = 20 * MiB

@@ -13,8 +13,8 @@ from helpers import ROOT, MiB, finding, investigate, needs, watched
 from pytest import approx
 
 import kit
-from kit.gates import peak_of
-from kit.record.recording import service_peak
+from kit.core.record.recording import service_peak
+from kit.running.gates import peak_of
 
 pytestmark = pytest.mark.integration
 

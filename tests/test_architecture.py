@@ -13,16 +13,16 @@ from helpers import ROOT, finding, investigate
 from pytest import approx
 
 import kit
-from kit import targets
-from kit.experiment.subject import Subject
-from kit.probes import outside
-from kit.probes.tree import Tree
-from kit.record import gauges
-from kit.record.entries import ProcessStart, Reading, Steps
-from kit.record.recording import Process
-from kit.record.words import Ability, Ending, Mark, Phase
-from kit.targets.base import Target
-from kit.trends.series import SECONDS, Series
+from kit.core.evidence.series import SECONDS, Series
+from kit.core.protocol.subject import Subject
+from kit.core.record import gauges
+from kit.core.record.entries import ProcessStart, Reading, Steps
+from kit.core.record.recording import Process
+from kit.core.record.words import Ability, Ending, Mark, Phase
+from kit.core.samplers import outside
+from kit.core.samplers.tree import Tree
+from kit.running import targets
+from kit.running.targets.base import Target
 
 KIT = ROOT / "kit"
 MODULES = {".".join(path.relative_to(KIT).with_suffix("").parts): path for path in KIT.rglob("*.py")}

@@ -7,7 +7,7 @@ from helpers import ROOT, KiB, Tags, cli, cli_json
 from simulation import MiB, Program, simulate
 
 import kit
-from kit.studies.change import GONE, NEW, NOT_SHOWN, STILL_THERE
+from kit.extensions.studies.change import GONE, NEW, NOT_SHOWN, STILL_THERE
 
 QUIZ = ROOT / "data" / "recordings" / "quiz"
 CACHE = "state.setdefault(i, bytes({}))"

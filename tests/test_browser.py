@@ -17,7 +17,7 @@ from helpers import PRELUDE, ROOT, needs, passthrough, wait_for
 from playwright.sync_api import expect, sync_playwright
 
 import kit
-from kit.request import Request
+from kit.core.request import Request
 
 pytestmark = pytest.mark.integration
 

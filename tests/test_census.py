@@ -15,14 +15,14 @@ import pytest
 from helpers import ROOT, MiB, compiled, is_gone, needs, running, under_the_ledger, wait_for
 from pytest import approx
 
-from kit.heap.history import History
-from kit.heap.pause import NoCensus, at_the_barrier
-from kit.heap.walk import BLOCK, walk
-from kit.native import build
-from kit.probes import cgroups
+from kit.core.samplers import cgroups
+from kit.running.heap.history import History
+from kit.running.heap.pause import NoCensus, at_the_barrier
+from kit.running.heap.walk import BLOCK, walk
+from kit.running.native import build
 
 HEAP = ROOT / "tests" / "heap.c"
-NATIVE = ROOT / "kit" / "native"
+NATIVE = build.HERE
 PAGE, HEADER = 4096, 16
 LOST_LARGE = 70 * PAGE - HEADER  # as in decoys.c
 pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the census needs glibc")
@@ -132,7 +132,7 @@ def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, monkeypat
         wait_for(lambda: is_gone(process.pid))
         return at_the_barrier(ledger)
 
-    monkeypatch.setattr("kit.heap.walk.at_the_barrier", end_first)
+    monkeypatch.setattr("kit.running.heap.walk.at_the_barrier", end_first)
     with under_the_ledger(heap) as (process, _, ledger), pytest.raises(NoCensus, match="it has ended"):
         walk(build.census(), process.pid, ledger=ledger)
 
@@ -140,7 +140,7 @@ def test_a_process_that_ends_just_before_the_pause_gets_a_reason(heap, monkeypat
 @pytest.mark.parametrize("room", [MiB, 0, -MiB])
 def test_no_pause_is_made_for_a_copy_that_would_not_fit(heap, monkeypatch, room):
     """The room of the process's own container is a stand-in's."""
-    monkeypatch.setattr("kit.heap.walk.by_a_debugger", lambda *_: pytest.fail("it was paused"))
+    monkeypatch.setattr("kit.running.heap.walk.by_a_debugger", lambda *_: pytest.fail("it was paused"))
     with running(heap) as (process, _), pytest.raises(NoCensus, match="too little free memory"):
         theirs = Path(f"/proc/{process.pid}")
         monkeypatch.setattr(cgroups, "room", lambda of=None, viewer=None: room if of == theirs else math.inf)

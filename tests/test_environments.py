@@ -12,12 +12,12 @@ import pytest
 from helpers import ROOT, GiB, MiB, cli, dense, finding, investigate, needs, other_python, uv
 
 import kit
-from kit.probes import cgroups
-from kit.process import packages
-from kit.process.environments import environment
-from kit.request import Request
-from kit.runners import BACKENDS
-from kit.runners.base import release
+from kit.core.request import Request
+from kit.core.runners import BACKENDS
+from kit.core.runners.base import release
+from kit.core.samplers import cgroups
+from kit.running.process import packages
+from kit.running.process.environments import environment
 
 pytestmark = pytest.mark.integration
 

@@ -7,7 +7,7 @@ from helpers import ROOT, cli, finding, investigate, watched
 from pytest import approx
 
 import kit
-from kit.record.entries import Exit
+from kit.core.record.entries import Exit
 
 RECORDINGS = ROOT / "tests" / "recordings"
 

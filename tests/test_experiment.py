@@ -10,8 +10,8 @@ from pytest import approx
 from simulation import MiB, Program, simulate, steps_by_phase
 
 import kit
-from kit.record.words import Phase
-from kit.verdict.growth_limit import Side, side_of_run
+from kit.core.record.words import Phase
+from kit.core.verdict.growth_limit import Side, side_of_run
 
 USUAL_STEP = 0.008  # seconds
 SPEEDS = {"a tenth": 10 * USUAL_STEP, "usual": USUAL_STEP, "ten times": USUAL_STEP / 10}

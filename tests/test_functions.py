@@ -105,7 +105,7 @@ def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
 
 @pytest.mark.parametrize("flags", ["--max-peak 1MiB", "--fail-on leak", "--plot a.png", "--json", "--verbose"])
 def test_the_magic_refuses_a_flag_that_it_would_not_heed(flags):
-    from kit.lab.magic import run_cell
+    from kit.frontends.lab.magic import run_cell
 
     with pytest.raises(kit.InputError, match=f"Unrecognized arguments: {flags}"):
         run_cell(None, flags, "pass")

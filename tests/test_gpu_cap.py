@@ -7,8 +7,8 @@ from helpers import GiB, MiB, cli, cli_json, cli_run
 from pytest import approx
 from test_gpu_standins import CHILD, USES_CUDA, nvml, on_the_gpu, pytestmark, server  # noqa: F401
 
-from kit.experiment.gpu_guard import GpuGuard
-from kit.worker.nvml import Card
+from kit.extensions.gpu.guard import GpuGuard
+from kit.extensions.gpu.nvml import Card
 
 CAP = 2 * GiB
 

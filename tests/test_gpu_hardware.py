@@ -12,8 +12,8 @@ import pytest
 from pytest import approx
 
 import kit
-from kit.doctor import check_backend
-from kit.record.gauges import GPU
+from kit.core.record.gauges import GPU
+from kit.running.doctor import check_backend
 
 pytestmark = pytest.mark.skipif(not os.environ.get("TEST_GPU"), reason="needs an NVIDIA GPU: run `make test-gpu`")
 BACKENDS = ["onnxruntime-cuda", "tensorrt"]

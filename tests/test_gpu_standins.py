@@ -17,11 +17,11 @@ from helpers import ROOT, MiB, cli, cli_run, compile_c, dense, finding, investig
 from pytest import approx
 
 import kit
-from kit.process.environments import environment
-from kit.request import Request
-from kit.runners import BACKENDS
-from kit.runners.tensorrt import TensorRt
-from kit.worker.nvml import has_nvml
+from kit.core.request import Request
+from kit.core.runners import BACKENDS
+from kit.extensions.gpu.nvml import has_nvml
+from kit.extensions.gpu.tensorrt import TensorRt
+from kit.running.process.environments import environment
 
 STANDINS = Path(__file__).parent / "standins"
 GPU_PACKAGE = "onnxruntime-gpu==1.32.0"  # the stand-in has the layout of its CUDA, 13
@@ -57,7 +57,7 @@ def nvml(tmp_path_factory):
 
 def nvml_figures(env, times=1):
     code = (
-        "import ctypes, json; from kit.worker.nvml import Nvml; ctypes.CDLL('libcuda.so.1'); nvml = Nvml();"
+        "import ctypes, json; from kit.extensions.gpu.nvml import Nvml; ctypes.CDLL('libcuda.so.1'); nvml = Nvml();"
         "nvml.choose('0000:3B:00.0'); ctypes.CDLL('libnvidia-ml.so.1').standin_add(ctypes.c_longlong(3 << 20));"
         f"print(json.dumps([[nvml.figures() for _ in range({times})][-1], nvml.name, nvml.problem]))"
     )
@@ -359,7 +359,7 @@ def test_tensorrt_computes_what_onnxruntime_does(tensorrt, tmp_path, model):
 TWO_CALLS = """\
 import json, sys
 import numpy as np
-from kit.runners.tensorrt import TensorRt, convert
+from kit.extensions.gpu.tensorrt import TensorRt, convert
 
 recipe = {"name": "x", "smallest": [1, 3], "usual": [2, 3], "largest": [9, 3]}
 model, settings = {"path": sys.argv[1], "inputs": [recipe], "outputs": []}, {"device_id": 0}

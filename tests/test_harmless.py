@@ -15,12 +15,12 @@ from helpers import ROOT, GiB, MiB, cli, command, compile_c, compiled, finding, 
 from pytest import approx
 
 import kit
-from kit import cache
-from kit.heap.pause import NoCensus
-from kit.heap.walk import walk
-from kit.native import build
-from kit.probes import machine
-from kit.process import relay
+from kit.core.samplers import machine
+from kit.extensions.programs import relay
+from kit.running import cache
+from kit.running.heap.pause import NoCensus
+from kit.running.heap.walk import walk
+from kit.running.native import build
 
 IS_ROOT = os.getuid() == 0
 LOSES = """\
@@ -244,7 +244,7 @@ def test_it_can_log_and_save_after_the_kit_was_killed(tmp_path, before, is_still
 
 
 def test_one_that_ignores_the_request_is_killed_after_its_grace(monkeypatch, tmp_path):
-    monkeypatch.setattr("kit.process.program.GRACE", 0.3)
+    monkeypatch.setattr("kit.extensions.programs.program.GRACE", 0.3)
     stop, ready = threading.Event(), tmp_path / "pid"
     script = f"trap '' TERM; echo $$ > {ready}; exec sleep 600"
     run = kit.watch(["sh", "-c", script], stop=stop, progress=lambda now: now.seconds > 1 and stop.set())
@@ -272,7 +272,7 @@ def test_it_is_ended_if_the_machine_is_about_to_run_out(monkeypatch, free, detai
 
 
 def test_a_fault_of_the_kits_does_not_end_it(monkeypatch, tmp_path):
-    monkeypatch.setattr("kit.experiment.watch.Watch._census", lambda _: 1 / 0)
+    monkeypatch.setattr("kit.extensions.programs.watch.Watch._census", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         kit.watch(["sh", "-c", f"sleep 1; touch {tmp_path}/finished"])
     assert (tmp_path / "finished").exists()
@@ -304,7 +304,7 @@ def test_pages_that_processes_share_count_once():
 @pytest.mark.skipif(not IS_ROOT, reason="only root can act as another user")
 def test_a_process_is_the_users_own_though_its_log_is_in_roots_folder(tmp_path):
     code = (
-        "import os, subprocess, sys; from kit.process.program import Program; log = open(sys.argv[1], 'w')\n"
+        "import os, subprocess, sys; from kit.extensions.programs.program import Program; log = open(sys.argv[1], 'w')\n"
         "os.setgid(65534); os.setuid(65534); child = subprocess.Popen(['cat'], stdin=-1, stdout=log)\n"
         "print(Program(child.pid).has_ended())"
     )

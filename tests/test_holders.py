@@ -15,15 +15,15 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import kit
-from kit.heap import copy
-from kit.heap.census import walk_checked
-from kit.heap.cpp_classes import shortened
-from kit.heap.libraries import Libraries, mappings
-from kit.record.entries import Held, Holder
-from kit.verdict.advice import advice_for
-from kit.verdict.holders import name_of, shares_in
-from kit.verdict.summary import MOST_WORDS, summary_of
-from kit.worker.frames import telling_frames
+from kit.core.record.entries import Held, Holder
+from kit.core.verdict.advice import advice_for
+from kit.core.verdict.holders import name_of, shares_in
+from kit.core.verdict.summary import MOST_WORDS, summary_of
+from kit.running.heap import copy
+from kit.running.heap.census import walk_checked
+from kit.running.heap.cpp_classes import shortened
+from kit.running.heap.libraries import Libraries, mappings
+from kit.running.worker.frames import telling_frames
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import holders

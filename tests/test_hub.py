@@ -13,8 +13,8 @@ from onnx import helper, numpy_helper
 from test_workbench import MODEL, opened, press, shown
 
 import kit
-from kit.inputs import hub
-from kit.inputs.files import companions
+from kit.running.inputs import hub
+from kit.running.inputs.files import companions
 
 pytestmark = pytest.mark.integration
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import kit
-from kit.record.gauges import ANONYMOUS
-from kit.trends.course import DAY, course
+from kit.core.evidence.course import DAY, course
+from kit.core.record.gauges import ANONYMOUS
 
 HOUR = 3600
 

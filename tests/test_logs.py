@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from kit import InputError, logs
-from kit.units import GiB, KiB, MiB
+from kit import InputError
+from kit.core.units import GiB, KiB, MiB
+from kit.extensions import logs
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,9 +8,9 @@ from PIL import Image
 from pytest import approx
 
 import kit
-from kit import targets
-from kit.request import Request
-from kit.worker.arrays import make_feeds
+from kit.core.request import Request
+from kit.running import targets
+from kit.running.worker.arrays import make_feeds
 
 pytestmark = pytest.mark.integration
 

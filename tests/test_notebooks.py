@@ -163,7 +163,7 @@ def test_the_readmes_commands(folder):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_links_lead_somewhere_and_its_commands_parse(page):
-    from kit.cli.arguments import parser
+    from kit.frontends.cli.arguments import parser
 
     text = page.read_text()
     for link in re.findall(r"\]\((?!http|#)([^)#]+)", text):

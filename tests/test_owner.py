@@ -6,9 +6,9 @@ import pytest
 from helpers import MINILM, compile_c, finding, investigate
 from pytest import approx
 
-from kit.experiment.owners import OwnerSearch
-from kit.heap.tracing import Site
-from kit.inputs.files import locate
+from kit.running.heap.tracing import Site
+from kit.running.inputs.files import locate
+from kit.running.owners import OwnerSearch
 
 CODEC = """
 #include <stdlib.h>

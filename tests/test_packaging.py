@@ -100,7 +100,7 @@ def test_the_public_surface():
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from kit.cli.arguments import parser; parser().format_help(); print(*sys.modules)"
+    code = "import sys; from kit.frontends.cli.arguments import parser; parser().format_help(); print(*sys.modules)"
     assert not {"numpy", "pandas", "psutil"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )

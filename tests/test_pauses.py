@@ -12,10 +12,10 @@ import pytest
 from helpers import ROOT, cli, compiled, running, under_the_ledger, wait_for, watched
 
 import kit
-from kit.heap import debugger
-from kit.heap.census import walk_checked
-from kit.heap.history import History
-from kit.heap.pause import NoCensus, at_the_barrier, by_a_debugger
+from kit.running.heap import debugger
+from kit.running.heap.census import walk_checked
+from kit.running.heap.history import History
+from kit.running.heap.pause import NoCensus, at_the_barrier, by_a_debugger
 
 PROGRAMS = ROOT / "tests" / "programs"
 
@@ -78,8 +78,8 @@ def test_a_thread_that_is_not_held_makes_no_block_look_lost(tmp_path, way, loses
 
 HOLDS_IT = """
 import sys, time
-from kit.heap.ledgers import Ledger
-from kit.heap.pause import NotNow, at_the_barrier, by_a_debugger
+from kit.running.heap.ledgers import Ledger
+from kit.running.heap.pause import NotNow, at_the_barrier, by_a_debugger
 pid = int(sys.argv[1])
 try:
     with at_the_barrier(Ledger(pid, "ledger.so")) if sys.argv[2] == "barrier" else by_a_debugger(pid):
@@ -160,6 +160,6 @@ def test_a_process_without_the_ledger_is_paused_only_on_request():
 def test_no_census_forbids_every_pause(monkeypatch, workload, tmp_path):
     done = cli("watch", "--no-census", "--verbose", "--out", tmp_path / "r", "--", "sleep", "1")
     assert "--no-census" in kit.load(tmp_path / "r").command and "No census was made" in done.stdout
-    monkeypatch.setattr("kit.heap.walk.at_the_barrier", lambda *_: pytest.fail("it was paused"))
+    monkeypatch.setattr("kit.running.heap.walk.at_the_barrier", lambda *_: pytest.fail("it was paused"))
     assert not kit.watch(["sleep", "1"], census=False).recording.main.censuses
     assert not kit.investigate(workload(), seconds=1, census=False).recording.main.censuses

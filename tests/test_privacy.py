@@ -15,12 +15,12 @@ import pytest
 from helpers import ROOT, cli, finding, investigate
 
 import kit
-from kit.observe import watch_request
-from kit.record import format
-from kit.record.header import Header, Machine, PlanFacts
-from kit.record.privacy import Scrubber
-from kit.request import Request
-from kit.verdict.holders import name_of
+from kit.core.record import format
+from kit.core.record.header import Header, Machine, PlanFacts
+from kit.core.request import Request
+from kit.core.verdict.holders import name_of
+from kit.extensions.programs.observe import watch_request
+from kit.running.privacy.scrubber import Scrubber
 
 
 def reports(run, folder):
@@ -84,7 +84,7 @@ def test_only_variables_that_bear_on_memory_keep_their_values(workload, tmp_path
     assert "Set DB_PWD first" in subprocess.run([sys.executable, script, path], capture_output=True, text=True).stderr
     assert run.repeat(yes=True).info["end"]["how"] == "finished", "the run itself still knows it"
     assert "leaves out the value of DB_PWD" in cli("repeat", run.path, "--yes").stderr
-    monkeypatch.setattr("kit.studies.gaps.somebody_can_answer", lambda: True)
+    monkeypatch.setattr("kit.extensions.studies.gaps.somebody_can_answer", lambda: True)
     monkeypatch.setattr("getpass.getpass", lambda question: "given-private")
     assert kit.load(run.path).repeat(yes=True).info["end"]["how"] == "finished"
     monkeypatch.setenv("DB_PWD", "another")
@@ -156,7 +156,7 @@ def requests_with(token):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_token_is_in_no_recording_and_no_report_wherever_it_stands(project, monkeypatch, seed):
-    monkeypatch.setattr("kit.views.report._pictures", lambda run, names: "")  # which take a second to draw
+    monkeypatch.setattr("kit.frontends.reports.report._pictures", lambda run, names: "")  # which take a second to draw
     measured = gzip.decompress((ROOT / "tests" / "samples" / "version-1.recording").read_bytes()).partition(b"\n")[2]
     dice = random.Random(seed)
     for token in random_tokens(dice):
@@ -219,7 +219,7 @@ def test_repeat_is_given_what_the_recording_leaves_out(project, monkeypatch):
     cli("repeat", run.path, "--yes", "--target", "sh note.sh flag")
     kit.load(run.path).repeat(yes=True, target="sh note.sh python")
     answers = iter(["it's", "asked"])
-    monkeypatch.setattr("kit.studies.gaps.somebody_can_answer", lambda: True)
+    monkeypatch.setattr("kit.extensions.studies.gaps.somebody_can_answer", lambda: True)
     monkeypatch.setattr("getpass.getpass", lambda question: next(answers))
     kit.load(run.path).repeat(yes=True)
     assert (project / "ran").read_text().splitlines() == [

@@ -12,7 +12,7 @@ from helpers import ROOT, KiB, MiB, cli, dense, finding, investigate, save_model
 from pytest import approx
 
 import kit
-from kit.trends.lost import INTERVALS
+from kit.core.evidence.lost import INTERVALS
 
 SECONDS = 4
 HEALTHY = ("steady", "bounded-cache", "allocator-retention", "one-time")

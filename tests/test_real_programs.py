@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT, finding, investigate, needs, watched
 from pytest import approx
 
-from kit.inputs.files import locate
+from kit.running.inputs.files import locate
 
 pytestmark = pytest.mark.integration
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import kit
-from kit.record import file, format
-from kit.views import terminal
+from kit.core.record import file, format
+from kit.frontends.reports import terminal
 
 SAMPLES = Path(__file__).parent / "samples"
 SAMPLE = SAMPLES / "version-1.recording"

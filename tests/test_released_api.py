@@ -11,8 +11,8 @@ import pytest
 from helpers import ROOT, cli, cli_json, dense, with_a_verdict
 
 import kit
-from kit.cli import main
-from kit.cli.arguments import parser
+from kit.frontends.cli import main
+from kit.frontends.cli.arguments import parser
 
 SAMPLE = ROOT / "tests" / "samples" / "version-1.recording"
 NAMES = "Finding InputError Run Verdict assert_no_leak bisect compare investigate load memory_limit remedies workbench"

@@ -21,9 +21,9 @@ from helpers import (
 from pytest import approx
 
 import kit
-from kit import targets
-from kit.inputs.files import locate
-from kit.request import Request
+from kit.core.request import Request
+from kit.running import targets
+from kit.running.inputs.files import locate
 
 pytestmark = pytest.mark.integration
 

@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import kit
-from kit.inputs.files import locate
-from kit.inputs.requests import read_requests
-from kit.record.gauges import LIVE, PROCESSES
+from kit.core.record.gauges import LIVE, PROCESSES
+from kit.extensions.programs.requests import read_requests
+from kit.running.inputs.files import locate
 
 PROGRAMS = ROOT / "tests" / "programs"
 

@@ -9,9 +9,9 @@ from helpers import dense, save_model
 from onnx import helper
 
 import kit
-from kit.process.environments import environment
-from kit.request import Request
-from kit.runners import BACKENDS
+from kit.core.request import Request
+from kit.core.runners import BACKENDS
+from kit.running.process.environments import environment
 
 pytestmark = pytest.mark.integration
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kit import InputError
-from kit.inputs.dimensions import Space
-from kit.inputs.graph import Input, name_dims
-from kit.inputs.schedules import SCHEDULES, Schedule
-from kit.inputs.shapes import parse_spec
-from kit.units import parse_size
+from kit.core.units import parse_size
+from kit.running.inputs.dimensions import Space
+from kit.running.inputs.graph import Input, name_dims
+from kit.running.inputs.schedules import SCHEDULES, Schedule
+from kit.running.inputs.shapes import parse_spec
 
 
 def inputs(**dims):

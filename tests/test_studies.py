@@ -16,13 +16,13 @@ from pytest import approx
 from simulation import Program, simulate
 
 import kit
-from kit.record.entries import OutputSample
-from kit.request import Request
-from kit.runners.base import Remedy
-from kit.runners.onnxruntime import ARENA_OFF
-from kit.studies.jobs import Jobs
-from kit.studies.outputs import same_outputs
-from kit.studies.repeat import request_to_repeat
+from kit.core.record.entries import OutputSample
+from kit.core.request import Request
+from kit.core.runners.base import Remedy
+from kit.core.runners.onnxruntime import ARENA_OFF
+from kit.extensions.studies.jobs import Jobs
+from kit.extensions.studies.outputs import same_outputs
+from kit.extensions.studies.repeat import request_to_repeat
 
 pytestmark = pytest.mark.integration
 
@@ -141,7 +141,7 @@ __attribute__((constructor)) static void round_down(void) { fesetround(FE_DOWNWA
 def test_a_remedy_that_changes_the_outputs_is_not_recommended(tmp_path, monkeypatch):
     shim = compile_c(ROUNDS_DOWN, tmp_path / "rounds_down.so", "-lm")
     lossy = ARENA_OFF + Remedy("rounding down", "", env={"LD_PRELOAD": str(shim)})
-    monkeypatch.setattr("kit.studies.remedies.candidates", lambda run, runs_here: [lossy, ARENA_OFF])
+    monkeypatch.setattr("kit.extensions.studies.remedies.candidates", lambda run, runs_here: [lossy, ARENA_OFF])
     model = rounding_model(tmp_path / "rounding.onnx")
 
     result = with_a_verdict(
@@ -199,7 +199,7 @@ def test_retention_that_rises_with_every_step_gets_no_limit(monkeypatch):
 
     run = simulate(Program(pins))
     assert run.verdict == "allocator-retention"
-    monkeypatch.setattr("kit.studies.jobs.Jobs.run", lambda *_: run)
+    monkeypatch.setattr("kit.extensions.studies.jobs.Jobs.run", lambda *_: run)
     limit = kit.memory_limit("simulated.py", given="64GiB")
     assert limit.bytes is None and limit.reached_after == approx(64 * 1024, rel=0.1), limit
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kit import InputError
-from kit.inputs import traces
+from kit.running.inputs import traces
 
 PLAIN = "batch_size,sequence_length\n1,128\n4,16\n1,128\n"
 SAVED = {

@@ -6,8 +6,8 @@ from helpers import KiB, MiB
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kit.record.gauges import Floor
-from kit.trends.trend import classify, classify_from_cold
+from kit.core.evidence.trend import classify, classify_from_cold
+from kit.core.record.gauges import Floor
 
 FLOOR = Floor(16, 16 * KiB)
 seeds = st.integers(0, 2**32)

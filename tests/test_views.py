@@ -13,9 +13,9 @@ from helpers import HOSTILE, ROOT, MiB, Tags, cli, investigate, passthrough
 from pytest import approx
 
 import kit
-from kit.request import Request
-from kit.views import report
-from kit.wording import Interface, speaking_to
+from kit.core.request import Request
+from kit.core.wording import Interface, speaking_to
+from kit.frontends.reports import report
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +162,7 @@ def test_the_reproducer_shows_the_leak(workload, tmp_path, step, amount):
 
 @pytest.mark.integration
 def test_the_reproducer_shows_a_models_cache(tmp_path):
-    from kit.inputs.files import locate
+    from kit.running.inputs.files import locate
 
     run = investigate("demo:convnet", 8, {"shapes": 64})
     live, _ = run_reproducer(run, tmp_path, locate("demo:convnet"))
@@ -170,7 +170,7 @@ def test_the_reproducer_shows_a_models_cache(tmp_path):
 
 
 def test_the_command_and_the_code_repeat_the_request():
-    from kit.cli.arguments import options_of, parser
+    from kit.frontends.cli.arguments import options_of, parser
 
     options = {
         "shapes": HOSTILE,

@@ -127,7 +127,7 @@ def test_a_census_of_a_running_process(loop, way, kind, part):
 
 
 def test_without_census_a_running_process_is_never_paused(loop, monkeypatch):
-    monkeypatch.setattr("kit.heap.walk.by_a_debugger", lambda *_: pytest.fail("it was paused"))
+    monkeypatch.setattr("kit.running.heap.walk.by_a_debugger", lambda *_: pytest.fail("it was paused"))
     with running(loop, "loses") as process:
         run = kit.watch(process.pid, seconds=3)
         assert process.poll() is None
@@ -144,7 +144,7 @@ def test_a_process_that_ends_meanwhile_or_has_ended(loop):
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can act as another user")
 def test_another_users_process(loop):
     code = (
-        "import os, sys; from kit.process.program import Program; from kit import InputError; os.setuid(65534)\n"
+        "import os, sys; from kit.extensions.programs.program import Program; from kit import InputError; os.setuid(65534)\n"
         "try: Program(int(sys.argv[1]))\nexcept InputError as error: print(error)"
     )
     with running(loop, "idles") as process:

@@ -9,10 +9,10 @@ import pytest
 from helpers import HOSTILE, ROOT, Tags, cli_json, dense, passthrough, wait_for, with_enough
 
 import kit
-from kit.lab.answers import TARGETS, Key, Source, answers_of, request_of, source_of
-from kit.lab.fields import Field
-from kit.observe import watch_request
-from kit.request import Request
+from kit.core.request import Request
+from kit.extensions.programs.observe import watch_request
+from kit.frontends.lab.answers import TARGETS, Key, Source, answers_of, request_of, source_of
+from kit.frontends.lab.fields import Field
 
 pytestmark = pytest.mark.integration
 

@@ -1,6 +1,7 @@
 """What the bundled notebooks use, beyond the kit's public functions. It changes along with them."""
 
-from ..units import size
+from kit.core.units import size
+
 from .claims import say
 from .primer import memory_in_a_picture
 from .programs import under_traffic, with_openvino

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from IPython.display import display
 
-from ..views import html
+from kit.core.plots import html
 
 DOUBT = "The runs above do not bear this out, so go by them and not by this text:"
 

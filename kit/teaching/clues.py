@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..record.entries import Reading
-from ..record.gauges import LIVE, RSS, Gauge
-from ..record.recording import Process
-from ..record.words import Mark, Phase
-from ..run import Run
-from ..trends.lost import Lost
-from ..units import MiB
-from ..views.drawing import GREEN, RED, Picture, colour_of, legend_beside, levels, picture, style
+from kit.core.evidence.lost import Lost
+from kit.core.plots.drawing import GREEN, RED, Picture, colour_of, legend_beside, levels, picture, style
+from kit.core.record.entries import Reading
+from kit.core.record.gauges import LIVE, RSS, Gauge
+from kit.core.record.recording import Process
+from kit.core.record.words import Mark, Phase
+from kit.core.run import Run
+from kit.core.units import MiB
 
 SINCE_IMPORTS = "MiB since the imports"
 LEAST_HEIGHT = 8  # MiB; a shorter axis would make a flat line look like a trend

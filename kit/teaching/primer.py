@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..views.drawing import GREEN, GREY, LABEL_FONT, PURPLE, SKY, Picture, picture
+from kit.core.plots.drawing import GREEN, GREY, LABEL_FONT, PURPLE, SKY, Picture, picture
 
 LIVE, FREED, CODE = "live: allocated, and not freed", "freed, but still resident", "code and stacks"
 COLOURS = {LIVE: GREEN, FREED: SKY, CODE: GREY}

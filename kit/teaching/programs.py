@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
-from ..inputs.files import locate
-from ..saving import PathLike
+from kit.core.saving import PathLike
+from kit.running.inputs.files import locate
 
 BETWEEN_REQUESTS = 0.005  # seconds
 

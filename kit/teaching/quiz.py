@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import ipywidgets as w
 
-from ..inputs.files import locate
-from ..lab.fields import button, row, set_shown
-from ..record.words import Kind
-from ..run import Run
-from ..verdict.findings import KINDS
-from ..views import html
-from ..views.drawing import figure_html
+from kit.core.plots import html
+from kit.core.plots.drawing import figure_html
+from kit.core.record.words import Kind
+from kit.core.run import Run
+from kit.core.verdict.findings import KINDS
+from kit.frontends.lab.fields import button, row, set_shown
+from kit.running.inputs.files import locate
+
 from .clues import EXPERIMENTS, clue
 
 

@@ -15,11 +15,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..inputs.files import is_local, is_trace_path
-from ..request import Request
-from ..run import Run, investigate, load
-from ..saving import PathLike
-from ..studies.remote import Parcel
+from kit.core.request import Request
+from kit.core.run import Run, load
+from kit.core.saving import PathLike
+from kit.extensions.studies.remote import Parcel
+from kit.running.inputs.files import is_local, is_trace_path
+from kit.running.investigate import investigate
 
 INDEX = "index.json"
 DIGEST_LENGTH = 12  # hex digits

@@ -7,17 +7,17 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..doctor import check_backend
-from ..record.gauges import LIVE
-from ..record.words import Mark
-from ..run import Run
-from ..trends.series import change
-from ..units import KiB, MiB, size
-from ..verdict.account import census_account
-from ..verdict.evidence import Evidence
-from ..views.overlay import overlay
-from ..views.tables import SIGHTS
-from ..views.terminal import part_text
+from kit.core.evidence.series import change
+from kit.core.plots.overlay import overlay
+from kit.core.plots.tables import SIGHTS
+from kit.core.record.gauges import LIVE
+from kit.core.record.words import Mark
+from kit.core.run import Run
+from kit.core.units import KiB, MiB, size
+from kit.core.verdict.account import census_account
+from kit.core.verdict.evidence import Evidence
+from kit.frontends.reports.terminal import part_text
+from kit.running.doctor import check_backend
 
 
 def available(backend: str) -> bool:

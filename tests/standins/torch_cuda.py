@@ -9,8 +9,8 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from kit.process.environments import environment
-from kit.request import Request
+from kit.core.request import Request
+from kit.running.process.environments import environment
 
 HERE = Path(__file__).parent
 REQUIREMENTS = ["torch==2.14.1", "nvidia-ml-py", "memray"]

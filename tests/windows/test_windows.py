@@ -12,8 +12,8 @@ from helpers import ROOT, MiB, cli, command, dense, finding, investigate, is_gon
 from pytest import approx
 
 import kit
-from kit.probes.gpu import has_loaded
-from kit.runners.libraries import if_loaded
+from kit.core.runners.libraries import if_loaded
+from kit.extensions.gpu.probes import has_loaded
 
 STARTS_A_CHILD = """\
 waiting = [sys.executable, "-c", "import time; time.sleep(600)"]

@@ -1,0 +1,90 @@
+"""What the count of Python's containers shows: which one holds the growth, and whether it says where it will stop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from kit.core.protocol.inputs import LAP
+from kit.core.record.entries import Containers, Reading
+from kit.core.record.gauges import LEAST_COUNTED, LIVE
+from kit.core.units import KiB
+from kit.running.worker.replies import Container
+
+from .series import STEPS, Drift
+from .trend import State, Trend
+
+ESTIMATE_ERROR = 1 / 4  # of the size of an entry, which is worked out from a sample
+WOBBLE = 4 * KiB  # live bytes differ by up to this much between any two readings
+SIGNIFICANT = 1 / 10  # of the growth; a container that gained less may be a log that is about to be flushed
+HOLDS_IT = 1 / 4  # containers that gained less of the growth than this are bystanders
+
+
+def _gain(containers: list[Container]) -> float:
+    return sum(container.added * container.entry_bytes for container in containers)
+
+
+def holder(counted: Containers | None) -> Container | None:
+    """The container without a bound that gained most, if such containers hold much of the growth."""
+    if counted is None:
+        return None
+    unbounded = [container for container in counted.grown if container.bound is None]
+    if unbounded and _gain(unbounded) >= HOLDS_IT * (counted.live_added - _gain(_bounded(counted))):
+        return unbounded[0]
+    return None
+
+
+def _bounded(counted: Containers) -> list[Container]:
+    return [container for container in counted.grown if container.bound is not None]
+
+
+@dataclass(frozen=True)
+class Filling:
+    """Containers with a bound that were still filling. Rates are in bytes a step."""
+
+    largest: Container
+    rate: float
+    full_size: float
+    steps_to_full: float
+    explains_all: bool
+    beside_unbounded: bool  # another container, with no bound, gained much too
+    may_hold_more: bool  # than their estimate, and so perhaps all of the growth
+    hidden_rate: float  # what else could have been growing, and gone unnoticed
+
+    def drift(self, rate: float, now: Reading) -> Drift:
+        """At this rate, until they are full."""
+        trend = Trend(State.GROWING, now.step, rate * now.step, rate, rate, rate)
+        return Drift(LIVE, trend, STEPS, until=now.step + self.steps_to_full)
+
+    @property
+    def is_sized(self) -> bool:
+        return (
+            self.explains_all or self.beside_unbounded or (not self.may_hold_more and self.full_size >= LEAST_COUNTED)
+        )
+
+
+def filling(counted: Containers | None) -> Filling | None:
+    if counted is None or counted.live_added <= 0:
+        return None
+    bounded = _bounded(counted)
+    gain = _gain(bounded)
+    if not gain:
+        return None
+    others = _gain(counted.grown) - gain
+    others_matter = others >= LIVE.floors["step"].rate * counted.steps
+    is_near = abs(counted.live_added - gain) <= ESTIMATE_ERROR * gain + WOBBLE
+    explains_all = is_near and not others_matter
+    steps_to_full = max(((c.bound or 0) - c.entries) / c.added * counted.steps for c in bounded)
+    if steps_to_full <= 0 and not explains_all:
+        return None  # they are full, so whatever still grows is something else
+
+    scale = counted.live_added / gain if explains_all else 1  # the ledger is more exact than the estimate
+    return Filling(
+        largest=bounded[0],
+        rate=scale * gain / counted.steps,
+        full_size=scale * sum((c.bound or 0) * c.entry_bytes for c in bounded),
+        steps_to_full=steps_to_full,
+        explains_all=explains_all,
+        beside_unbounded=others_matter and others >= SIGNIFICANT * counted.live_added,
+        may_hold_more=any(c.is_opaque and c.added * LAP >= counted.steps for c in bounded),  # else no even rise
+        hidden_rate=(max(0, counted.live_added - gain) + ESTIMATE_ERROR * gain) / counted.steps,
+    )

@@ -1,0 +1,38 @@
+"""Whether a subject talks to a process that the kit does not measure."""
+
+from __future__ import annotations
+
+import contextlib
+
+import psutil
+
+from kit.running.worker.peers import address_key
+
+from .subject import Subject
+
+NOTE = (
+    "What was measured talks to another process{where}. That process went unmeasured, so this verdict says nothing "
+    "of it. To measure a server, give its command with --program, or its id with --pid."
+)
+
+
+def unmeasured_peers(subject: Subject) -> str | None:
+    """A note that says so, if it does."""
+    peers = subject.peers()
+    own, listening, established = set(), set(), []
+    for process in (*subject.tree.own, *subject.tree.children):
+        with contextlib.suppress(psutil.Error, OSError):
+            for connection in process.net_connections("all"):
+                own.add(address_key(connection.laddr))
+                if connection.status == psutil.CONN_LISTEN:
+                    listening.add(address_key(connection.laddr))
+                elif connection.status == psutil.CONN_ESTABLISHED:
+                    established.append((address_key(connection.laddr), address_key(connection.raddr)))
+    peers |= {theirs for ours, theirs in established if ours not in listening}  # not its own clients
+    strangers = peers - own - {""}
+    if not strangers:
+        return None
+    ports = sorted(int(peer) for peer in strangers if peer.isdecimal())
+    if not ports:
+        return NOTE.format(where="")
+    return NOTE.format(where=f", on port {ports[0]}")

@@ -1,0 +1,47 @@
+"""What a run tells its caller while it is going."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from kit.core.record.recording import Recording
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come. The recording keeps growing, so read it only during the call."""
+
+    phase: str
+    seconds: float
+    steps: int
+    recording: Recording | None
+    seconds_left: float | None = None  # about how long it expects to go on
+    so_far: str = ""  # the answer, if there is one already and it is only looking longer
+
+
+@contextlib.contextmanager
+def shown_in_a_notebook(given: Callable[[Progress], None] | None) -> Iterator[Callable[[Progress], None] | None]:
+    """The caller's own, if there is one. Otherwise, in a cell, a line that goes when the work is done."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if given or not hasattr(shell, "kernel") or threading.current_thread() is not threading.main_thread():
+        yield given
+        return
+    from IPython.display import DisplayHandle
+
+    line, is_shown = DisplayHandle(), False
+
+    def show(progress: Progress) -> None:
+        nonlocal is_shown
+        text = f"Measuring: {progress.phase}" + f", {progress.steps:,} steps" * bool(progress.steps)
+        (line.update if is_shown else line.display)({"text/plain": text}, raw=True)
+        is_shown = True
+
+    try:
+        yield show
+    finally:
+        if is_shown:
+            line.update({"text/plain": ""}, raw=True)

@@ -1,0 +1,116 @@
+"""A subject is the running thing that is measured. It says what it can do, and the experiment asks for no more."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Self
+
+from kit.core.record.entries import Entry, Fingerprint, ProcessStart
+from kit.core.record.gauges import Figures
+from kit.core.record.words import Ability, Ending, Phase, Resource, Role
+from kit.core.samplers import outside
+from kit.core.samplers.tree import Tree
+from kit.running.heap.census import CensusTaker
+from kit.running.heap.ledgers import SharedLedger
+from kit.running.heap.tracing import Site
+from kit.running.worker.replies import Allocation, Container
+from kit.running.worker.steps import Limits
+
+from .budget import Ended
+
+
+class Subject(ABC):
+    """Any method may raise Ended."""
+
+    abilities: tuple[Ability, ...]
+    tree: Tree
+    ledger: SharedLedger | None = None  # the library that its processes were given
+    probes: Sequence[outside.Probe] = outside.OUTSIDE  # in the order in which they read
+
+    def inherited_bytes(self, pids: Collection[int]) -> int:
+        """Of live blocks that these processes have from a fork, and that a sum over them would count again."""
+        return 0
+
+    def census_taker(self, consent: bool | None) -> CensusTaker:
+        return CensusTaker(self, Ability.RELOAD in self.abilities, consent)
+
+    def resident(self) -> Figures:
+        return outside.resident(self.tree, {})
+
+    def huge_pages(self) -> Figures:
+        return outside.huge_pages(self.tree)
+
+    def descriptor_limit(self) -> float:
+        return outside.descriptor_limit(self.tree.own[0])
+
+    def describe(self, role: Role) -> ProcessStart:
+        return ProcessStart(role, abilities=self.abilities)
+
+    def start(self) -> list[str]:
+        """Do what comes before loading, and is not judged. Returns warnings."""
+        return []
+
+    @abstractmethod
+    def load(self) -> None: ...
+
+    @abstractmethod
+    def run(self, inputs: Sequence[int], laps: int, limits: Limits) -> Ending | None:
+        """Returns the limit that cut it short, if any."""
+
+    @abstractmethod
+    def take_entries(self, phase: Phase) -> list[Entry]:
+        """The steps that it has made since it was last asked, and anything else for the recording."""
+
+    def trim(self) -> Figures | None:
+        """With Ability.TRIM. Returns what only the inside can tell of the result, or None if it could not."""
+        raise NotImplementedError
+
+    def teardown(self) -> None:
+        """With Ability.RELOAD."""
+        raise NotImplementedError
+
+    def count_containers(self) -> dict[int, int]:
+        """The length of each of its Python containers, by its id, if it can be asked."""
+        return {}
+
+    def grown_containers(self, lengths: dict[int, int]) -> list[Container]:
+        return []
+
+    def peers(self) -> set[str]:
+        """The ports and socket paths that its steps connected to, even if they have been closed again."""
+        return set()
+
+    def fingerprint(self, inputs: list[int]) -> Fingerprint | None:
+        """A sample of the outputs, if it has any that may be kept."""
+        return None
+
+    def kept_during(self, work: Callable[[], object], resource: Resource) -> Counter[Site]:
+        """In a traced subject: the bytes, of one resource, that the work allocated and did not free."""
+        raise NotImplementedError
+
+    def explain(self, ended: Ended, phase: Phase, steps: int) -> Exception:
+        """The error to raise after so many steps: an InputError if the fault is the user's, or else an Ended."""
+        return ended
+
+    def close(self) -> None:
+        """Leave nothing that it started."""
+        self.tree.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def kept_in_pools(live_blocks: Callable[[], list[Allocation]], work: Callable[[], object]) -> Counter[Site]:
+    """By the history that a GPU's allocator keeps."""
+
+    def by_site() -> Counter[Site]:
+        return sum((Counter({Site(None, None, tuple(a.frames)): a.bytes}) for a in live_blocks()), Counter())
+
+    before = by_site()
+    work()
+    return by_site() - before

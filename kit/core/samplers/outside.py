@@ -1,0 +1,219 @@
+"""Probes that read a process from outside, at no cost to its heap or its descriptors."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from kit.core.record import gauges
+from kit.core.record.gauges import Figures, Gauge
+from kit.core.units import KiB
+
+from . import tmpfs
+from .machine import portable
+from .tree import Tree
+
+# A probe is given the figures that were read before it.
+Probe = Callable[[Tree, Figures], Figures]
+Value = TypeVar("Value")
+# What reading a process raises once it has ended.
+UNREADABLE = (psutil.Error, OSError, KeyError)
+
+MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (?!---)", re.MULTILINE)
+SIZES = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
+NO_LIMIT = 1e6  # descriptors
+
+
+def resident(tree: Tree, known: Figures) -> Figures:
+    """Pages that its processes share count once in RSS and its peak.
+
+    The anonymous part is a plain sum. That is judged for growth, and a page that a fork has to copy is none.
+    """
+    each = _of_each(tree, _resident)
+    sums = {gauge: sum(figures[gauge] for figures in each) for gauge in each[0]}
+    overlap = _overlap(tree.own, sums[gauges.RSS])
+    if not overlap:
+        return sums
+    sums[gauges.RSS] -= overlap
+    if gauges.PEAK in sums:
+        # What they shared at their peaks may have been freed since.
+        pids = [process.pid for process in tree.own]
+        earlier_pids, earlier = tree.most_overlap
+        most = max(overlap, earlier) if pids == earlier_pids else overlap
+        tree.most_overlap = pids, most
+        sums[gauges.PEAK] = max(sums[gauges.RSS], sums[gauges.PEAK] - most)
+    return {**sums, gauges.OVERLAP: overlap}
+
+
+def _overlap(processes: list[psutil.Process], total: float) -> float:
+    """The bytes that the `total` of their RSS counts more than once. One of them may have ended since that was read."""
+    if len(processes) <= 1 or portable():
+        return 0
+    each = []
+    for process in processes:
+        with contextlib.suppress(*UNREADABLE):
+            try:
+                each.append(_sizes(f"/proc/{process.pid}/smaps_rollup"))
+            except PermissionError:
+                total -= process.memory_info().rss
+    each = [sizes for sizes in each if b"Rss" in sizes]
+    if not each:
+        return 0
+    # PSS divides a page among all that map it. For a file that includes strangers, so one process's part is the least.
+    anonymous = sum(sizes.get(b"Pss_Anon", sizes[b"Pss"]) for sizes in each)
+    of_files = sum(sizes[b"Pss"] for sizes in each) - anonymous
+    once = anonymous + max(of_files, *(sizes[b"Rss"] - sizes[b"Anonymous"] for sizes in each))
+    return max(0, total - once)
+
+
+def _sizes(path: str) -> dict[bytes, int]:
+    return {name: int(value) * KiB for name, value in SIZES.findall(Path(path).read_bytes())}
+
+
+def huge_pages(tree: Tree) -> Figures:
+    """It takes a walk of all their pages, so it is no probe for every reading."""
+    with contextlib.suppress(*UNREADABLE):
+        return {gauges.HUGE: over_own(tree, lambda each: _sizes(f"/proc/{each.pid}/smaps_rollup")[b"AnonHugePages"])}
+    return {}
+
+
+def handles(tree: Tree, known: Figures) -> Figures:
+    return {
+        gauges.PROCESSES: len(tree.own),
+        gauges.THREADS: over_own(tree, psutil.Process.num_threads),
+        gauges.DESCRIPTORS: over_own(tree, _descriptors),
+        gauges.CHILD_THREADS: _over_children(tree, psutil.Process.num_threads),
+        gauges.CHILD_DESCRIPTORS: _over_children(tree, _descriptors),
+    }
+
+
+def mappings(tree: Tree, known: Figures) -> Figures:
+    """Shared and executable ones count too, which the kernel's own data size leaves out."""
+    if gauges.MALLOC not in known:
+        return {}
+    regions = MAPPING.findall(b"".join(_of_each(tree, lambda process: Path(f"/proc/{process.pid}/maps").read_bytes())))
+    total = sum(int(end, 16) - int(start, 16) for start, end in regions)
+    return {gauges.REGIONS: len(regions), gauges.MAPPED: total - known[gauges.MALLOC]}
+
+
+def children(tree: Tree, known: Figures) -> Figures:
+    if not tree.children:
+        return {gauges.CHILDREN: 0}
+    return {gauges.CHILDREN: held_by_children(tree), gauges.CHILDREN_OWN: owned_by_children(tree)}
+
+
+def shared(tree: Tree, known: Figures) -> Figures:
+    """Files that live in memory. They count against a container, and are not in RSS."""
+    if portable():
+        return {}
+    held = tmpfs.open_files(process.pid for process in (*tree.own, *tree.children))
+    accounted = held | tmpfs.open_files([os.getpid()])  # the recording may be on a tmpfs
+    return {gauges.SHARED: sum(held.values()), gauges.TMPFS: tmpfs.used_by_other_files(accounted)}
+
+
+OUTSIDE: tuple[Probe, ...] = (resident, handles, mappings, children, shared)
+
+
+def over_own(tree: Tree, read: Callable[[psutil.Process], float]) -> float:
+    return sum(_of_each(tree, read))
+
+
+def _of_each(tree: Tree, read: Callable[[psutil.Process], Value]) -> list[Value]:
+    """Of the subject's own processes. One at least must still be there."""
+    values = []
+    failure: Exception = ProcessLookupError("it has ended")
+    for process in tree.own:
+        try:
+            values.append(read(process))
+        except UNREADABLE as error:
+            failure = error
+    if not values:
+        raise failure
+    return values
+
+
+def _descriptors(process: psutil.Process) -> int:
+    return int((getattr(process, "num_handles", None) or process.num_fds)())
+
+
+def held_by_children(tree: Tree) -> float:
+    def held(child: psutil.Process) -> float:
+        figures = _resident(child)
+        return figures.get(gauges.ANONYMOUS, figures[gauges.RSS])
+
+    return _over_children(tree, held)
+
+
+def owned_by_children(tree: Tree) -> float:
+    """What they add to their parent's RSS, with shared pages counted once. It drifts up as those are copied."""
+    if portable():
+        return _over_children(tree, lambda child: child.memory_full_info().uss)
+    theirs = _over_children(tree, _rss)
+    return max(0, theirs - _overlap([*tree.own, *tree.children], over_own(tree, _rss) + theirs))
+
+
+def held_above(tree: Tree, level: float) -> float | None:
+    """The resident memory of the subject and its children, if it is above the level. Most looks are cheap."""
+    with contextlib.suppress(*UNREADABLE):
+        held = over_own(tree, _rss) + _over_children(tree, _rss)
+        if held > level:  # the exact figure is slow to read
+            own = over_own(tree, _rss)
+            held = own - _overlap(tree.own, own) + owned_by_children(tree)
+        if held > level:
+            return held
+    return None
+
+
+def _rss(process: psutil.Process) -> float:
+    return process.memory_info().rss
+
+
+def _over_children(tree: Tree, read: Callable[[psutil.Process], float]) -> float:
+    total: float = 0
+    for child in tree.children:
+        with contextlib.suppress(*UNREADABLE):
+            total += read(child)
+    return total
+
+
+def _resident(process: psutil.Process) -> Figures:
+    figures: dict[Gauge, float] = {}
+    if portable():
+        info = process.memory_info()._asdict()
+        figures[gauges.RSS] = info["rss"]
+        if "peak_wset" in info:
+            figures[gauges.PEAK] = info["peak_wset"]
+        return figures
+    status = _sizes(f"/proc/{process.pid}/status")
+    figures[gauges.RSS] = status[b"VmRSS"]
+    if b"VmHWM" in status:
+        figures[gauges.PEAK] = status[b"VmHWM"]
+    if b"RssAnon" in status:  # sandboxes that imitate Linux may lack it
+        figures[gauges.ANONYMOUS] = status[b"RssAnon"] + status[b"RssShmem"]
+    return figures
+
+
+def descriptor_limit(process: psutil.Process) -> float:
+    if sys.platform == "win32":
+        return NO_LIMIT
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    with contextlib.suppress(psutil.Error, AttributeError):  # otherwise it has most likely inherited the kit's
+        limit = process.rlimit(resource.RLIMIT_NOFILE)[0]
+    if limit <= 0:
+        return NO_LIMIT
+    return float(min(limit, NO_LIMIT))
+
+
+def listening(tree: Tree) -> Figures:
+    """Too slow for every reading."""
+    connections = [each for process in tree.own for each in process.net_connections("inet")]
+    return {gauges.LISTENING: sum(each.status == psutil.CONN_LISTEN for each in connections)}

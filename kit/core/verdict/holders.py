@@ -1,0 +1,148 @@
+"""Gives each finding the objects that grew, and what holds them. A wrong name is worse than none."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from dataclasses import replace
+
+from kit.core.evidence import containers
+from kit.core.evidence.series import INPUTS, LOADS, SECONDS, STEPS
+from kit.core.record.entries import FEW_BLOCKS, Held, Holder, largest_first, merged
+from kit.core.record.gauges import GPU_LIVE
+from kit.core.record.recording import Process, Recording
+from kit.core.record.words import Phase
+
+from .evidence import Source
+from .findings import Finding
+
+AXES = {axis.per: axis for axis in (STEPS, INPUTS, LOADS, SECONDS)}
+FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)
+LEAST_SEEN = 1 / 4  # of what a finding added meanwhile must show between two censuses, or they are of something else
+LEAST_SHARE = 1 / 10  # of that growth; a holder with less is a bystander
+TENSOR = re.compile(r"^torch\.Tensor$|c10::(Tensor|Storage)Impl")
+NO_NAME = "a global in "  # and then its library
+
+
+def with_holders(findings: list[Finding], recording: Recording) -> list[Finding]:
+    """What a leak's holders gained is left out of a cache's growth. If that is nearly all of it, there is no cache."""
+    named: list[Finding] = []
+    for finding in findings:
+        leaks = [holder.path for each in named if each.kind == "leak" for holder, _ in each.shares]
+        if not (leaks and finding.kind == "growing-cache"):
+            named.append(_with_holder(finding, recording, []))
+        elif not _is_the_leaks(finding, recording.main, leaks):
+            named.append(_with_holder(finding, recording, leaks))
+    return named
+
+
+def _without(held: Held, paths: list[list[str]]) -> Held:
+    others = [holder for holder in held.holders if holder.path not in paths]
+    growth = held.growth - sum(holder.bytes for holder in held.holders if holder.path in paths)
+    return replace(held, growth=max(1, growth), holders=others)
+
+
+def _is_the_leaks(cache: Finding, process: Process, leaks: list[list[str]]) -> bool:
+    readings = process.select(Phase.NEW_INPUTS)
+    claimed = cache.amount * (readings[-1].inputs - readings[0].inputs) if readings and not process.has_shapes else 0
+    return any(_without(held, leaks).growth < LEAST_SEEN**2 * claimed for held in _comparisons(cache, process))
+
+
+def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str]]) -> Finding:
+    if finding.gauge is GPU_LIVE and finding.kind != "allocator-retention":
+        return _with_holder_of_tensors(finding, recording.main)
+    is_of_blocks = finding.resource in ("heap", "resident") and not (finding.gauge and finding.gauge.of_children)
+    if not is_of_blocks or finding.in_children or finding.holder or finding.kind in ("allocator-retention", "one-time"):
+        return finding
+    process = recording.control if finding.phase == Source.CONTROL and recording.control else recording.main
+    if finding.lost:
+        lost = [taken.census.held.lost for taken in process.censuses if taken.census.held]
+        return replace(finding, objects=lost[-1] if lost else [])
+
+    comparisons = _comparisons(finding, process)
+    if finding.kind == "growing-cache":  # a buffer that follows the largest shape may have grown far more beside it
+        most = finding.amount * process.readings[-1].inputs / LEAST_SEEN
+        holders = [holder for held in comparisons for holder in held.holders]
+        left_out = left_out + [holder.path for holder in holders if _is_a_buffer(holder) and holder.bytes > most]
+    comparisons = [_without(held, left_out) for held in comparisons]
+    objects = largest_first(each for held in comparisons for holder in held.holders for each in holder.objects)
+    shares = shares_in(comparisons)
+    if recording.plan.model:
+        shares = [(_from_its_first_class(holder), share) for holder, share in shares]
+    if finding.kind == "growing-cache":
+        shares.sort(key=lambda each: _is_a_buffer(each[0]))
+    if shares:
+        first = shares[0][0]
+        return replace(finding, holder=name_of(first), holder_path=first.path, objects=objects, shares=shares)
+    if container := containers.holder(process.containers.get(_phase_of(finding))):
+        name = container.name.removeprefix("__main__.")
+        return replace(finding, holder=name, holder_path=[name], objects=objects)
+    return replace(finding, objects=objects)
+
+
+def _is_a_buffer(holder: Holder) -> bool:
+    return bool(holder.objects) and holder.objects[0]["count"] <= FEW_BLOCKS
+
+
+def _with_holder_of_tensors(finding: Finding, process: Process) -> Finding:
+    """A census sees the tensors, and not their data. So a holder's share goes by how many it gained."""
+    phases = FILL_CACHES if finding.per is None else (_phase_of(finding),)
+    comparisons = [held for taken in process.censuses if (held := taken.census.held) and taken.census.phase in phases]
+    holders = [holder for holder in merged(each for held in comparisons for each in held.holders) if holder.path]
+    counts = [
+        max((each["count"] for each in holder.objects if TENSOR.search(each["type"])), default=0) for holder in holders
+    ]
+    shares = [(holder, count / sum(counts)) for holder, count in zip(holders, counts, strict=True) if count]
+    if not shares:
+        return finding
+    shares.sort(key=lambda each: -each[1])
+    first = shares[0][0]
+    return replace(finding, holder=name_of(first), holder_path=first.path, objects=first.objects, shares=shares)
+
+
+def shares_in(comparisons: list[Held]) -> list[tuple[Holder, float]]:
+    """The holders that have a name, each with its share of the growth. One that can be searched for comes first."""
+    growth = sum(held.growth for held in comparisons)
+    holders = merged(holder for held in comparisons for holder in held.holders)
+    shares = [(holder, min(1, holder.bytes / growth)) for holder in holders if holder.path]
+    shares = [(holder, share) for holder, share in shares if share >= LEAST_SHARE]
+    return sorted(shares, key=lambda each: name_of(each[0]).startswith(NO_NAME))
+
+
+def _from_its_first_class(holder: Holder) -> Holder:
+    """The Python names before that are those of the kit's own runner."""
+    classes = list(itertools.dropwhile(lambda name: "::" not in name, holder.path))
+    return replace(holder, path=classes or holder.path)
+
+
+def _phase_of(finding: Finding) -> Phase:
+    if finding.phase in (Source.CONTROL, Phase.IDLE):
+        return Phase.REPLAY
+    return Phase(finding.phase or Phase.LOAD)
+
+
+def _comparisons(finding: Finding, process: Process) -> list[Held]:
+    """Those of two censuses between which the finding's growth came."""
+    pairs = [(taken, held) for taken in process.censuses if (held := taken.census.held) and held.growth > 0]
+    if finding.per is None or finding.ran_out_of_guesses:
+        found = [held for taken, held in pairs if taken.census.phase in FILL_CACHES]
+        is_seen = sum(held.growth for held in found) >= LEAST_SEEN * finding.amount
+        return found if is_seen and finding.kind != "inconclusive" and not finding.advice else []
+    for taken, held in reversed(pairs):
+        if taken.census.phase == _phase_of(finding) and 0 <= held.since < len(process.censuses):
+            start, position = process.censuses[held.since].reading, AXES[finding.per].position
+            length = (
+                taken.reading.shapes - start.shapes
+                if finding.per_output_shape
+                else position(taken.reading) - position(start)
+            )
+            return [held] if held.growth >= LEAST_SEEN * finding.amount * length else []
+    return []
+
+
+def name_of(holder: Holder) -> str:
+    """The Python name, or the global; and the innermost C++ class, if the path goes on into one."""
+    names = holder.names
+    if len(names) > 1 and (names[0].startswith(NO_NAME) or "::" in names[0] or "<locals>" in names[-1]):
+        return names[-1]
+    return " -> ".join(dict.fromkeys([names[0], names[-1]]))

@@ -1,0 +1,1 @@
+"""Optional parts. Running a model imports none of them."""

@@ -1,0 +1,1 @@
+"""A Python function or a PyTorch module as a target."""

@@ -1,0 +1,194 @@
+"""A Python function as a target. It is pickled, so that a fresh worker can call it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import io
+import marshal
+import math
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from kit.core.errors import InputError
+
+PREFIX = "function:"
+DEEPEST_CULPRIT = 6  # names within names; the outer ones are enough to find it by
+WAY_OUT = "Make it inside the function, on its first call, or write a workload file whose setup() makes it."
+
+
+class Function(str):
+    """The text `function:NAME`, which also carries the function. A recording keeps the text alone."""
+
+    pickled: bytes
+    module_parts: bytes  # pickled: what it can reach in the caller's modules
+    module_pickles: bytes  # the values of those
+    takes_argument: bool
+    is_torch_module: bool
+    inputs: bytes | None  # a pickled list
+    length: int | None  # of the inputs
+    path: list[str]  # where the caller's imports come from
+    python: tuple[int, int]
+
+
+def is_function(target: str) -> bool:
+    return target.startswith(PREFIX)
+
+
+def pack(function: Callable[..., object], inputs: object) -> Function:
+    from .module_state import Survey  # only now, so that --help does not wait for psutil
+
+    name = _name(function)
+    packed = Function(PREFIX + name)
+    packed.is_torch_module = isinstance(function, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    packed.takes_argument = _takes_argument(function, name, has_inputs=inputs is not None)
+    packed.path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+    packed.python = sys.version_info[:2]
+    packed.inputs = packed.length = None
+    with _sent_whole_unless_importable(function) as sent_whole:
+        packed.pickled = _pickled(function, name, WAY_OUT)
+        survey = Survey(function, _dumps, sent_whole)
+        packed.module_parts = pickle.dumps([tuple(part) for part in survey.parts])
+        packed.module_pickles = bytes(survey.pickles)
+        if inputs is not None:
+            listed = _listed(inputs)
+            packed.length = len(listed)
+            packed.inputs = _pickled(listed, "inputs", "Give plain data, such as texts, arrays or paths.")
+    return packed
+
+
+def _name(function: object) -> str:
+    if isinstance(function, functools.partial):
+        return _name(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _takes_argument(function: Callable[..., object], name: str, has_inputs: bool) -> bool:
+    try:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
+        return True  # a built-in with no signature to check
+    with contextlib.suppress(TypeError):
+        signature.bind(0)
+        return True
+    if not has_inputs:
+        with contextlib.suppress(TypeError):
+            signature.bind()
+            return False
+    raise InputError(f"{name}{signature} cannot be called with one input. Wrap it, as in `lambda x: {name}(x, ...)`.")
+
+
+def _listed(inputs: Any) -> list[object]:
+    if isinstance(inputs, str | bytes | Mapping) or not hasattr(inputs, "__len__") or hasattr(inputs, "columns"):
+        raise InputError(f"inputs must be a sequence, such as a list, and not {type(inputs).__name__}.")
+    if len(inputs) == 0:
+        raise InputError("inputs is empty. Give at least one, or leave it out.")
+    if hasattr(inputs, "__iter__"):
+        return list(inputs)
+    return [inputs[k] for k in range(len(inputs))]
+
+
+def _dumps(thing: object, largest: float = math.inf) -> bytes:
+    import cloudpickle
+
+    class Limited(io.BytesIO):
+        def write(self, data: Any) -> int:
+            if self.tell() + memoryview(data).nbytes > largest:
+                raise OverflowError("it is too large")
+            return super().write(data)
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, part: object) -> Any:
+            # cloudpickle would drop the name of the code's file, which an owner's line needs.
+            if isinstance(part, CodeType):
+                return marshal.loads, (marshal.dumps(_with_cell_names(part)),)
+            return super().reducer_override(part)
+
+    pickled = Limited()
+    Pickler(pickled).dump(thing)
+    return pickled.getvalue()
+
+
+def _with_cell_names(code: CodeType) -> CodeType:
+    """A notebook's cell has a temporary file for its name, and the user knows it as `In[3]`."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    label = shell and shell.compile.format_code_name(code.co_filename)
+    if not label:
+        return code
+    inner = tuple(_with_cell_names(each) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=label[1], co_consts=inner)
+
+
+@contextlib.contextmanager
+def _sent_whole_unless_importable(function: object) -> Iterator[str | None]:
+    """A function of a module goes by its name. That fails for one loaded by its path, whose name this gives."""
+    import cloudpickle
+
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    if module is None or module.__name__ == "__main__" or _can_be_found(module.__name__):
+        yield None
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield module.__name__
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
+def _can_be_found(module: str) -> bool:
+    package = module.partition(".")[0]
+    finders: list[Any] = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+    return any(finder.find_spec(package, None) for finder in finders)
+
+
+def _pickled(thing: object, name: str, way_out: str) -> bytes:
+    try:
+        return _dumps(thing)
+    except Exception as error:  # any object's own code may run
+        name, culprit = _culprit(name, thing)
+        what = f"{name}, of type {type(culprit).__name__}"
+        raise InputError(f"{what}, cannot be sent to another process ({error}). {way_out}") from None
+
+
+def _culprit(name: str, thing: object) -> tuple[str, object]:
+    """The innermost named part that cannot be pickled."""
+    seen = {id(thing)}
+    for _ in range(DEEPEST_CULPRIT):
+        parts = ((label, part) for label, part in _parts(name, thing) if id(part) not in seen)
+        found = next(((label, part) for label, part in parts if not _can_be_pickled(part)), None)
+        if found is None:
+            break
+        name, thing = found
+        seen.add(id(thing))
+    return name, thing
+
+
+def _can_be_pickled(thing: object) -> bool:
+    try:
+        _dumps(thing)
+    except Exception:
+        return False
+    return True
+
+
+def _parts(name: str, thing: Any) -> list[tuple[str, object]]:
+    if inspect.ismethod(thing):
+        return [("self", thing.__self__), (name, thing.__func__)]
+    if isinstance(thing, functools.partial):
+        arguments = [(f"argument {k} of {name}", part) for k, part in enumerate(thing.args, 1)]
+        return [(name, thing.func), *arguments, *thing.keywords.items()]
+    if inspect.isfunction(thing):
+        used = inspect.getclosurevars(thing)
+        defaults = [(each.name, each.default) for each in inspect.signature(thing).parameters.values()]
+        return [*used.nonlocals.items(), *used.globals.items(), *defaults]
+    if isinstance(thing, dict):
+        return [(f"{name}[{key!r}]", part) for key, part in thing.items()]
+    if isinstance(thing, list | tuple):
+        return [(f"{name}[{k}]", part) for k, part in enumerate(thing)]
+    attributes = getattr(thing, "__dict__", {})
+    return [(f"{name}.{key}", part) for key, part in attributes.items() if not key.startswith("_")]

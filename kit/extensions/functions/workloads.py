@@ -1,0 +1,139 @@
+"""The workloads that are not Python files: a pickled function, and a shared library."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import inspect
+import os
+import pickle
+import sys
+from typing import Any
+
+from ...core.errors import InputError
+from ...running.worker.code_names import module_of
+from ...running.worker.workloads import ModelWorkload, UsersCode
+from . import module_state
+
+MOST_NAMED = 8
+
+
+def _take_in(folder: str, path: list[str], python: list[int]) -> tuple[Any, list[str]]:
+    """The function, with its modules as the caller had them; and warnings."""
+    if list(sys.version_info[:2]) != python:
+        raise InputError(
+            f"A function can only be sent to the Python that it came from, {python[0]}.{python[1]}. "
+            "For another one, write a workload file."
+        )
+    sys.path[:] = dict.fromkeys(path + sys.path)
+    handles = module_state.handles()
+    function = _unpickled(os.path.join(folder, "function"))
+    parts = [module_state.Part(*part) for part in _unpickled(os.path.join(folder, "parts"))]
+    with open(os.path.join(folder, "pickles"), "rb") as pickles:
+        names = ", ".join(module_state.adopt(parts, pickles, handles)[:MOST_NAMED])
+    return function, [f"These were not as importing leaves them, so the function got your values: {names}."] * bool(
+        names
+    )
+
+
+class ModuleWorkload(ModelWorkload):
+    """An nn.Module. Its runner unpickles it again for each load."""
+
+    def __init__(self, function: dict[str, Any], **model: Any) -> None:
+        super().__init__(**model)
+        _, self.warnings = _take_in(**function)
+
+
+class FunctionWorkload(UsersCode):
+    def __init__(self, folder: str, name: str, takes_argument: bool, path: list[str], python: list[int]) -> None:
+        super().__init__()
+        self._name, self._takes_argument = name, takes_argument
+        self._function, self.warnings = _take_in(folder, path, python)
+        self._namespaces = _namespaces_without_a_module()
+        self._inputs = None
+        if os.path.exists(os.path.join(folder, "inputs")):
+            self._inputs = _unpickled(os.path.join(folder, "inputs"))
+
+    def setup(self) -> None:
+        return None
+
+    def make(self, item: list[Any]) -> Any:
+        if self._inputs is None:
+            return item[0]
+        return self._inputs[item[0]]
+
+    def step(self, state: None, argument: Any) -> Any:
+        if self._takes_argument:
+            return self._function(argument)
+        return self._function()
+
+    def roots(self, states: list[Any]) -> list[tuple[str, Any]]:
+        if inspect.ismethod(self._function):
+            return [*self._namespaces, ("self", self._function.__self__)]
+        return [*self._namespaces, (self._name, self._function)]
+
+
+def _unpickled(path: str) -> Any:
+    with open(path, "rb") as file:
+        return pickle.load(file)
+
+
+def _namespaces_without_a_module() -> list[tuple[str, Any]]:
+    """The globals of functions from a notebook come in a dict of their own."""
+    found = {}
+    for function in filter(lambda thing: type(thing) is type(_unpickled), gc.get_objects()):
+        namespace = function.__globals__
+        name = namespace.get("__name__")
+        module = sys.modules.get(name)
+        if isinstance(name, str) and (module is None or object.__getattribute__(module, "__dict__") is not namespace):
+            found[id(namespace)] = (module_of(function, name), namespace)
+    return list(found.values())
+
+
+class NativeWorkload(UsersCode):
+    def __init__(self, path: str) -> None:
+        super().__init__()
+        try:
+            library = ctypes.CDLL(path)
+        except OSError as error:
+            raise InputError(
+                f"The workload could not be loaded ({error}). If it needs another library, "
+                "link it with -Wl,-rpath,FOLDER, or give --env LD_LIBRARY_PATH=FOLDER."
+            ) from None
+        self._setup = _exported(library, "setup", "void *setup(void)")
+        self._setup.restype, self._setup.argtypes = ctypes.c_void_p, []
+        self._step = _exported(library, "step", "void step(void *state, long i)")
+        self._step.restype, self._step.argtypes = None, [ctypes.c_void_p, ctypes.c_long]
+        self._teardown = getattr(library, "teardown", None)
+        if self._teardown:
+            self._teardown.restype, self._teardown.argtypes = None, [ctypes.c_void_p]
+        else:
+            self.warnings = ["The workload has no teardown(), so it was loaded only once."]
+
+    @property
+    def can_reload(self) -> bool:
+        """Nothing else could free its state, so every load would be a leak."""
+        return self._teardown is not None
+
+    def setup(self) -> Any:
+        return ctypes.c_void_p(self._setup())
+
+    def step(self, state: Any, i: int) -> None:
+        self._step(state, i)
+
+    def teardown(self, state: Any) -> None:
+        if self._teardown:
+            self._teardown(state)
+
+
+def _exported(library: ctypes.CDLL, name: str, declaration: str) -> Any:
+    function = getattr(library, name, None)
+    # A library's symbols include those of its own libraries, and old releases of glibc have a `step`.
+    is_libcs = function and _address(function) == _address(getattr(ctypes.CDLL(None), name, None))
+    if not function or is_libcs:
+        raise InputError(f'The workload must export `{declaration}`. In C++, put `extern "C"` before it.')
+    return function
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value

@@ -1,0 +1,1 @@
+"""The GPU's back ends, its samplers and its memory cap."""

@@ -1,9 +1,0 @@
-"""One file for each back end, holding all that the kit knows of it."""
-
-from . import mnn, onnxruntime, onnxruntime_cuda, opencv, openvino, tensorrt, torch
-
-# The first that takes a file is its default.
-BACKENDS = {
-    module.BACKEND.name: module.BACKEND
-    for module in (openvino, onnxruntime, opencv, mnn, onnxruntime_cuda, tensorrt, torch)
-}

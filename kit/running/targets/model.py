@@ -1,0 +1,159 @@
+"""A model, which the kit runs on one of its back ends, with inputs that it makes."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from kit.core.errors import InputError, unknown
+from kit.core.record.header import PlanFacts
+from kit.core.request import Request
+from kit.core.runners import BACKENDS
+from kit.core.runners.base import Backend, Model, Setting, Settings
+from kit.running import cache
+from kit.running.inputs import files, graph, hub
+from kit.running.inputs.model import ModelInputs
+from kit.running.process.packages import package_name
+from kit.running.worker_subject import Job, inspect
+
+from .base import TRIM, Target, parse_settings
+from .python import PythonTarget
+
+BUCKETS = {"buckets": Setting("Round each dimension up to one of this many sizes, as padding would", int)}
+CHECKED = {"device", "provider"}  # only the runtime knows which values these can take
+UNMEASURED = "The memory of {device} itself was not measured, so this verdict is of the host's memory alone."
+
+
+class ModelFile(PythonTarget):
+    suffixes = tuple({suffix for backend in BACKENDS.values() for suffix in backend.suffixes})
+    path: Path
+    backend: Backend
+    inputs: ModelInputs
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self.backend = self.choose_backend()
+        self._parse_settings()
+        files.check_companions(self.path)
+        self._is_onnx = self.path.suffix.lower() == ".onnx"
+        self._signature = self.read_signature()
+        self.inputs = ModelInputs(request, self._signature, self.settings.get("buckets"))
+        self.runnable = self.path  # or its conversion
+        self._facts: PlanFacts | None = None
+
+    def choose_backend(self) -> Backend:
+        return choose_backend(self.request, self.path)
+
+    def read_signature(self) -> graph.Signature:
+        if self._is_onnx:
+            return graph.read_onnx(self.path)
+        return graph.from_description(self._ask("describe", str(self.path), self.settings))
+
+    def _parse_settings(self) -> None:
+        backend = self.backend
+        given = [name for name in self.request.settings if name not in {*backend.settings, *backend.variables}]
+        opened = {name: setting for name in given if (setting := backend.open_setting(name))}
+        known = {**backend.settings, **opened, **TRIM, **BUCKETS}
+        self.settings = parse_settings(self.request, known, backend.variables)
+        if backend.check_settings and (opened or self.request.settings.keys() & CHECKED):
+            self._ask("check_settings", self._runner_settings())
+
+    def packages(self) -> list[tuple[str, ...]]:
+        others = [(name,) for name in self.backend.also_needs(self.settings)]
+        return [*super().packages(), self.backend.packages, *others]
+
+    def prepare(self) -> list[str]:
+        if self._is_onnx:
+            self.runnable = files.as_plain_files(self.path)
+        if self.backend.convert and self._is_onnx:
+            self.runnable = self._converted()
+        device = self.backend.unmeasured_device(self.settings)
+        return super().prepare() + ([UNMEASURED.format(device=device)] if device else [])
+
+    def _converted(self) -> Path:
+        model, settings = self._model(), self._runner_settings()
+        key: list[object] = [self.facts().sha256, self.backend.name, self._ask(None)]
+        if self.backend.builds_for:
+            key += [self._ask("builds_for", settings), settings, model["inputs"]]
+        folder = cache.built("converted", key, lambda to: self._ask("convert", model, settings, str(to)))
+        return folder / f"model{self.backend.suffixes[-1]}"
+
+    def _ask(self, question: str | None, *arguments: Any) -> Any:
+        return inspect(self.environment, self.backend, question, *arguments)
+
+    def _model(self) -> Model:
+        return Model(path=str(self.runnable), inputs=self.inputs.recipes, outputs=list(self._signature.outputs))
+
+    def _runner_settings(self) -> Settings:
+        return {name: value for name, value in self.settings.items() if self.backend.setting(name)}
+
+    def facts(self) -> PlanFacts:
+        if self._facts is None:  # a large model is slow to hash
+            self._facts = replace(super().facts(), model=self.inputs.facts(self.backend.name))
+        return self._facts
+
+    def job(self) -> Job:
+        arguments = {
+            "backend": self.backend.name,
+            "model": self._model(),
+            "settings": self._runner_settings(),
+            "seed": self.request.seed,
+        }
+        # Outputs could give the user's own data away.
+        own_data = self.request.samples or any(value.endswith(".npy") for value in self.request.feeds.values())
+        return Job("model", arguments, self.backend, outputs_may_be_kept=not own_data)
+
+    def without_caches(self) -> Target | None:
+        off = self.backend.caches_off
+        if off is None or off.is_part_of(self.settings, self.request.env):
+            return None
+        control = copy.copy(self)
+        control.settings = {**self.settings, **off.settings}
+        control.environment = replace(self.environment, variables={**self.environment.variables, **off.env})
+        return control
+
+    @classmethod
+    def hazards(cls, request: Request) -> list[str]:
+        lines = [f"It downloads {request.target}."] if hub.is_address(request.target) else []
+        if files.suffix_of(request.target) == ".pt2":
+            lines.append(f"It loads {request.target}, and such a file can run code.")
+        for name, value in request.settings.items():
+            settings = [backend.setting(name) for backend in BACKENDS.values()]
+            if any(setting and setting.values is str for setting in settings):
+                lines.append(f"It sets {name}={value}. Such a setting can load native code, or overwrite a file.")
+        return lines
+
+    @classmethod
+    def files(cls, request: Request) -> list[Path]:
+        if not files.is_local(request.target):
+            return []
+        path = files.locate(request.target)
+        return [path, *(path.parent / name for name in files.companions(path))]
+
+    @classmethod
+    def check_package(cls, request: Request, package: str) -> None:
+        if files.suffix_of(request.target) != ".onnx":
+            files.locate(request.target)
+            return  # only a runtime can read it, and none is installed yet
+        chosen = cls(request).backend.name
+        homes = [backend.name for backend in BACKENDS.values() if _is_provided(backend, [package])]
+        if homes and chosen not in homes:
+            raise InputError(f"The {chosen} back end does not use {package}. Choose {homes[0]}.")
+
+
+def _is_provided(backend: Backend, requirements: list[str]) -> bool:
+    return not set(map(package_name, backend.packages)).isdisjoint(map(package_name, requirements))
+
+
+def choose_backend(request: Request, path: Path) -> Backend:
+    able = [backend for backend in BACKENDS.values() if path.suffix.lower() in backend.suffixes]
+    if request.backend is None:
+        pinned = [backend for backend in able if _is_provided(backend, request.requirements)]
+        return (pinned or able)[0]
+    if request.backend not in BACKENDS:
+        raise unknown("back end", request.backend, BACKENDS)
+    if BACKENDS[request.backend] not in able:
+        raise InputError(f"{request.backend} cannot load {path.name}. Use {able[0].name}, or the model's ONNX file.")
+    return BACKENDS[request.backend]
