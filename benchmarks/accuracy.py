@@ -18,8 +18,8 @@ from generator import Part, generate
 from rivals import RIVALS
 
 import kit
+from kit.core.evidence.levels import Evidence
 from kit.core.record.gauges import LIVE
-from kit.core.verdict.evidence import Evidence
 from kit.core.verdict.findings import KINDS
 from kit.core.verdict.reach import limit_by_the_clock
 

@@ -8,12 +8,12 @@ from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
+from kit.core.evidence.levels import Evidence
 from kit.core.protocol.budget import Budget, Ended
 from kit.core.protocol.driver import Driver
-from kit.core.protocol.gate import Gate
+from kit.core.protocol.experiment import Experiment
 from kit.core.protocol.inputs import Inputs, Listed
 from kit.core.protocol.limits import limits_met
-from kit.core.protocol.phases import Experiment
 from kit.core.protocol.subject import Subject
 from kit.core.record import gauges
 from kit.core.record.entries import USUAL_ABILITIES, Census, Cohort, End, Losses, ProcessStart, Steps
@@ -22,7 +22,6 @@ from kit.core.record.recording import Recording
 from kit.core.record.words import Ending, HeapSampler, Outcome, Role
 from kit.core.request import Request
 from kit.core.run import Run
-from kit.core.verdict.evidence import Evidence
 from kit.core.verdict.pinning import free_space_piles_up
 from kit.running.worker.replies import Container
 
@@ -177,7 +176,7 @@ def simulate(
     """`deployed` is what the program does with Python's own allocator. A `count` limits its inputs."""
     request, clock = Request.of("simulated.py", **options), Clock()
     recording = Recording(Header(None, None, request, PlanFacts(), Machine()))
-    budget = Budget(request.seconds_to_look, request.max_memory or 4 * GiB, stop, request.spare_seconds, clock)
+    budget = Budget(request.longest_seconds, request.max_memory or 4 * GiB, stop, request.seconds_to_look, clock)
     costs, writer = (
         SimpleNamespace(**vars(COSTS) | (costs or {})),
         SimpleNamespace(recording=recording, add=recording.add),
@@ -187,10 +186,10 @@ def simulate(
         inputs = Listed(request.steps, count) if count else Inputs(request.steps)
         driver = Driver(Simulated(program, budget, step_seconds, costs), inputs, budget, writer, progress)
         driver.start(role)
-        return (Gate if request.max_growth else Experiment)(driver, request)
+        return Experiment(driver, request, budget.seconds, trusts_census=role != Role.RETRY)
 
     try:
-        started(program, Role.MAIN).run(control_may_follow=False)
+        started(program, Role.MAIN).run()
         if deployed and (free := free_space_piles_up(Evidence(recording))):
             started(deployed, Role.DEPLOYED).as_deployed(recording.main, free.phase)
         recording.add(End(Outcome.FINISHED, limits_met(recording.main, budget), budget.now(), complete=True))

@@ -6,7 +6,7 @@ from pytest import approx
 from simulation import MiB, Program, simulate
 
 import kit
-from kit.core.verdict.evidence import FEWEST_NEW
+from kit.core.evidence.table import FEWEST_NEW
 
 NEVER_FULL = 10**7
 at_three_speeds = pytest.mark.parametrize("step_seconds", [0.002, 0.008, 0.03])

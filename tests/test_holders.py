@@ -12,13 +12,13 @@ import pytest
 from helpers import ROOT, MiB, cli, cli_json, finding, investigate, other_python, watched
 from hypothesis import given
 from hypothesis import strategies as st
+from kit.core.verdict.summary import MOST_WORDS, summary_of
 from pytest import approx
 
 import kit
 from kit.core.record.entries import Held, Holder
-from kit.core.verdict.advice import advice_for
 from kit.core.verdict.holders import name_of, shares_in
-from kit.core.verdict.summary import MOST_WORDS, summary_of
+from kit.core.verdict.sentences.advice import advice_for
 from kit.running.heap import copy
 from kit.running.heap.census import walk_checked
 from kit.running.heap.cpp_classes import shortened

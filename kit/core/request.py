@@ -26,7 +26,6 @@ DICT_OPTIONS = [name for name, option in OPTIONS.items() if option.kind is dict]
 VALUE_CHOICES = ("fresh", "same")
 # A run that is given no seconds has these for looking, and up to LONGEST_RUN in all to get its least evidence.
 USUAL_SECONDS, LONGEST_RUN = 60, 600
-CENSUS_SECONDS = 15  # for a running process: enough for a proof, and soon enough for somebody who is waiting
 
 # Far beyond any real use, so that a slip of the keyboard is refused before it fills the memory.
 MOST_STEPS = 10**7
@@ -69,9 +68,8 @@ class Request(Options):
         return dataclasses.replace(request, seconds=request._usual_seconds())
 
     def _usual_seconds(self) -> float:
-        if self.mode != "watch" or not self.pid:
-            return math.inf  # an experiment ends when it has its evidence, and a command runs to its own end
-        return CENSUS_SECONDS if self.census else USUAL_SECONDS
+        """An experiment and a watch with censuses end when they have their evidence, and a command at its own end."""
+        return USUAL_SECONDS if self.mode == "watch" and self.pid and not self.census else math.inf
 
     def _check_numbers(self, has_seconds: bool) -> None:
         if has_seconds and not (isinstance(self.seconds, int | float) and 0 < self.seconds < math.inf):
@@ -115,13 +113,13 @@ class Request(Options):
 
     @property
     def seconds_to_look(self) -> float:
-        """What an experiment shares out among its phases."""
+        """What an experiment goes by, where it looks further than its least evidence."""
         return self.seconds if math.isfinite(self.seconds) else USUAL_SECONDS
 
     @property
-    def spare_seconds(self) -> float:
-        """What it may take besides, for imports, the first load, censuses and its least evidence."""
-        return 0 if math.isfinite(self.seconds) else LONGEST_RUN - USUAL_SECONDS
+    def longest_seconds(self) -> float:
+        """The cap on a whole experiment."""
+        return self.seconds if math.isfinite(self.seconds) else LONGEST_RUN
 
     @property
     def is_of_a_server(self) -> bool:

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from kit import __version__
 from kit.core.errors import InputError
+from kit.core.evidence.levels import Evidence
 from kit.core.protocol.budget import Budget, Ended
 from kit.core.protocol.driver import Driver
-from kit.core.protocol.gate import Gate
+from kit.core.protocol.experiment import Experiment
 from kit.core.protocol.limits import limits_met
-from kit.core.protocol.phases import Experiment
 from kit.core.protocol.progress import Progress
 from kit.core.record.entries import End, Note, Owner
 from kit.core.record.file import DiskError, Writer
@@ -27,9 +27,9 @@ from kit.core.record.words import Outcome, Role
 from kit.core.request import Request
 from kit.core.samplers import machine
 from kit.core.saving import refuse_existing
-from kit.core.verdict.evidence import Evidence, Source
 from kit.core.verdict.findings import Finding
-from kit.core.verdict.judge import KINDS_WITH_OWNERS, can_be_traced, judge, wants_control
+from kit.core.verdict.judge import judge, wants_control
+from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced
 from kit.core.verdict.pinning import free_space_piles_up
 from kit.extensions.gpu.cap import GpuCap
 
@@ -39,7 +39,8 @@ from .privacy.harmless import HIDDEN
 from .privacy.scrubber import Scrubber, options_with_gaps
 from .targets.base import ObservedTarget, Planned, Target
 
-LATEST_CONTROL = 0.95  # of the budget; one that started later could do no more than load
+BEFORE_A_CONTROL = 0.7  # of the time is for the first process, if a control may follow it
+BEGUN_AGAIN = "Blocks that looked lost were freed later, so the experiment was begun again, and looked longer."
 QUICK_START = 1 / 8  # of the budget; a process that starts so soon may be run again once the time is up
 SECOND_RUNS = {
     Role.CONTROL: "The control run with the caches off",
@@ -125,7 +126,7 @@ class Conductor:
         self.report, self.stop = report, stop
         self.budget = Budget(self.request.seconds, cap, stop)
         if isinstance(target, Target):
-            self.budget = Budget(self.request.seconds_to_look, cap, stop, self.request.spare_seconds)
+            self.budget = Budget(self.request.longest_seconds, cap, stop, self.request.seconds_to_look)
             self.budget.gpu = GpuCap(self.request.max_gpu_memory)
             self.budget.gpu.start(running=self.request.pid)
 
@@ -161,20 +162,18 @@ class Conductor:
 
     def _measure(self, target: Target) -> None:
         control = target.without_caches() if self.request.max_growth is None else None
-        with self._experiment(target, Role.MAIN) as experiment:
+        with self._experiment(target, Role.MAIN, BEFORE_A_CONTROL if control else 1) as experiment:
             if self.request.schedule_only:
                 return experiment.schedule_only(self.again)
-            experiment.run(control_may_follow=control is not None)
+            experiment.run()
         if experiment.was_misled:
-            self._note(
-                "Blocks that looked lost were freed later, so the experiment was begun again, and looked longer."
-            )
+            self.writer.add(Note(BEGUN_AGAIN, is_detail=True))
             with self._experiment(target, Role.RETRY) as experiment:
-                experiment.run(control_may_follow=False)
-        has_time = self.budget.spent() < LATEST_CONTROL * self.budget.seconds
-        if control and has_time and wants_control(self.recording):
+                experiment.run()
+        left = self.budget.seconds - self.budget.now()
+        if control and left > experiment.start_seconds and wants_control(self.recording):
             self._run_again(control, Role.CONTROL, lambda again: again.control(experiment.lap))
-        has_time = experiment.start_seconds < self.budget.spare + QUICK_START * self.budget.seconds
+        has_time = experiment.start_seconds < max(left, QUICK_START * self.budget.seconds)
         free = has_time and free_space_piles_up(Evidence(self.recording))
         if free and (deployed := target.as_deployed()):
             self._run_again(deployed, Role.DEPLOYED, lambda again: again.as_deployed(self.recording.main, free.phase))
@@ -188,13 +187,14 @@ class Conductor:
             self._note(f"{SECOND_RUNS[role]} failed. {error.args[0]}")
 
     @contextlib.contextmanager
-    def _experiment(self, target: Target, role: Role) -> Iterator[Experiment]:
+    def _experiment(self, target: Target, role: Role, share: float = 1) -> Iterator[Experiment]:
+        """Its steps may go on for this share of the run's time."""
         with target.open(self.budget) as subject:
             driver = Driver(subject, target.inputs, self.budget, self.writer, self.report)
             try:
                 driver.start(role)
-                kind = Experiment if self.request.max_growth is None else Gate
-                yield kind(driver, self.request, trusts_census=role != Role.RETRY)
+                until = (1 if self.request.schedule_only else share) * self.budget.seconds
+                yield Experiment(driver, self.request, until, trusts_census=role != Role.RETRY)
             except Ended as ended:
                 if ended.how == Outcome.STOPPED:
                     raise
@@ -212,9 +212,9 @@ class Conductor:
     def _find_owner(self, target: Target, finding: Finding) -> None:
         main = self.recording.main
         self.report(Progress("finding the owner", self.budget.now(), main.count, self.recording))
-        if finding.phase == Source.CONTROL:
+        if finding.phase == Role.CONTROL:
             target = target.without_caches() or target
-        seconds = max(FEWEST_OWNER_SECONDS, OWNER_SHARE * self.budget.seconds)
+        seconds = max(FEWEST_OWNER_SECONDS, OWNER_SHARE * self.budget.look)
         owner = Owner(finding.kind, finding.per, [], finding.resource)
         budget = Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)
         budget.gpu = self.budget.gpu

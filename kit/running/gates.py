@@ -16,7 +16,7 @@ from kit.core.units import parse_size, size
 from kit.core.verdict.failures import failure
 from kit.core.verdict.findings import KINDS, Verdict, rank
 from kit.core.verdict.growth_limit import Side, side_of_run
-from kit.core.wording import worded
+from kit.core.wording import option
 from kit.running.investigate import investigate
 
 from .execute import conduct
@@ -67,9 +67,10 @@ def check_kind(kind: str) -> None:
 
 
 def is_as_bad(verdict: Verdict, kind: str) -> bool:
-    """Retention that keeps rising has no limit in sight either."""
+    """An inconclusive run never passes. Retention that keeps rising has no limit in sight, like a growing cache."""
     is_unbounded = any(finding.has_no_plateau for finding in verdict.findings)
-    return rank(verdict.kind) <= rank(kind) or (is_unbounded and rank(UNBOUNDED) <= rank(kind))
+    worst_to_pass = max(rank(kind), rank("inconclusive"))
+    return rank(verdict.kind) <= worst_to_pass or (is_unbounded and rank(UNBOUNDED) <= rank(kind))
 
 
 @functools.lru_cache(1)
@@ -109,13 +110,13 @@ def over_budget(run: Run, budget: int | None) -> str:
         caveat = "" if deployed_peak(run) else " That is the experiment's own peak, under PYTHONMALLOC=malloc."
         return f"Memory peaked at {size(peak)}, which is over the budget of {size(budget)}.{caveat}"
     if any(end.ended == Ending.MEMORY for end in run.recording.main.phases.values()):
-        return worded(
+        return (
             f"The run was held back by its memory cap, so it cannot show that the peak stays within {size(budget)}. "
-            "Raise --max-memory."
+            f"Raise {option('max_memory')}."
         )
     if any(end.ended == Ending.GPU_MEMORY for end in run.recording.main.phases.values()):
-        return worded(
+        return (
             "The run was held back by its GPU memory cap, so it cannot show that the peak stays within "
-            f"{size(budget)}. Raise --max-gpu-memory."
+            f"{size(budget)}. Raise {option('max_gpu_memory')}."
         )
     return ""

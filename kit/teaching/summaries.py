@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
+from kit.core.evidence.levels import Evidence
 from kit.core.evidence.series import change
 from kit.core.plots.overlay import overlay
 from kit.core.plots.tables import SIGHTS
@@ -15,7 +16,6 @@ from kit.core.record.words import Mark
 from kit.core.run import Run
 from kit.core.units import KiB, MiB, size
 from kit.core.verdict.account import census_account
-from kit.core.verdict.evidence import Evidence
 from kit.frontends.reports.terminal import part_text
 from kit.running.doctor import check_backend
 

@@ -1,8 +1,9 @@
-"""What rises in a recording, and how fast. The experiment steers by these trends, and the verdict is made from them.
+"""What a recording shows, before any rule is applied to it.
 
-1. trend.py is the decision rule for one curve, and series.py applies it to each gauge.
-2. corrections.py corrects that table, by an ordered list of named cases.
-3. growth.py joins it with what the censuses (lost.py) and the counts of containers (containers.py) show.
+table.py is the way in. It has one row for each question that the protocol asks, and a trend for each gauge in a row.
+The protocol, the verdict, the gate and `compare` all read that table.
 
-course.py is the rule for a watch or a log, where no work could be repeated.
+trend.py decides whether one curve rises, and series.py applies that to a gauge. corrections.py mends a row where one
+gauge explains another. lost.py reads the censuses, containers.py the declared bounds, and clock.py the idle phase.
+course.py judges a watch or a log. levels.py adds how high memory stood at the turning points of a run.
 """

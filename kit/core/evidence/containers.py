@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from kit.core.protocol.inputs import LAP
 from kit.core.record.entries import Containers, Reading
 from kit.core.record.gauges import LEAST_COUNTED, LIVE
+from kit.core.record.words import LAP
 from kit.core.units import KiB
 from kit.running.worker.replies import Container
 
@@ -31,6 +31,10 @@ def holder(counted: Containers | None) -> Container | None:
     if unbounded and _gain(unbounded) >= HOLDS_IT * (counted.live_added - _gain(_bounded(counted))):
         return unbounded[0]
     return None
+
+
+def name_of(container: Container) -> str:
+    return container.name.removeprefix("__main__.")
 
 
 def _bounded(counted: Containers) -> list[Container]:

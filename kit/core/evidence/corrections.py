@@ -1,4 +1,4 @@
-"""From each gauge's own curve to the table of trends that the rules read.
+"""From each gauge's own curve to the trends of a row.
 
 A curve alone can mislead. Growth in one gauge shows in others too, and a census or a container may know better.
 CORRECTIONS lists each such case, in the order in which they are applied.
@@ -6,10 +6,9 @@ CORRECTIONS lists each such case, in the order in which they are applied.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise, takewhile
-from typing import Protocol
 
 from kit.core.record.entries import Reading
 from kit.core.record.gauges import (
@@ -25,13 +24,13 @@ from kit.core.record.gauges import (
     THREADS,
     Judged,
 )
-from kit.core.record.recording import Process
 from kit.core.record.words import Mark, Phase
 from kit.core.units import MiB
 
-from .containers import Filling
-from .lost import Piling, trend_of
-from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, LOADS, Drift, Series, Trends, change, growing, pace
+from . import containers
+from .lost import trend_of
+from .rows import Row
+from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, SECONDS, Series, Trends, change, pace
 from .trend import RISE_OVER_NOISE, TIGHT_SPREAD, State, Trend
 
 # So many trimmed readings give a trend of their own, without the untrimmed ones before them.
@@ -44,23 +43,24 @@ STILL = 1 / 4
 POOL_STAIR = 1 / 32
 
 
-class Repeated(Protocol):
-    """What else is known of repeated work."""
+class Draft:
+    """The trends of a series, while they are being corrected. On repeated work, `repeats` is their row."""
 
-    @property
-    def heap_follows_steps(self) -> bool: ...
-    def filling(self, phase: Phase) -> Filling | None: ...
-    def piling(self, phase: Phase) -> Piling | None: ...
-    def is_lost(self, phase: Phase, trend: Trend) -> bool | None: ...
-
-
-class Table:
-    """The trends of a series, while they are being corrected. Repeated work also has its `growth`."""
-
-    def __init__(self, series: Series, growth: Repeated | None) -> None:
-        self.series, self.process, self.growth = series, series.process, growth
+    def __init__(self, series: Series, repeats: Row | None) -> None:
+        self.series, self.process, self.repeats = series, series.process, repeats
         self.trends = series.uncorrected()
         self.phase = series.readings[0].phase if series.readings else Phase.REPLAY
+
+    @property
+    def growing(self) -> Trends:
+        return {gauge: trend for gauge, trend in self.trends.items() if trend.growing}
+
+    @property
+    def heap_by_steps(self) -> Trend | None:
+        """The heap's own curve, on repeated work, unless it grows by the clock."""
+        if self.repeats is None or any(drift.axis is SECONDS for drift in self.series.drifts_of(LIVE)):
+            return None
+        return self.trends.get(LIVE)
 
     def explains(self, gauge: Judged, resident: Trend) -> bool:
         source = self.trends.get(gauge)
@@ -71,70 +71,56 @@ class Table:
         return source.stairs or source.rate >= EXPLAINS * resident.rate
 
 
-def trends_of(series: Series, growth: Repeated | None = None) -> Trends:
-    table = Table(series, growth)
+def trends_of(series: Series, repeats: Row | None = None) -> Trends:
+    draft = Draft(series, repeats)
     for correct in CORRECTIONS:
-        correct(table)
-    return table.trends
-
-
-def over_loads(process: Process, drifts: Sequence[Drift]) -> Trends:
-    """Against loads, at the moment after each teardown, less the drifts that outlive one."""
-    readings = process.select(after=Mark.TEARDOWN)
-    imported = process.first(Mark.IMPORT)
-    if not readings or imported is None:
-        return {}
-    lasting = []
-    for drift in drifts:
-        before = imported.level(drift.gauge, trimmed=True) or 0  # a GPU has no figure until it is used
-        if (readings[0].level(drift.gauge, trimmed=True) or 0) - before > EXPLAINS * drift.trend.rise:
-            lasting.append(drift)
-    return trends_of(Series(process, readings, LOADS, lasting))
+        correct(draft)
+    return draft.trends
 
 
 # --- Growth is kept only where it starts
 
 
-def _anyones_files_must_follow_the_replay(t: Table) -> None:
-    for gauge, trend in list(t.trends.items()):
-        if gauge.is_everyones and not (t.phase == Phase.REPLAY and trend.growing and trend.spread < TIGHT_SPREAD):
-            del t.trends[gauge]
+def _anyones_files_must_follow_the_replay(draft: Draft) -> None:
+    for gauge, trend in list(draft.trends.items()):
+        if gauge.is_everyones and not (draft.phase == Phase.REPLAY and trend.growing and trend.spread < TIGHT_SPREAD):
+            del draft.trends[gauge]
 
 
-def _childrens_heaps_explain_their_pages(t: Table) -> None:
-    if CHILDREN in t.trends and t.explains(CHILD_LIVE, t.trends[CHILDREN]):
-        del t.trends[CHILDREN]
+def _childrens_heaps_explain_their_pages(draft: Draft) -> None:
+    if CHILDREN in draft.trends and draft.explains(CHILD_LIVE, draft.trends[CHILDREN]):
+        del draft.trends[CHILDREN]
 
 
-def _a_gpu_allocators_count_explains_nvmls(t: Table) -> None:
-    counted = growing(t.trends).get(GPU_LIVE)
-    for gauge, trend in list(t.trends.items()):
+def _a_gpu_allocators_count_explains_nvmls(draft: Draft) -> None:
+    counted = draft.growing.get(GPU_LIVE)
+    for gauge, trend in list(draft.trends.items()):
         if counted and gauge.resource == "gpu" and gauge.coarse and counted.rate >= EXPLAINS * trend.rate:
-            del t.trends[gauge]
+            del draft.trends[gauge]
 
 
-def _a_shared_device_proves_no_leak(t: Table) -> None:
-    for gauge, trend in growing(t.trends).items():
-        if gauge.others_move_it and t.series.axis is not INPUTS:
-            t.trends[gauge] = trend.doubted()
+def _a_shared_device_proves_no_leak(draft: Draft) -> None:
+    for gauge, trend in draft.growing.items():
+        if gauge.others_move_it and draft.series.axis is not INPUTS:
+            draft.trends[gauge] = trend.doubted()
 
 
-def _threads_explain_their_stacks(t: Table) -> None:
-    if THREADS in t.trends and not t.trends[THREADS].flat:
-        t.trends.pop(MAPPED, None)
-        t.trends.pop(ANONYMOUS, None)
+def _threads_explain_their_stacks(draft: Draft) -> None:
+    if THREADS in draft.trends and not draft.trends[THREADS].flat:
+        draft.trends.pop(MAPPED, None)
+        draft.trends.pop(ANONYMOUS, None)
 
 
-def _blocks_and_mappings_explain_their_pages(t: Table) -> None:
-    resident = t.trends.pop(ANONYMOUS, None)
-    if resident and not any(t.explains(gauge, resident) for gauge in (LIVE, MAPPED, SHARED)):
-        t.trends[ANONYMOUS] = resident  # last, as it says the least about a cause
+def _blocks_and_mappings_explain_their_pages(draft: Draft) -> None:
+    resident = draft.trends.pop(ANONYMOUS, None)
+    if resident and not any(draft.explains(gauge, resident) for gauge in (LIVE, MAPPED, SHARED)):
+        draft.trends[ANONYMOUS] = resident  # last, as it says the least about a cause
 
 
-def _rss_must_outlast_a_trim(t: Table) -> None:
+def _rss_must_outlast_a_trim(draft: Draft) -> None:
     """Resident memory that rises while the heap does not: a private allocator, or just malloc's free pages."""
-    if ANONYMOUS in t.trends:
-        t.trends[ANONYMOUS] = _outside_malloc(t.series, t.trends[ANONYMOUS])
+    if ANONYMOUS in draft.trends:
+        draft.trends[ANONYMOUS] = _outside_malloc(draft.series, draft.trends[ANONYMOUS])
 
 
 def _outside_malloc(series: Series, trend: Trend) -> Trend:
@@ -176,65 +162,64 @@ def _untouched(imported: Reading, reading: Reading) -> float:
 # --- On repeated work, other evidence may know better
 
 
-def _a_declared_bound_will_stop_its_share(t: Table) -> None:
-    if t.growth is None or not t.growth.heap_follows_steps or LIVE not in t.trends:
+def _a_declared_bound_will_stop_its_share(draft: Draft) -> None:
+    curve, row = draft.heap_by_steps, draft.repeats
+    if curve is None or curve.flat or row is None or row.filling is None:
         return
-    curve, filling = t.trends[LIVE], t.growth.filling(t.phase)
-    if filling is None or curve.flat:
-        return
+    filling = row.filling
     rest = curve.rate - filling.rate
-    may_hold_all = filling.may_hold_more and not (t.growth.is_lost(t.phase, curve) or filling.beside_unbounded)
+    may_hold_all = filling.may_hold_more and not (row.is_lost(curve) or filling.beside_unbounded)
     if filling.explains_all:
-        t.trends[LIVE] = Trend(State.FLAT, curve.span, limit=max(LIVE.floors["step"].rate, filling.hidden_rate))
+        draft.trends[LIVE] = Trend(State.FLAT, curve.span, limit=max(LIVE.floors["step"].rate, filling.hidden_rate))
     elif may_hold_all:
-        t.trends[LIVE] = curve.doubted()
+        draft.trends[LIVE] = curve.doubted()
     elif rest < LIVE.floors["step"].rate:  # the even part of the curve was the bound's, and what is left came in stairs
-        drifts = [*t.series.drifts, filling.drift(filling.rate, t.series.readings[-1])]
-        t.trends[LIVE] = Series(t.process, t.series.readings, t.series.axis, drifts).trend(LIVE)
+        drifts = [*draft.series.drifts, filling.drift(filling.rate, draft.series.readings[-1])]
+        draft.trends[LIVE] = Series(draft.process, draft.series.readings, draft.series.axis, drifts).trend(LIVE)
     else:
         low, high = max(0, curve.low - filling.rate), max(rest, curve.high - filling.rate)
-        t.trends[LIVE] = replace(curve, rise=rest * curve.span, rate=rest, low=low, high=high)
+        draft.trends[LIVE] = replace(curve, rise=rest * curve.span, rate=rest, low=low, high=high)
 
 
-def _a_declared_bound_may_hold_the_gpus_growth(t: Table) -> None:
-    filling = t.growth and (t.growth.filling(Phase.REPLAY) or t.growth.filling(t.phase))
-    if filling and not filling.beside_unbounded and filling.steps_to_full > 0 and GPU_LIVE in growing(t.trends):
-        t.trends[GPU_LIVE] = t.trends[GPU_LIVE].doubted()
+def _a_declared_bound_may_hold_the_gpus_growth(draft: Draft) -> None:
+    filling = draft.repeats and (
+        containers.filling(draft.process.containers.get(Phase.REPLAY)) or draft.repeats.filling
+    )
+    if filling and not filling.beside_unbounded and filling.steps_to_full > 0 and GPU_LIVE in draft.growing:
+        draft.trends[GPU_LIVE] = draft.trends[GPU_LIVE].doubted()
 
 
-def _a_census_proves_what_the_curve_cannot(t: Table) -> None:
-    if t.growth is None or not t.growth.heap_follows_steps or LIVE not in t.trends:
-        return
-    curve, piling = t.trends[LIVE], t.growth.piling(t.phase)
-    if piling and not curve.growing:
-        t.trends[LIVE] = trend_of(piling, curve)
+def _a_census_proves_what_the_curve_cannot(draft: Draft) -> None:
+    curve, row = draft.heap_by_steps, draft.repeats
+    if curve and not curve.growing and row and row.lost:
+        draft.trends[LIVE] = trend_of(row.lost, curve)
 
 
-def _each_worker_has_its_cache_to_fill(t: Table) -> None:
+def _each_worker_has_its_cache_to_fill(draft: Draft) -> None:
     """An input is new to each of a server's workers once, and may take many laps to reach them all."""
-    new = t.process.select(Phase.NEW_INPUTS)
-    if t.growth is None or not new or new[0].inputs == new[-1].inputs:
+    new = draft.process.select(Phase.NEW_INPUTS)
+    if draft.repeats is None or not new or new[0].inputs == new[-1].inputs:
         return
     others = new[-1].figures.get(PROCESSES, 1) - 1
-    for gauge, trend in growing(t.trends).items():
+    for gauge, trend in draft.growing.items():
         for_an_input = (change(gauge, new[0], new[-1]) or 0) / (new[-1].inputs - new[0].inputs)
-        is_lost = gauge is LIVE and t.growth.is_lost(t.phase, trend)
-        if not is_lost and trend.rise <= others * len(t.process.lap(t.phase)) * for_an_input:
-            t.trends[gauge] = trend.doubted()
+        is_lost = gauge is LIVE and draft.repeats.is_lost(trend)
+        if not is_lost and trend.rise <= others * len(draft.process.lap(draft.phase)) * for_an_input:
+            draft.trends[gauge] = trend.doubted()
 
 
-def _mappings_must_outgrow_what_a_pool_gives_back(t: Table) -> None:
+def _mappings_must_outgrow_what_a_pool_gives_back(draft: Draft) -> None:
     """A library's own allocator gives pages back and keeps their addresses. So its dips show only in RSS."""
-    trend = growing(t.trends).get(MAPPED)
-    if t.growth is None or trend is None:
+    trend = draft.growing.get(MAPPED)
+    if draft.repeats is None or trend is None:
         return
-    laps = t.series.readings
-    loaded = takewhile(lambda reading: reading.after != Mark.TEARDOWN, t.process.readings)  # that frees leaks too
+    laps = draft.series.readings
+    loaded = takewhile(lambda reading: reading.after != Mark.TEARDOWN, draft.process.readings)  # that frees leaks too
     since = [reading for reading in loaded if reading.time >= laps[0].time]
     dip = max((_given_back_outside_malloc(*pair) for pair in pairwise(since)), default=0)
     stair = max(change(MAPPED, *pair) or 0 for pair in pairwise(laps))
     if stair >= POOL_STAIR * dip and trend.rise < RISE_OVER_NOISE * dip:
-        t.trends[MAPPED] = trend.doubted()
+        draft.trends[MAPPED] = trend.doubted()
 
 
 def _given_back_outside_malloc(before: Reading, after: Reading) -> float:
@@ -245,16 +230,16 @@ def _given_back_outside_malloc(before: Reading, after: Reading) -> float:
     return fall - before[MALLOC] - max(0, unmapped)
 
 
-def _anyones_files_must_stop_with_the_steps(t: Table) -> None:
-    if t.growth is None or Phase.REPLAY not in t.process.phases:
+def _anyones_files_must_stop_with_the_steps(draft: Draft) -> None:
+    if draft.repeats is None or Phase.REPLAY not in draft.process.phases:
         return
-    laps, waits = t.series.readings, t.process.select(Phase.IDLE)
-    for gauge in [gauge for gauge in t.trends if gauge.is_everyones]:
+    laps, waits = draft.series.readings, draft.process.select(Phase.IDLE)
+    for gauge in [gauge for gauge in draft.trends if gauge.is_everyones]:
         if not waits or abs(pace(gauge, waits[0], waits[-1])) >= STILL * pace(gauge, laps[0], laps[-1]):
-            del t.trends[gauge]
+            del draft.trends[gauge]
 
 
-CORRECTIONS: list[Callable[[Table], None]] = [
+CORRECTIONS: list[Callable[[Draft], None]] = [
     _anyones_files_must_follow_the_replay,
     _childrens_heaps_explain_their_pages,
     _a_gpu_allocators_count_explains_nvmls,

@@ -7,13 +7,12 @@ all-clear, so a level has to pass a second, keener test.
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 
 import numpy as np
 
 from kit.core.record.gauges import Floor
 
-from .trend import STANDARD_ERRORS, classify
+from .trend import STANDARD_ERRORS, State, Trend, classify
 
 DAY = 86_400
 FEWEST_DAYS = 1.5  # to average each day's cycle away, and have half a day left to judge
@@ -27,19 +26,11 @@ OF_THE_LEVEL, OF_THE_SWING = 1 / 200, 1 / 20
 STILL_GOING = 1 / 4  # of its pace; a rise that has slowed to less in the last quarter of the time is over
 
 
-@dataclass(frozen=True)
-class Course:
-    span: float  # seconds
-    rate: float = 0  # a second, if it is still rising
-    rise: float = 0  # over the span
-    limit: float = np.inf  # the slowest rise that would have shown
-    by_days: bool = False  # whether a daily cycle was averaged away
-    low: float = 0  # the range of the rate
-    high: float = 0
+def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool, has_days: bool = True) -> Trend | None:
+    """Unclear if it rises, since that may be a cache, and otherwise flat. None if there are too few points.
 
-
-def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool, has_days: bool = True) -> Course | None:
-    """None if there are too few points. A figure that `wanders`, as RSS does, must rise by a share of its level."""
+    A figure that `wanders`, as RSS does, must rise by a share of its level.
+    """
     if len(x) < FEWEST_POINTS:
         return None
     least = floor.total
@@ -52,7 +43,7 @@ def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool, has_days: 
 
     trend = classify(x, y, Floor(0, least))
     if trend.growing:
-        return Course(trend.span, trend.rate, trend.rise, by_days=by_days, low=trend.low, high=trend.high)
+        return Trend(State.UNCLEAR, trend.span, trend.rise, trend.rate, trend.low, trend.high, by_days=by_days)
     rose_smoothly = _rose_smoothly(y, trend.rise)
     later = x >= (x[0] + x[-1]) / 2
     if np.count_nonzero(later) < FEWEST_POINTS // 2:  # most of that time is a gap
@@ -66,17 +57,16 @@ def course(x: np.ndarray, y: np.ndarray, floor: Floor, wanders: bool, has_days: 
         return rising_through(times, levels, span, rate, by_days)
     may_be_resting = trend.rising and not trend.too_short and trend.rise >= least and trend.rate > 0
     if may_be_resting and (is_going or not rose_smoothly):
-        return Course(
-            trend.span, trend.rate, trend.rise, by_days=by_days, low=trend.low, high=trend.high or 2 * trend.rate
-        )
-    return Course(span, limit=max(least, WINDOWS * _scatter(levels)) / span, by_days=by_days)
+        high = trend.high or 2 * trend.rate
+        return Trend(State.UNCLEAR, trend.span, trend.rise, trend.rate, trend.low, high, by_days=by_days)
+    return Trend(State.FLAT, span, limit=max(least, WINDOWS * _scatter(levels)) / span, by_days=by_days)
 
 
-def rising_through(times: np.ndarray, levels: np.ndarray, span: float, rate: float, by_days: bool = False) -> Course:
+def rising_through(times: np.ndarray, levels: np.ndarray, span: float, rate: float, by_days: bool = False) -> Trend:
     """Its range follows from how far the pace differs between these points."""
     paces = np.diff(levels) / np.diff(times)
     error = STANDARD_ERRORS * float(np.std(paces)) / np.sqrt(len(paces))
-    return Course(span, rate, rate * span, by_days=by_days, low=max(0, rate - error), high=rate + error)
+    return Trend(State.UNCLEAR, span, rate * span, rate, max(0, rate - error), rate + error, by_days=by_days)
 
 
 def _daily_means(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

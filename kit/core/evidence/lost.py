@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 from kit.core.record.entries import Census, Cohort, Losses, Reading
 from kit.core.record.recording import Process, Taken
@@ -67,6 +68,7 @@ class Piling:
     alike: float  # bytes that all blocks of those sizes gained
     whole: float | None  # the bytes with the hidden part, if they are known
     outlived_teardown: bool  # otherwise there was none to test them by
+    has_stopped: bool = False  # later work lost no more
 
     @property
     def rate(self) -> float:
@@ -169,6 +171,19 @@ class Lost:
             return None
         return self._piling(running, axis)
 
+    def piled(self, axis: Axis, *phases: Phase) -> Piling | None:
+        """The first losses that went on for several intervals, even if they then stopped.
+
+        Things that start lazily can lose a block here and there, so each of these intervals must lose several.
+        """
+        intervals = [interval for interval in self.intervals(*phases) if interval.length(axis) > 0]
+        for are_many, group in groupby(intervals, lambda interval: interval.blocks >= FEWEST_FOR_A_RATE):
+            run = list(group)
+            run = run[: max(INTERVALS, len(run) - 1)]  # they stopped within the last, whose pace is too low
+            if are_many and not _may_be_a_ring(run, axis) and (piling := self._piling(run, axis)):
+                return replace(piling, has_stopped=True)
+        return None
+
     def in_doubt(self, axis: Axis, *phases: Phase) -> Piling | None:
         """Losses that would be a proof, if a full ring could not look the same."""
         running = self.running(axis, *phases)
@@ -188,9 +203,13 @@ class Lost:
         first, later = running[0], span - running[0].length(axis)
         has_a_pace = min(interval.blocks for interval in running[1:]) >= FEWEST_FOR_A_RATE
         if has_a_pace and first.blocks / first.length(axis) < EVEN_PACE * (blocks - first.blocks) / later:
-            running, blocks, span = running[1:], blocks - first.blocks, later  # it began within that one
-        tested = self._censuses[-1].reading.after == Mark.TEARDOWN
-        return Piling(total(running), blocks, span, _alike(running), _whole(running, axis), tested)
+            running = running[1:]  # it began within that one
+        return piling_of(running, axis, outlived_teardown=self._censuses[-1].reading.after == Mark.TEARDOWN)
+
+
+def piling_of(intervals: Sequence[Interval], axis: Axis, outlived_teardown: bool = False) -> Piling:
+    blocks, span = sum(each.blocks for each in intervals), sum(each.length(axis) for each in intervals)
+    return Piling(total(intervals), blocks, span, _alike(intervals), _whole(intervals, axis), outlived_teardown)
 
 
 def _may_be_a_ring(intervals: Sequence[Interval], axis: Axis) -> bool:
@@ -229,6 +248,8 @@ def with_hidden(intervals: Sequence[Interval]) -> float | None:
 def _whole(intervals: Sequence[Interval], axis: Axis) -> float | None:
     """If most of the work was repeated, the rest is taken to have lost as fast."""
     repeats = [interval for interval in intervals if interval.is_repeat]
+    if not repeats:
+        return None
     share = sum(interval.length(axis) for interval in repeats) / sum(interval.length(axis) for interval in intervals)
     if share < MOSTLY_REPEATS or (in_repeats := with_hidden(repeats)) is None:
         return None

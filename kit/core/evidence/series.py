@@ -1,7 +1,4 @@
-"""From a process's readings to each gauge's own trend: on repeated work, on new inputs, and over loads.
-
-The experiment steers by these same trends, so it stops for the reasons that the verdict will give.
-"""
+"""From a process's readings to each gauge's own trend: on repeated work, on new inputs, and over loads."""
 
 from __future__ import annotations
 
@@ -121,10 +118,6 @@ def risen(
         if rise >= share * floor_of(process, gauge, "step").total and not gauge.is_everyones:
             found[gauge] = rise
     return found
-
-
-def growing(trends: Trends) -> Trends:
-    return {gauge: trend for gauge, trend in trends.items() if trend.growing}
 
 
 class Series:
@@ -273,12 +266,3 @@ def _with_troughs(settled: Trend, live: np.ndarray, edges: list[int]) -> Trend:
     if settled.growing and settled.spread < PRECISE_SPREAD:
         return settled
     return finer(settled, troughs)
-
-
-def new_input_readings(process: Process) -> list[Reading]:
-    """Once the shapes have run out, only what new values add from then on is in question."""
-    readings = process.select(Phase.NEW_INPUTS)
-    last_shape = process.first(Mark.LAST_SHAPE)
-    if last_shape is None:
-        return readings
-    return [reading for reading in readings if reading.step >= last_shape.step]

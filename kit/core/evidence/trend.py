@@ -116,6 +116,7 @@ class Trend:
     too_short: bool = False  # unclear only because its even rise has not yet reached the floor's total
     creeping: bool = False  # flat by the floor's rate, but it may be rising more slowly than that
     by_census: bool = False  # the rate is a census's, and not the curve's
+    by_days: bool = False  # a daily cycle was averaged away
 
     @property
     def growing(self) -> bool:

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from html import escape
 
 from kit.core.verdict.findings import Verdict
-from kit.core.wording import worded
 
 CALM, NEUTRAL = "#009E73", "#888888"
 ACCENTS = {"leak": "#D55E00", "inconclusive": NEUTRAL, "growing-cache": "#E69F00"}
@@ -56,18 +55,18 @@ def fold(title: str, content: str) -> str:
 
 
 def verdict_html(verdict: Verdict) -> str:
-    first, _, rest = worded(verdict.summary).partition("\n")
-    parts = [text(first, "font-size:1.25em;font-weight:bold"), text(rest, "font-size:1.1em")]
-    parts += [text(worded(brief), "margin-top:.5em") for brief in verdict.briefs]
+    first, *rest = verdict.summary_lines
+    parts = [text(first, "font-size:1.25em;font-weight:bold"), text("\n".join(rest), "font-size:1.1em")]
+    parts += [text(brief, "margin-top:.5em") for brief in verdict.briefs]
     if verdict.said:
         parts.append(plain(code(verdict.said), "margin-top:.6em"))
-    parts.append(text(verdict.short_reach, f"margin-top:.6em;{MUTED}"))
+    parts.append(text(f"Verdict: {verdict.short_reach}", f"margin-top:.6em;{MUTED}"))
     details = []
     for finding in verdict.findings:
         details.append(text(finding.headline, "font-weight:bold;margin-top:.6em"))
-        details.append(text(worded(f"{finding.evidence} {finding.meaning}")))
+        details.append(text(f"{finding.evidence} {finding.meaning}"))
         details += map(code, finding.detail_lines)
-    details.append(text("\n".join(map(worded, [verdict.reach, *verdict.notes])), f"margin-top:.6em;{MUTED}"))
+    details.append(text("\n".join([verdict.reach, *verdict.notes]), f"margin-top:.6em;{MUTED}"))
     return box("".join(parts) + fold("The evidence and the limits", "".join(details)), ACCENTS.get(verdict.kind, CALM))
 
 

@@ -124,7 +124,7 @@ def _deciding_panel(verdict: Verdict) -> str:
     lead = verdict.findings[0]
     if lead.per == "load" or lead.kind == "one-time":
         return "loads"
-    if lead.lost and lead.rests_on_census:
+    if lead.lost and lead.piling:
         return "census"
     if lead.kind in ("leak", "inconclusive"):
         return "replay"

@@ -12,10 +12,9 @@ from kit.core.evidence.series import change
 from kit.core.record.entries import Reading
 from kit.core.record.gauges import ANONYMOUS, CHILDREN, LIVE, Judged
 from kit.core.record.recording import Process, Recording
-from kit.core.record.words import Mark, Per, Phase
+from kit.core.record.words import Mark, Per, Phase, Role
 from kit.core.units import KiB, counted, size, time_unit
 from kit.core.verdict.account import MEANINGS, account, lost_by_part
-from kit.core.verdict.evidence import Source
 from kit.core.verdict.findings import Finding, Verdict
 
 from . import holder
@@ -120,7 +119,7 @@ def _what_is_lost(verdict: Verdict, lost: float, reachable: float) -> str:
             continue
         if leak.in_children:
             return "Not here, but in a child process"
-        if leak.phase == Source.CONTROL:
+        if leak.phase == Role.CONTROL:
             return "With the runtime's caches off, yes"
         return f"Yes, at least {size(lost)}"
     if verdict.kind == "inconclusive" and lost > LEAST_OVER_STEPS:
@@ -242,9 +241,9 @@ def _answer(finding: Finding) -> str:
 
 
 def _deciding_laps(recording: Recording, finding: Finding | None) -> list[Reading]:
-    if finding and finding.phase == Source.CONTROL and recording.control:
+    if finding and finding.phase == Role.CONTROL and recording.control:
         return recording.control.select(Phase.REPLAY, Mark.LAP)
-    if finding and finding.phase == Source.RECHECK:
+    if finding and finding.phase == Phase.RECHECK:
         return recording.main.select(Phase.RECHECK, Mark.LAP)
     return recording.main.select(Phase.REPLAY, Mark.LAP)
 

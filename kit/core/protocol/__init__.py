@@ -1,1 +1,4 @@
-"""Steers a subject through the phases, or watches one, and records what the probes read."""
+"""The experiment: which questions are put to a subject, in which order, and how much work each one gets.
+
+experiment.py is the way in. rounds.py is the one loop that asks a question, and plan.py holds all of its counts.
+"""

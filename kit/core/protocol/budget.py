@@ -48,38 +48,17 @@ class Clock(Protocol):
 
 class Budget:
     def __init__(
-        self, seconds: float, cap: int, stop: threading.Event | None = None, spare: float = 0, clock: Clock = time
+        self, seconds: float, cap: int, stop: threading.Event | None = None, look: float = math.inf, clock: Clock = time
     ) -> None:
-        """Up to `spare` seconds more may be set aside for what a verdict cannot do without."""
-        self.seconds, self.cap, self.spare, self.clock, self._stop = seconds, cap, spare, clock, stop
+        """`seconds` is the cap on the whole run. What looks beyond the least evidence goes by `look`."""
+        self.seconds, self.look, self.cap, self.clock, self._stop = seconds, min(look, seconds), cap, clock, stop
         self.gpu = GpuCap()
         self.meanwhile: Callable[[], None] = lambda: None  # called often while a subject is working
         self._start = self._checked = self._gpu_checked = clock.monotonic()
-        self._slowest = self._set_aside = 0.0
-        self._aside: tuple[float, float] | None = None  # from when to when, while that goes on
+        self._slowest = 0.0
 
     def now(self) -> float:
         return self.clock.monotonic() - self._start
-
-    def spent(self) -> float:
-        """Of its `seconds`."""
-        return self.now() - self._aside_so_far()
-
-    def _aside_so_far(self) -> float:
-        began, until = self._aside or (0, 0)
-        return min(self.spare, self._set_aside + min(self.now(), until) - began)
-
-    @contextlib.contextmanager
-    def aside(self, most: float = math.inf) -> Iterator[None]:
-        """The first `most` seconds of this come out of the spare ones, while those last."""
-        if self._aside or most <= 0:
-            yield
-            return
-        self._aside = self.now(), self.now() + most
-        try:
-            yield
-        finally:
-            self._set_aside, self._aside = self._aside_so_far(), None
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -103,8 +82,8 @@ class Budget:
             return
         self._checked = self.clock.monotonic()
         self.meanwhile()
-        patience = max(HUNG_SECONDS, HUNG_SHARE_OF_BUDGET * self.seconds, HUNG_TIMES_SLOWEST * self._slowest)
-        time_is_up = self.now() > self.seconds + (0 if self._slowest else self.spare)  # a first load may be slow
+        patience = max(HUNG_SECONDS, HUNG_SHARE_OF_BUDGET * self.look, HUNG_TIMES_SLOWEST * self._slowest)
+        time_is_up = self.now() > (self.look if self._slowest else self.seconds)  # a first load may be slow
         if time_is_up and silent_for > patience:
             why = f"A call had not returned after {silent_for:.0f} s. If it is only slow, allow more seconds."
             raise Ended(Outcome.HUNG, why)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from kit.core.evidence.series import change
+from kit.core.evidence.table import Table
 from kit.core.record import gauges
 from kit.core.record.entries import Entry, Item, Items, Note, PhaseEnd, Reading, Steps
 from kit.core.record.file import Writer
@@ -42,7 +43,8 @@ class Driver:
         self.subject, self.inputs, self.budget = subject, inputs, budget
         self.phase = Phase.IMPORT
         self.steps = 0
-        self.reading_seconds = 0.0  # of the latest reading
+        self.trims = False  # before each reading. That changes RSS, so it starts only when RSS itself is in question.
+        self.callers, self.max_growth = writer.recording.request.callers, writer.recording.request.max_growth
         self.quick_step_seconds = 0.0  # by the wall clock, over the latest batch that was large
         self.usable_descriptors = math.inf
         self.seconds_left: Callable[[], float | None] = lambda: None
@@ -59,6 +61,10 @@ class Driver:
     def last(self) -> Reading:
         return self.process.readings[-1]
 
+    def table(self) -> Table:
+        """Of the evidence so far."""
+        return Table(self.process, is_provisional=True)
+
     def can(self, ability: Ability) -> bool:
         return ability in self.subject.abilities
 
@@ -68,8 +74,7 @@ class Driver:
         before = None
         try:
             before = self._take_reading(Mark.START, trim=True)
-            with self.budget.aside():
-                warnings = self.subject.start()
+            warnings = self.subject.start()
         finally:
             self._writer.add(self.subject.describe(role))
             if before:
@@ -92,10 +97,10 @@ class Driver:
         self.read(Mark.TEARDOWN, trim=True)
 
     def run(self, inputs: Sequence[int], laps: int, until: float, room: float) -> Ending | None:
-        """Run until so much is spent, in a share of the memory and descriptors that are left. Says what cut it."""
+        """Run until that time, in a share of the memory and descriptors that are left. Says what cut it."""
         used, descriptors = self.in_use(), self.last[gauges.DESCRIPTORS]
         limits = Limits(
-            seconds=until - self.budget.spent(),
+            seconds=until - self.budget.now(),
             memory=used + room * (self.budget.cap - used - self._held_elsewhere()),
             descriptors=descriptors + SPARE_DESCRIPTORS + room * (self.usable_descriptors - descriptors),
             more_on_the_gpu=self._gpu_allowance(room),
@@ -148,10 +153,8 @@ class Driver:
             self._writer.add(fingerprint)
 
     def read(self, after: Mark, trim: bool = False) -> Reading:
-        began = self.budget.now()
         self._writer.add(self._take_reading(after, trim))
         self._write_pending()
-        self.reading_seconds = self.budget.now() - began
         self._keep_up()
         return self.last
 
@@ -165,6 +168,13 @@ class Driver:
 
     def room(self) -> float:
         return self.budget.cap - self.in_use()
+
+    def ceiling(self, share: float) -> float:
+        """The level at which this share of the room will have been used."""
+        return self.in_use() + share * self.room()
+
+    def share_below(self, ceiling: float) -> float:
+        return (ceiling - self.in_use()) / self.room()
 
     def crowded(self) -> Ending | None:
         """A resource that a leak has nearly used up."""

@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import numpy as np
 
-from kit.core.evidence.corrections import STILL
-from kit.core.evidence.series import PRECISE_SPREAD, SECONDS, Series, pace
+from kit.core.evidence.corrections import STILL, trends_of
+from kit.core.evidence.series import PRECISE_SPREAD, SECONDS, STEPS, Series, pace
 from kit.core.record.entries import Reading
-from kit.core.record.gauges import Judged
+from kit.core.record.gauges import LIVE, Judged
 from kit.core.record.words import Ending, Mark, Phase
 
 from .driver import Driver
 
+IDLE_TIME = 1 / 7  # of the time to look, at most; it ends much sooner unless a slow timer is at work
 SHORTEST_WAIT = 0.25  # seconds; the usual timers that tick faster than the readings came get a few ticks
 RESTS_WAITED = 2  # times the longest that a gauge rested in the replay, so that a slower timer ticks at least once
 FIRST_LOOK_SHARE = 1 / 2  # of the phase's time at most; if it finds something, the rest is needed to size that
 READINGS_IN_FIRST_LOOK = 6
 
 
-def idle(driver: Driver, suspects: list[Judged], seconds: float, trim: bool) -> None:
-    """`suspects` are the gauges that rose in the replay."""
-    now = driver.budget.now
-    until = now() + seconds
-    laps = driver.process.select(Phase.REPLAY, Mark.LAP)
+def idle(driver: Driver, heap_is_suspect: bool) -> None:
+    """If anything rose in the replay, whether against steps or against time."""
+    process, now, trim = driver.process, driver.budget.now, driver.trims
+    laps = process.select(Phase.REPLAY, Mark.LAP)
+    suspects = {gauge for gauge, trend in trends_of(Series(process, laps, STEPS)).items() if trend.rising}
+    suspects |= {gauge for gauge, trend in trends_of(Series(process, laps, SECONDS)).items() if trend.growing}
+    if heap_is_suspect:
+        suspects.add(LIVE)
+    if not suspects or len(laps) <= 1 or driver.crowded():
+        return
+    until = now() + IDLE_TIME * driver.budget.look
     wanted = max(SHORTEST_WAIT, *(_time_for_a_tick(laps, gauge) for gauge in suspects))
     first_look = min(wanted, FIRST_LOOK_SHARE * (until - now()))
     driver.phase = Phase.IDLE

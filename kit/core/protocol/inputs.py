@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 from kit.core.record.entries import Item
+from kit.core.record.words import LAP
 
-LAP = 32  # inputs; enough to meet most paths of a program, and few enough to replay often
 TRIAL = 256  # steps of a study's run, each on a new input so that a cache can show
 
 

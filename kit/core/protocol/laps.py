@@ -10,18 +10,46 @@ from kit.core.evidence import series
 from kit.core.evidence.series import Drift
 from kit.core.record.gauges import LIVE, RSS
 from kit.core.record.recording import Process
-from kit.core.record.words import HeapSampler, Phase
+from kit.core.record.words import LAP, HeapSampler, Phase
 
-from .inputs import LAP, Inputs
-from .pace import LARGEST_BATCH
+from .driver import Driver
+from .inputs import Inputs
+from .pace import LARGEST_BATCH, Pace
+from .plan import LEAST_REPEATS, RECHECK_LAPS
 
+LAP_TIME = 1 / 60  # of the time to look, so that the replay gets some dozens of laps
+LAP_ROOM = 1 / 16  # of the memory that is left, likewise, if every lap adds as much as the first
+SLOW = 1 / 2  # if the least evidence would take this share of that time, the lap has mostly small shapes
+QUICK_OUTPUTS = 500  # inputs must fit in a lap, for a recheck of outputs that vary to get past their new shapes
 SHORTEST_LAP = 2  # so that the shape changes
 SKEW_TO_SMALL = 3  # a power: half of the lap then comes from the smallest eighth of the shapes
 SLIGHTLY = 1 / 64  # of a floor's total: for the heap, a few small blocks
 GREEDY_SHARE = 1 / 4  # of a lap that cannot hold the whole stretch goes to the inputs that added most
 
 
-def spread_over_shapes(process: Process, inputs: Inputs, fits: float, mostly_small: bool) -> list[int]:
+def of_a_model(driver: Driver, pace: Pace, loaded_level: float) -> list[int]:
+    """After its schedule. `loaded_level` is the memory that it used after its first step."""
+    fits = pace.steps_in(LAP_TIME * driver.budget.look)
+    added_by_a_step = (driver.in_use() - loaded_level) / driver.last.step
+    if added_by_a_step > 0:
+        fits = min(fits, LAP_ROOM * (driver.budget.cap - loaded_level) / added_by_a_step)
+    is_slow = pace.steps_in(SLOW * driver.budget.look) < LEAST_REPEATS
+    return _spread_over_shapes(driver.process, driver.inputs, fits, mostly_small=is_slow)
+
+
+def to_recheck(driver: Driver, lap: list[int], fits: float, outputs_vary: bool) -> list[int]:
+    """Up to `fits` of the inputs outside the first `lap`. It is empty if none of them added anything."""
+    process, table = driver.process, driver.table()
+    if outputs_vary:
+        return greediest(process, Phase.NEW_INPUTS, SHORTEST_LAP) if fits >= QUICK_OUTPUTS else []
+    new = process.select(Phase.NEW_INPUTS)
+    added = (series.change(LIVE, new[0], new[-1]) or 0) / max(1, table.new_inputs.tried)
+    if added > 0:  # if that comes again, every lap needs the room
+        fits = min(fits, driver.room() / added / RECHECK_LAPS)
+    return _widest(process, _stretch_that_rose(process, lap, table.drifts), int(fits))
+
+
+def _spread_over_shapes(process: Process, inputs: Inputs, fits: float, mostly_small: bool) -> list[int]:
     """Up to `fits` of the inputs so far, from the smallest shape to the largest."""
     count = int(np.clip(fits, SHORTEST_LAP, LAP))
     done = process.inputs.astype(int).tolist()
@@ -51,7 +79,7 @@ def greediest(process: Process, phase: Phase, count: int) -> list[int]:
     return sorted(int(i) for i in inputs[np.argsort(-added, kind="stable")[:count]])
 
 
-def stretch_that_rose(process: Process, lap: list[int], drifts: list[Drift]) -> list[int]:
+def _stretch_that_rose(process: Process, lap: list[int], drifts: list[Drift]) -> list[int]:
     """The schedule's inputs outside the lap, and the new ones up to the last that added anything at all."""
     readings = process.select(Phase.NEW_INPUTS)
     rose = [b for a, b in itertools.pairwise(readings) if series.risen(process, a, b, drifts, SLIGHTLY)]
@@ -64,7 +92,7 @@ def stretch_that_rose(process: Process, lap: list[int], drifts: list[Drift]) -> 
     return [i for i in dict.fromkeys(inputs) if i not in replayed]
 
 
-def widest(process: Process, stretch: list[int], fits: int) -> list[int]:
+def _widest(process: Process, stretch: list[int], fits: int) -> list[int]:
     """As much of the stretch as fits. Its end stays unbroken, since a cache evicts only when enough others come."""
     fits = min(fits, LARGEST_BATCH)
     if fits >= len(stretch):

@@ -14,17 +14,17 @@ from kit.core.units import MiB
 from .driver import Driver
 from .pace import Pace
 
-TIME, ROOM = 1 / 20, 1 / 16  # shares of the budget, and of the memory that is left
+TIME, ROOM = 1 / 20, 1 / 16  # shares of the time to look, and of the memory that is left
 FEWEST_STEPS, MOST_STEPS = 8, 1024
 RISE = MiB // 2  # it is doubled for as long as memory gets this much higher than it has been
 
 
 def leave_alone(driver: Driver, lap: list[int], pace: Pace, once: bool = False) -> None:
-    seconds, first = TIME * driver.budget.seconds, driver.last.step
+    seconds, first = TIME * driver.budget.look, driver.last.step
     if pace.steps_in(seconds) < FEWEST_STEPS or driver.crowded() or _is_short_of_descriptors(driver):
         return
     driver.phase = Phase.LEFT_ALONE
-    until, laps = driver.budget.spent() + seconds, 1
+    until, laps = driver.budget.now() + seconds, 1
     while True:
         before = driver.process.count
         cut = driver.run(lap, laps, until, ROOM)

@@ -21,7 +21,7 @@ def limits_met(process: Process, budget: Budget) -> str:
 
     sentences = []
     if phases := by(Ending.TIME):
-        given = "" if budget.spare else f" of {budget.seconds:g} s"
+        given = f" of {budget.seconds:g} s" if budget.seconds == budget.look else ""
         sentences.append(f"The time budget{given} ended these phases: {', '.join(phases)}.")
     if phases := by(Ending.MEMORY):
         levels = ", ".join(f"{phase} at {_level(process, phase)}" for phase in phases)

@@ -5,26 +5,23 @@ from __future__ import annotations
 import math
 import random
 
-import numpy as np
-
-from kit.core.record.gauges import DESCRIPTORS
-from kit.core.record.words import Mark
+from kit.core.evidence.series import change
+from kit.core.record.gauges import DESCRIPTORS, LIVE, RSS
+from kit.core.record.words import LAP, Mark
 
 from .driver import Driver
-from .inputs import LAP
 
 RECENT_STEPS = 64  # two laps, so that every input of a lap counts
 # Making a step's input and reporting on it take a little more: a share of the step, and a fixed time.
 OVERHEAD, REPORTING_SECONDS = 1.1, 1e-5
 
-STEPS_OVER_READING = 6  # a batch should take so many times as long as the reading after it
-# A batch is between these shares of the steps so far. So readings come closer at the start, where caches fill, and
-# the last eighth of a phase, which can show that growth ended, always has a few.
-LEAST_OF_DONE, MOST_OF_DONE = 1 / 32, 1 / 12
-FIRST_BATCH = 32  # but quick steps may start with this many, or the readings would take all of the time
-LONGEST_BATCH = 1 / 240  # of the budget, so that even a short phase gets a dozen readings
+# A batch is this share of the steps so far. So readings come closer at the start, where caches fill, and the last
+# eighth of a question, which can show that growth ended, always has a few.
+OF_THE_DONE = 1 / 14
+FIRST_BATCHES = 16  # steps; they double up to this, since one step may be slow or large
+OF_THE_TIME = 1 / 24  # that is left, at most, so that even a question which time cuts short gets its readings
 LARGEST_BATCH = 20_000  # steps; the list of their inputs must not weigh in the worker's memory
-OF_THE_DESCRIPTORS = 1 / 8  # that are left may go to one batch, so that several readings come before the last is gone
+OF_THE_ROOM = 1 / 8  # of the memory or the descriptors that are left, so that several readings come before the end
 LONGEST_LEAD_IN = 1 / 16  # of a wide lap; enough to break a beat, and little enough not to skew a rate
 SHORTEST_JITTER = 0.7  # a batch is cut to a random share above this, as a fixed period could beat against a sawtooth
 
@@ -41,15 +38,12 @@ class Pace:
     def steps_in(self, seconds: float) -> float:
         return seconds / self.step_seconds()
 
-    def worth_a_reading(self) -> float:
-        return self.steps_in(STEPS_OVER_READING * self._driver.reading_seconds)
-
-    def batch(self, done: int) -> float:
-        """The steps to make next, in a phase that has made so many."""
-        wanted = float(np.clip(self.worth_a_reading(), LEAST_OF_DONE * done, max(FIRST_BATCH, MOST_OF_DONE * done)))
-        longest = self.steps_in(LONGEST_BATCH * self._driver.budget.seconds)
-        jitter = self._jitter.uniform(SHORTEST_JITTER, 1)
-        return min(wanted, longest, self._fit_the_descriptors(), LARGEST_BATCH) * jitter
+    def batch(self, done: float, until: float) -> float:
+        """The steps to make next, for a question that has made so many and must end by that time."""
+        wanted = max(OF_THE_DONE * done, min(done, FIRST_BATCHES))
+        in_time = self.steps_in(OF_THE_TIME * (until - self._driver.budget.now()))
+        fits = min(in_time, self._fit_the_descriptors(), self._fit_the_memory(), LARGEST_BATCH)
+        return min(wanted, fits) * self._jitter.uniform(SHORTEST_JITTER, 1)
 
     def with_lead_in(self, lap: list[int]) -> list[int]:
         """A wide lap, after a random number of its last inputs.
@@ -67,4 +61,12 @@ class Pace:
         if first is None or last[DESCRIPTORS] <= first[DESCRIPTORS]:
             return math.inf
         steps_for_one = (last.step - first.step) / (last[DESCRIPTORS] - first[DESCRIPTORS])
-        return OF_THE_DESCRIPTORS * (self._driver.usable_descriptors - last[DESCRIPTORS]) * steps_for_one
+        return OF_THE_ROOM * (self._driver.usable_descriptors - last[DESCRIPTORS]) * steps_for_one
+
+    def _fit_the_memory(self) -> float:
+        """Likewise, if they go on adding what those of the latest batch did."""
+        before, last = self._driver.process.readings[-2:]
+        added = max(change(gauge, before, last) or 0 for gauge in (LIVE, RSS))
+        if added <= 0 or last.step == before.step:
+            return math.inf
+        return OF_THE_ROOM * self._driver.room() / added * (last.step - before.step)

@@ -254,6 +254,7 @@ class Owner:
 @dataclass(frozen=True)
 class Note:
     text: str
+    is_detail: bool = False  # it does not limit the verdict, so the short form leaves it out
 
 
 @dataclass(frozen=True)

@@ -229,6 +229,7 @@ class Recording:
         self.request, self.plan, self.machine = header.request, header.plan, header.machine
         self.processes: list[Process] = []
         self.notes: list[str] = []
+        self.details: list[str] = []  # the notes that do not limit the verdict
         self.owners: list[Owner] = []
         self.fingerprint: Fingerprint | None = None
         self.end: End | None = None
@@ -276,6 +277,6 @@ class Recording:
             case Owner():
                 self.owners.append(entry)
             case Note():
-                self.notes.append(entry.text)
+                (self.details if entry.is_detail else self.notes).append(entry.text)
             case End():
                 self.end = entry

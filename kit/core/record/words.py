@@ -10,6 +10,8 @@ Kind = Literal["leak", "inconclusive", "growing-cache", "bounded-cache", "alloca
 Resource = Literal["heap", "mappings", "resident", "shared", "gpu", "descriptors", "threads"]
 Per = Literal["step", "input", "load", "second"]
 
+LAP = 32  # inputs that are replayed; enough to meet most paths of a program, and few enough to replay often
+
 
 class Word(StrEnum):
     """A word from a later release is kept as it is, and equals none of ours."""
@@ -24,7 +26,7 @@ class Word(StrEnum):
 
 
 class Phase(Word):
-    """A part of the experiment. kit/core/protocol/phases.py gives the question that each one asks."""
+    """A part of the experiment. kit/core/protocol/experiment.py gives the question that each one asks."""
 
     IMPORT = "import"
     LOAD = "load"

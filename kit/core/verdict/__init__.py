@@ -1,9 +1,6 @@
-"""The verdict: a pure function of a recording. docs/method.md gives the reasoning. It is made in three steps.
+"""The verdict: a pure function of a recording. docs/method.md gives the reasoning, and judge.py is the way in.
 
-1. evidence.py gathers the corrected trends of kit/core/evidence.
-2. The rules turn those into findings: leaks.py, doubts.py, caches.py, leftovers.py, pinning.py and failures.py.
-   judge.py puts those in order.
-3. holders.py names the cause. advice.py, summary.py, reach.py and notes.py make the sentences.
-
-observed.py does the same for a watch or a log, where no work could be repeated.
+The rules read the evidence table and make findings, which hold only facts: leaks.py, doubts.py, caches.py, leftovers.py
+and pinning.py, or observed.py for a watch or a log. holders.py and owners.py add the cause, and reach.py says how far
+the run looked. The folder `sentences` then puts all of that into words.
 """

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from kit.core.evidence.levels import Evidence
 from kit.core.evidence.lost import Lost
 from kit.core.evidence.series import change
 from kit.core.record.gauges import ANONYMOUS, LIVE, MAPPED, OVERLAP, RSS
 from kit.core.record.recording import Recording
 
-from .doubts import doubt_of_steps
-from .evidence import Evidence
+from .doubts import OF_THE_STEPS, doubts
 
 PARTS = {
     "loaded model": "Live after loading and one step",
@@ -35,7 +35,7 @@ def account(recording: Recording) -> dict[str, float | None]:
     parts["loaded model"] = change(LIVE, start, e.first_step)
     later = change(LIVE, e.first_step, end)
     leaked = e.leaked(LIVE, end)
-    if later is not None and not leaked and doubt_of_steps(e):
+    if later is not None and not leaked and doubts(e, OF_THE_STEPS):
         parts[NOT_JUDGED] = later
     elif later is not None:
         parts["leak"] = leaked

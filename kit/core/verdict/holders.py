@@ -7,14 +7,13 @@ import re
 from dataclasses import replace
 
 from kit.core.evidence import containers
-from kit.core.evidence.series import INPUTS, LOADS, SECONDS, STEPS
+from kit.core.evidence.series import INPUTS, LOADS, SECONDS, SHAPES, STEPS
 from kit.core.record.entries import FEW_BLOCKS, Held, Holder, largest_first, merged
 from kit.core.record.gauges import GPU_LIVE
 from kit.core.record.recording import Process, Recording
-from kit.core.record.words import Phase
+from kit.core.record.words import Phase, Role
 
-from .evidence import Source
-from .findings import Finding
+from .findings import Basis, Finding
 
 AXES = {axis.per: axis for axis in (STEPS, INPUTS, LOADS, SECONDS)}
 FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)
@@ -54,7 +53,7 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
     is_of_blocks = finding.resource in ("heap", "resident") and not (finding.gauge and finding.gauge.of_children)
     if not is_of_blocks or finding.in_children or finding.holder or finding.kind in ("allocator-retention", "one-time"):
         return finding
-    process = recording.control if finding.phase == Source.CONTROL and recording.control else recording.main
+    process = recording.control if finding.phase == Role.CONTROL and recording.control else recording.main
     if finding.lost:
         lost = [taken.census.held.lost for taken in process.censuses if taken.census.held]
         return replace(finding, objects=lost[-1] if lost else [])
@@ -75,7 +74,7 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
         first = shares[0][0]
         return replace(finding, holder=name_of(first), holder_path=first.path, objects=objects, shares=shares)
     if container := containers.holder(process.containers.get(_phase_of(finding))):
-        name = container.name.removeprefix("__main__.")
+        name = containers.name_of(container)
         return replace(finding, holder=name, holder_path=[name], objects=objects)
     return replace(finding, objects=objects)
 
@@ -116,7 +115,7 @@ def _from_its_first_class(holder: Holder) -> Holder:
 
 
 def _phase_of(finding: Finding) -> Phase:
-    if finding.phase in (Source.CONTROL, Phase.IDLE):
+    if finding.phase in (Role.CONTROL, Phase.IDLE):
         return Phase.REPLAY
     return Phase(finding.phase or Phase.LOAD)
 
@@ -124,18 +123,16 @@ def _phase_of(finding: Finding) -> Phase:
 def _comparisons(finding: Finding, process: Process) -> list[Held]:
     """Those of two censuses between which the finding's growth came."""
     pairs = [(taken, held) for taken in process.censuses if (held := taken.census.held) and held.growth > 0]
-    if finding.per is None or finding.ran_out_of_guesses:
+    if finding.per is None or finding.basis is Basis.RISE_ON_GUESSED_SHAPES:
         found = [held for taken, held in pairs if taken.census.phase in FILL_CACHES]
         is_seen = sum(held.growth for held in found) >= LEAST_SEEN * finding.amount
-        return found if is_seen and finding.kind != "inconclusive" and not finding.advice else []
+        return found if is_seen and finding.kind != "inconclusive" and finding.basis is not Basis.GARBAGE else []
     for taken, held in reversed(pairs):
         if taken.census.phase == _phase_of(finding) and 0 <= held.since < len(process.censuses):
             start, position = process.censuses[held.since].reading, AXES[finding.per].position
-            length = (
-                taken.reading.shapes - start.shapes
-                if finding.per_output_shape
-                else position(taken.reading) - position(start)
-            )
+            if finding.basis is Basis.RISE_ON_OUTPUT_SHAPES:
+                position = SHAPES.position
+            length = position(taken.reading) - position(start)
             return [held] if held.growth >= LEAST_SEEN * finding.amount * length else []
     return []
 

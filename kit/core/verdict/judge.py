@@ -1,70 +1,72 @@
-"""From a recording to its verdict."""
+"""From a recording to its verdict. These are the five rules, and the first that applies gives the kind.
+
+1. Lost blocks pile up, and are no ring: a leak.
+2. Growth on repeats, when idle or by the load, beyond any declared bound: a leak.
+3. A broken run, too little evidence, or an unclear rise: inconclusive.
+4. Growth on new inputs: a growing cache.
+5. Every question came out flat: the levels decide between a bounded cache, retention, a one-time cost and steady.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
-
-from kit.core.record.gauges import GPU_LIVE
+from kit.core.evidence.levels import Evidence
 from kit.core.record.recording import Recording
-from kit.core.record.words import Resource
 
 from . import reach
-from .advice import advice_for
-from .caches import cache_findings, why_unsupported
-from .doubts import doubt
-from .evidence import Evidence
-from .failures import failure
-from .findings import Finding, Verdict, rank
+from .caches import cache_findings, is_supported
+from .doubts import OF_THE_REST, OF_THE_STEPS, broken_run, doubts, unanswered
+from .findings import Basis, Finding, Verdict, rank
 from .holders import with_holders
 from .leaks import leak_findings
 from .leftovers import leftover_findings
-from .notes import notes
-from .observed import judge_observed, with_owners
+from .observed import observed_findings
+from .owners import with_owner
 from .pinning import with_what_they_pin
-from .summary import cause, first_line, summary_of
+from .sentences.verdict import in_words
 
-KINDS_WITH_OWNERS = ("leak", "growing-cache", "bounded-cache")
-OWNED: tuple[Resource, ...] = ("heap", "mappings")  # what memray can see
-# Stacks that explain less of a finding than this are bystanders: the real owner went unseen.
-LEAST_EXPLAINED = 1 / 4
+FAINT = 1 / 32  # of a growing cache. An unclear rise that is at most this fast cannot change what the user must do.
 
 
 def judge(recording: Recording) -> Verdict:
-    if recording.request.mode == "run":
-        verdict = _judge_experiment(recording)
-    else:
-        verdict = judge_observed(recording)
-        if recording.request.owner:
-            verdict = with_owners(verdict, recording)
-    findings = [_in_words(finding, recording) for finding in with_holders(verdict.findings, recording)]
-    return replace(verdict, findings=findings, summary=summary_of(findings, recording), said=recording.unwritten.said)
-
-
-def _in_words(finding: Finding, recording: Recording) -> Finding:
-    advice = advice_for(finding, recording)
-    brief = " ".join(filter(None, [first_line(finding, recording), cause(finding), advice]))
-    return replace(finding, advice=advice, brief=brief)
-
-
-def _judge_experiment(recording: Recording) -> Verdict:
     e = Evidence(recording)
-    findings = leak_findings(e)
+    findings = observed_findings(e) if e.is_observed else _findings_of_an_experiment(e)
+    findings = with_what_they_pin(sorted(findings, key=lambda finding: rank(finding.kind)))
+    findings = [with_owner(finding, recording) for finding in with_holders(findings, recording)]
+    facts = Verdict(findings, reach.horizon(e), reach.limits(e), [], e.is_observed, said=recording.unwritten.said)
+    return in_words(facts, e)
+
+
+def _findings_of_an_experiment(e: Evidence) -> list[Finding]:
     # Until the loaded phases are over, nothing can be said to have levelled off.
-    caches = cache_findings(e) if e.loaded else []
-    unsupported = [finding for finding in caches if why_unsupported(e, finding)]
-    if findings:  # beside a leak, what a cache has taken so far clears nothing
-        unsupported = [finding for finding in unsupported if finding.kind == "growing-cache"]
-    if not findings and (unsure := doubt(e, unsupported)):
-        findings.append(unsure)
-    elif failed := failure(recording):
-        findings.append(failed)
-    if e.loaded:
-        findings += [finding for finding in caches if finding not in unsupported] + leftover_findings(e)
-    findings.sort(key=lambda finding: rank(finding.kind))
-    findings = with_what_they_pin(findings)
-    if recording.request.owner:
-        findings = [_with_owner(finding, findings[0], recording) for finding in findings]
-    return Verdict(findings, reach.horizon(e), reach.limits(e), notes(e, findings))
+    caches, leftovers = (cache_findings(e), leftover_findings(e)) if e.loaded else ([], [])
+    if leaks := leak_findings(e):
+        failed = [doubt for doubt in doubts(e, [broken_run]) if doubt.basis is Basis.FAILURE]
+        # Beside a leak, what a cache has taken so far clears nothing, so it needs no support.
+        caches = [cache for cache in caches if cache.kind == "bounded-cache" or is_supported(e, cache)]
+        return leaks + failed + caches + leftovers
+    supported = [cache for cache in caches if is_supported(e, cache)]
+    doubt = _first_doubt(e, supported, unsupported=[cache for cache in caches if cache not in supported])
+    return [*filter(None, [doubt]), *supported, *leftovers]
+
+
+def _first_doubt(e: Evidence, supported: list[Finding], unsupported: list[Finding]) -> Finding | None:
+    growing = [cache for cache in supported if cache.kind == "growing-cache"]
+    found = doubts(e, OF_THE_STEPS) + [_too_early_to_tell(cache) for cache in unsupported] + doubts(e, OF_THE_REST)
+    found = [doubt for doubt in found if not _is_faint(doubt, growing)]
+    if found:
+        return found[0]
+    return None if growing else unanswered(e)
+
+
+def _too_early_to_tell(cache: Finding) -> Finding:
+    assert cache.gauge
+    return Finding.doubt(cache.gauge, Basis.UNSUPPORTED_CACHE, cache=cache)
+
+
+def _is_faint(doubt: Finding, growing: list[Finding]) -> bool:
+    is_in_bytes_a_call = doubt.per in ("step", "input") and doubt.gauge is not None and not doubt.gauge.is_count
+    alike = [cache for cache in growing if (cache.resource == "gpu") == (doubt.resource == "gpu")]
+    return is_in_bytes_a_call and any(doubt.high <= FAINT * cache.low for cache in alike)
 
 
 def wants_control(recording: Recording) -> bool:
@@ -72,39 +74,6 @@ def wants_control(recording: Recording) -> bool:
     e = Evidence(recording)
     if any(finding.per in ("step", "second") for finding in leak_findings(e)):
         return False
-    if any(trend.unclear for trend in e.replay.values()):
+    if any(trend.unclear for trend in e.table.replay.trends.values()):
         return True
-    return any(f.kind == "growing-cache" and not f.ran_out_of_guesses for f in cache_findings(e))
-
-
-def can_be_traced(finding: Finding) -> bool:
-    is_in_children = finding.in_children or (finding.gauge and finding.gauge.of_children)
-    return finding.gauge is GPU_LIVE or (finding.resource in OWNED and not is_in_children)
-
-
-def _with_owner(finding: Finding, lead: Finding, recording: Recording) -> Finding:
-    def unowned(why: str) -> Finding:
-        return replace(finding, meaning=f"{finding.meaning} The search found no owner: {why}.")
-
-    if finding.kind not in KINDS_WITH_OWNERS:
-        return finding
-    if not can_be_traced(finding):
-        if finding.kind != lead.kind:
-            return finding
-        return unowned(
-            "it can trace only the heap and the mappings of the process itself, and PyTorch's tensors on the GPU"
-        )
-    for owner in recording.owners:
-        if (owner.kind, owner.per) != (finding.kind, finding.per) or owner.resource not in (None, finding.resource):
-            continue
-        if owner.failure:
-            return unowned(f"its run broke off ({owner.failure})")
-        if finding.resource == "gpu" and not owner.stacks:
-            return unowned("only PyTorch's allocator keeps a history of the GPU")
-        if max(owner.traced, sum(stack["bytes"] for stack in owner.stacks)) < LEAST_EXPLAINED * finding.amount:
-            return unowned(
-                "memray saw too little of it to name the owner. It misses malloc called straight from ctypes, "
-                "and growth that starts later than its short run"
-            )
-        return replace(finding, owner=owner.stacks[0]["name"], stacks=owner.stacks)
-    return finding
+    return any(f.kind == "growing-cache" and f.basis is not Basis.RISE_ON_GUESSED_SHAPES for f in cache_findings(e))

@@ -11,16 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kit.core.evidence.series import INPUTS, STEPS, Axis, change, growing, new_input_readings
+from kit.core.evidence.levels import Evidence
+from kit.core.evidence.series import INPUTS, STEPS, Axis, change
+from kit.core.evidence.trend import State, Trend
 from kit.core.record.entries import Reading
 from kit.core.record.gauges import ANONYMOUS, LEAST_COUNTED, LEAST_RESIDENT, LIVE, MALLOC
 from kit.core.record.recording import Process
-from kit.core.record.words import Mark, Phase
-from kit.core.units import counted, size
+from kit.core.record.words import Phase
 
-from .caches import ROUGHLY
-from .evidence import Evidence
-from .findings import Estimate, Finding, milestone, rate
+from .findings import Basis, Estimate, Finding
 
 PARTS = 4  # of a phase; free space that settles by itself does so in the first
 LEAST_SHARE = 1 / 8  # of its usual pace in each of those, and of it that is resident
@@ -36,11 +35,11 @@ class FreeSpace(NamedTuple):
 
 
 def free_space_piles_up(e: Evidence) -> FreeSpace | None:
-    leak, cache = e.leaks.get(LIVE), growing(e.new_inputs).get(LIVE)
-    found = _piling(e.main.select(Phase.REPLAY, Mark.LAP), STEPS, leak.rate if leak else 0)
+    leak, cache = e.table.replay.growing.get(LIVE), e.table.new_inputs.growing.get(LIVE)
+    found = _piling(e.table.replay.readings, STEPS, leak.rate if leak else 0)
     if found or not cache:
         return found
-    return _piling(new_input_readings(e.main), INPUTS, cache.rate)
+    return _piling(e.table.new_inputs.readings, INPUTS, cache.rate)
 
 
 def _piling(readings: list[Reading], axis: Axis, kept: float) -> FreeSpace | None:
@@ -85,26 +84,14 @@ def rising_retention(e: Evidence, gave_much_back: bool) -> Finding | None:
         if is_address_space or process is not e.main or not gave_much_back:
             return None
         amount = free.rate  # the stretch was too short to tell, and a trim shows that it is resident
-    unit = "call" if per == "step" else "new input"
-    evidence = (
-        f"Left alone for {counted(length, unit)}, with no trim, RSS rose by {size(max(0, outran))} more than live "
-        f"bytes did. Through the {free.phase} phase, malloc went on taking {rate(free.rate, 'heap', per)} more than it "
-        "had in use. Small blocks that are kept can each pin a large one that was freed."
-    )
-    level, count = milestone(amount, "resident")
-    meaning = f"Without a trim, that is {level} after {count} {unit}s."
-    estimate = Estimate(amount, amount / ROUGHLY, amount * ROUGHLY)
-    return Finding.about(ANONYMOUS, "allocator-retention", per, estimate, evidence, meaning, phase=end.phase.value)
+    facts = {"phase": end.phase.value, "trend": Trend(State.UNCLEAR, length, max(0, outran), amount)}
+    return Finding.about(ANONYMOUS, "allocator-retention", per, Estimate.roughly(amount), Basis.PINNING, **facts)
 
 
 def with_what_they_pin(findings: list[Finding]) -> list[Finding]:
     """RSS reaches a limit at the pace of both."""
-    pinned = {each.per: each.amount for each in findings if each.phase == Phase.LEFT_ALONE}
-
-    def beside(kept: Finding) -> Finding:
-        if not (kept.gauge is LIVE and kept.has_no_plateau and kept.per in pinned):
-            return kept
-        meaning = f"{kept.meaning} RSS gets there far sooner: see the retention."
-        return replace(kept, meaning=meaning, pins=pinned[kept.per])
-
-    return list(map(beside, findings))
+    pinned = {each.per: each.amount for each in findings if each.basis is Basis.PINNING}
+    return [
+        replace(each, pins=pinned.get(each.per, 0)) if each.gauge is LIVE and each.has_no_plateau else each
+        for each in findings
+    ]

@@ -210,7 +210,7 @@ class ServerSubject(Subject):
             requests = counted(self._sent_again, "request")
             entries.append(Note(f"The server closed the connection without reading {requests}. Each was sent again."))
         if phase == Phase.TEARDOWN and len(self._at_the_start) > 1:
-            entries.append(Note(self._each_process()))
+            entries.append(Note(self._each_process(), is_detail=True))
             self._at_the_start = {}
         return entries
 

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 
 import psutil
 
 from kit.core.evidence import lost
+from kit.core.evidence.observed import Observed
 from kit.core.evidence.series import SECONDS, change
 from kit.core.protocol.budget import Budget, Ended
-from kit.core.protocol.censuses import WORTH_A_NAME, Censuses, Spacing
+from kit.core.protocol.censuses import WORTH_A_NAME, Censuses
 from kit.core.protocol.progress import Progress
 from kit.core.record.entries import Exit, Note, Owner, PhaseEnd, ProcessStart, Reading
 from kit.core.record.file import Writer
@@ -19,8 +21,10 @@ from kit.core.record.gauges import ANONYMOUS, GPU, LEAST_RESIDENT, LINES, LIVE, 
 from kit.core.record.recording import Process
 from kit.core.record.statuses import how_it_ended
 from kit.core.record.words import Ending, HeapSampler, Mark, Outcome, Phase
+from kit.core.request import LONGEST_RUN
 from kit.core.samplers import machine, outside
 from kit.core.units import MiB, size
+from kit.core.wording import option
 from kit.extensions.gpu.guard import GpuGuard
 from kit.extensions.gpu.probes import GpuProbes
 from kit.running.heap.census import CensusTaker
@@ -37,12 +41,15 @@ TIMES_A_READING, EARLY_REST_SHARE = 100, 1 / 30
 REPORT_EVERY, CHECK_EVERY = 0.25, 0.05  # seconds
 FIRST_CENSUS = 0.25  # seconds; sooner, a program that the kit started is still being linked
 PAUSED_SHARE = 0.04  # of the time watched, at most, apart from the first census
-SPACING = Spacing(while_healthy=1 / 2, while_losing=1 / 8, times_the_cost=8)
+# The rest after a census, as a share of the time so far. While blocks are being lost, the last interval must be short
+# enough to show whether that has stopped.
+WHILE_HEALTHY, WHILE_LOSING = 1 / 2, 1 / 8
 SHORTEST_INTERVAL = 0.3  # seconds, in which even a slow program does some work
 # The walk takes a core. So this many times its cost passes, if that leaves time for so many censuses.
 UNHURRIED_TIMES_THE_COST, FEWEST_CENSUSES = 24, 8
 NAMES_APART = 1.5  # times the time so far
 LISTENERS_APART = 4  # likewise
+CENSUS_SECONDS = 15  # at least, for a running process: enough for a proof, and soon enough for somebody who is waiting
 USUAL_LENGTH = 60  # seconds, of a watch whose end is not known
 MOST_EXITS = 100  # of workers are recorded
 # The machine is about to run out once it has less free than this, and than this share of what the program holds.
@@ -56,8 +63,10 @@ class Watch:
         self._program, self._relay, self._budget = program, relay, budget
         self._writer, self._report, self._reported = writer, report, 0.0
         taker = CensusTaker(program, can_tear_down=False, consent=writer.recording.request.census)
-        self._censuses = Censuses(taker, SPACING, budget.now, writer.add)
+        self._censuses = Censuses(taker, budget.now, writer.add)
         self._census_due = FIRST_CENSUS
+        self._usual_length = USUAL_LENGTH if program.is_ours else CENSUS_SECONDS
+        self._censuses_judged, self._has_enough = 0, False
         self._reading_seconds = 0.0  # of the kit's own processor time
         self._live = self._listeners_due = 0.0
         self._tracer: Tracer | None = None
@@ -109,7 +118,7 @@ class Watch:
                 "ended." if program.is_ours else "left running."
             )
         if not program.is_ours:
-            return None
+            return (Ending.ANSWERED, "The program was left running.") if self._has_its_censuses() else None
         program.tree.find_children()
         if self._live > budget.cap or outside.held_above(program.tree, budget.cap):
             return Ending.MEMORY, f"The program was ended at the memory cap of {size(budget.cap)}."
@@ -118,6 +127,20 @@ class Watch:
         if why := self._gpu_guard.why_to_end(self._gpu.cards(), [process.pid for process in program.tree.own]):
             return Ending.GPU_MEMORY, why
         return None
+
+    def _has_its_censuses(self) -> bool:
+        """A running process with no time limit is watched until it has censuses to compare, and losses their proof."""
+        now, process = self._budget.now(), self._writer.recording.main
+        if math.isfinite(self._budget.seconds) or now < CENSUS_SECONDS:
+            return False
+        if now > LONGEST_RUN or (now > USUAL_LENGTH and not process.censuses) or self._censuses.has_given_up:
+            return True
+        if len(process.censuses) != self._censuses_judged:
+            self._censuses_judged = len(process.censuses)
+            row = Observed(process, Phase.WATCH)
+            is_unproved = self._is_losing() and not (row.lost or row.lost_or_a_ring)
+            self._has_enough = len(process.censuses) > 1 and not is_unproved
+        return self._has_enough
 
     def is_running_out(self, part: float = 1) -> bool:
         """Whether less than this part of the reserve is free, and the program is the reason."""
@@ -178,18 +201,21 @@ class Watch:
         if not self._censuses.take(Phase.WATCH, self._wants_names(process)):
             self._census_due = now() + max(SHORTEST_INTERVAL, self._censuses.cost / PAUSED_SHARE)
             return
-        is_losing = bool(lost.Lost(process, provisional=True).running(SECONDS, Phase.WATCH))
+        is_losing = self._is_losing()
         longest = (seconds - now()) / 2  # which leaves time for one more, to give the losses their second look
-        rest = max(SHORTEST_INTERVAL, self._censuses.rest(now(), is_losing, longest))
+        rest = max(SHORTEST_INTERVAL, min((WHILE_LOSING if is_losing else WHILE_HEALTHY) * now(), longest))
         if is_losing:
             self._trace_losses()
         else:
             unhurried = UNHURRIED_TIMES_THE_COST * self._censuses.cost
-            rest = max(rest, min(unhurried, min(seconds, USUAL_LENGTH) / FEWEST_CENSUSES, longest))
+            rest = max(rest, min(unhurried, min(seconds, self._usual_length) / FEWEST_CENSUSES, longest))
         if sum(bool(taken.census.held) for taken in process.censuses) == 1:
             rest = min(rest, max(SHORTEST_INTERVAL, longest))  # it takes a second one to say what grew
         pauses = [taken.census.pause for taken in process.censuses]
         self._census_due = max(now() + rest, (sum(pauses) + pauses[-1]) / PAUSED_SHARE)
+
+    def _is_losing(self) -> bool:
+        return bool(lost.Lost(self._writer.recording.main, provisional=True).running(SECONDS, Phase.WATCH))
 
     def _wants_names(self, process: Process) -> bool:
         """Now and then while memory rises, since the program may end at any time."""
@@ -217,7 +243,9 @@ class Watch:
             self._writer.add(Note(self._program.why_no_ledger()))
         has_gpu_cap = self._writer.recording.request.max_gpu_memory is not None
         if has_gpu_cap and process.gpu and not any(GPU in each for each in process.readings):
-            self._writer.add(Note("NVML gave no figure for the program, so --max-gpu-memory could not be applied."))
+            self._writer.add(
+                Note(f"NVML gave no figure for the program, so {option('max_gpu_memory')} could not be applied.")
+            )
         if self._tracer is None:
             return
         axis = lost.axis_of_watch(process)

@@ -9,20 +9,21 @@ from typing import Any
 import pandas as pd
 
 from kit.core.errors import InputError
+from kit.core.evidence.levels import Evidence
 from kit.core.evidence.lost import INTERVALS
+from kit.core.evidence.table import FEWEST_LOADS, FEWEST_NEW
 from kit.core.plots import html
 from kit.core.plots.drawing import Picture, figure_html
 from kit.core.plots.overlay import overlay
-from kit.core.protocol.inputs import LAP
+from kit.core.record.gauges import COUNTED
 from kit.core.record.recording import service_peak
 from kit.core.run import Run
 from kit.core.saving import PathLike, write
 from kit.core.units import size
-from kit.core.verdict.evidence import FEWEST_LOADS, FEWEST_NEW, Evidence
 from kit.core.verdict.findings import Finding, Verdict
-from kit.core.verdict.reach import limits_beside_steps
-from kit.core.wording import worded
+from kit.core.verdict.reach import limits
 
+from .same_work import why_other_work
 from .table import json_rows
 
 GONE, STILL_THERE, NOT_SHOWN, NEW = "gone", "still there", "not shown to be gone", "new"
@@ -35,8 +36,14 @@ class Change:
         self.before, self.after = before, after
         self._runs = {"before": before, "after": after}
         earlier, later = _that_matter(before.verdict), _that_matter(after.verdict)
-        self.findings = [(each, _fate(each, after)) for each in earlier]
+        self._other_work = why_other_work(before.recording, after.recording)
+        self.findings = [(each, self._fate(each)) for each in earlier]
         self.findings += [(each, NEW) for each in later if not _like(each, before.verdict)]
+
+    def _fate(self, finding: Finding) -> str:
+        if _like(finding, self.after.verdict):
+            return STILL_THERE
+        return GONE if not self._other_work and _would_have_shown(finding, self.after) else NOT_SHOWN
 
     @property
     def table(self) -> pd.DataFrame:
@@ -52,9 +59,13 @@ class Change:
     def summary(self) -> str:
         lines = [f"Before: {self.before.verdict.headline}. After: {self.after.verdict.headline}."]
         for finding, fate in self.findings:
-            what = finding.headline.partition(" (")[0] + (f", held by {finding.holder}" if finding.holder else "")
+            what = finding.title + (f", held by {finding.holder}" if finding.holder else "")
             now = _like(finding, self.after.verdict) if fate == STILL_THERE else None
-            lines.append(f"{fate.capitalize()}: {what}." + (f" It is now {now.amount_text}." if now else ""))
+            lines.append(
+                f"{fate.capitalize()}: {what}." + (f" It is now {_as_it_is_now(now, finding)}." if now else "")
+            )
+        if self._other_work and any(fate == NOT_SHOWN for _, fate in self.findings):
+            lines.append(f"The two runs did not do the same work: {self._other_work}.")
         earlier, later = (service_peak(run.recording.main) for run in self._runs.values())
         if earlier and later:
             lines.append(f"The peak went from {size(earlier)} to {size(later)} ({later / earlier - 1:+.0%}).")
@@ -84,11 +95,8 @@ class Change:
         return path
 
     def __str__(self) -> str:
-        reaches = [
-            f"{name.capitalize()}: {run.verdict.short_reach.removeprefix('Verdict: ')}"
-            for name, run in self._runs.items()
-        ]
-        return worded("\n".join([self.summary, "", *reaches]))
+        reaches = [f"{name.capitalize()}: {run.verdict.short_reach}" for name, run in self._runs.items()]
+        return "\n".join([self.summary, "", *reaches])
 
     __repr__ = __str__
 
@@ -103,50 +111,42 @@ class Change:
         return html.box(words, accent) + figure_html(self.plot()) + "".join(verdicts)
 
 
+def _as_it_is_now(now: Finding, before: Finding) -> str:
+    return now.amount_text + (f", held by {now.holder}" if now.holder and now.holder != before.holder else "")
+
+
 def _that_matter(verdict: Verdict) -> list[Finding]:
     return [each for k, each in enumerate(verdict.findings) if each.amount and (each.per or k == 0)]
 
 
 def _like(finding: Finding, verdict: Verdict) -> Finding | None:
-    """A rise that could not be judged may be any kind."""
+    """However much smaller it is, and whatever holds it. A rise that could not be judged may be any kind."""
     for other in verdict.findings:
         is_same_kind = other.kind == finding.kind or "inconclusive" in (other.kind, finding.kind)
         is_same_growth = (other.resource, other.per) == (finding.resource, finding.per)
-        has_another_holder = finding.holder and other.holder and finding.holder != other.holder
-        if (
-            other.amount
-            and is_same_kind
-            and is_same_growth
-            and not (has_another_holder and other.amount < finding.low / 2)
+        is_same_leak = other.kind == finding.kind == "leak" and (other.resource == "gpu") == (finding.resource == "gpu")
+        is_in_bytes = not {other.resource, finding.resource} & set(COUNTED)
+        if other.amount and (
+            (is_same_kind and is_same_growth) or (is_same_leak and is_in_bytes and other.per == finding.per)
         ):
             return other
     return None
 
 
-def _fate(finding: Finding, after: Run) -> str:
-    if _like(finding, after.verdict):
-        return STILL_THERE
-    return GONE if _would_have_shown(finding, after) else NOT_SHOWN
-
-
 def _would_have_shown(finding: Finding, run: Run) -> bool:
-    verdict = run.verdict
-    if verdict.kind == "inconclusive":
+    """By the row of the later run's table that is about the same question."""
+    e = Evidence(run.recording)
+    if run.verdict.kind == "inconclusive":
         return False
     if finding.per is None:
-        return finding.kind != "one-time" or verdict.horizon["loads"] >= FEWEST_LOADS
-    if verdict.is_observed and finding.per != "second":  # its limits are in another unit, so only censuses can tell
-        return bool(finding.lost) and finding.per != "load" and len(run.recording.main.censuses) > INTERVALS
-    if finding.per == "input" and verdict.horizon["inputs"] < LAP + FEWEST_NEW:
+        return finding.kind != "one-time" or len(e.table.loads.readings) >= FEWEST_LOADS
+    if e.is_observed and finding.per != "second":  # its limits are in another unit, so only censuses can tell
+        return bool(finding.lost) and finding.per != "load" and len(e.main.censuses) > INTERVALS
+    new = e.table.new_inputs
+    if finding.per == "input" and not (
+        new.has_enough_new_work or (new.out_of_shapes and new.input_shapes >= FEWEST_NEW)
+    ):
         return False
-    return _smallest_seen(finding, run) <= finding.amount
-
-
-def _smallest_seen(finding: Finding, run: Run) -> float:
-    """The limit of the run, in the unit of the finding."""
-    limits = run.verdict.limits
-    if not run.verdict.is_observed and finding.per in ("second", "load"):
-        limits = limits_beside_steps(Evidence(run.recording), finding.per)
-    if finding.resource == "heap" and "heap" not in limits:
-        return limits.get("resident", math.inf)
-    return limits.get(finding.resource, math.inf)
+    seen = limits(e, finding.per)
+    stand_in = "resident" if finding.resource == "heap" else finding.resource
+    return seen.get(finding.resource, seen.get(stand_in, math.inf)) <= finding.amount

@@ -19,7 +19,7 @@ from kit.core.request import Request, TargetLike
 from kit.core.run import Run
 from kit.core.saving import PathLike
 from kit.core.units import MiB, counted, parse_size, roughly, size
-from kit.core.verdict.findings import Finding
+from kit.core.verdict.findings import Basis, Finding
 from kit.core.wording import worded
 from kit.running.gates import peak_of
 
@@ -88,7 +88,9 @@ def memory_limit(
     if run.verdict.kind == "inconclusive":
         doubt = run.verdict.findings[0]
         return _no_limit(run, callers, f"No limit can be given. {doubt.evidence} {doubt.meaning}")
-    if unbounded := [each for each in run.verdict.findings if each.has_no_plateau and not each.ran_out_of_guesses]:
+    if unbounded := [
+        each for each in run.verdict.findings if each.has_no_plateau and each.basis is not Basis.RISE_ON_GUESSED_SHAPES
+    ]:
         return _without_a_plateau(run, unbounded, callers, room)
 
     peaks = [peak_of(run)]

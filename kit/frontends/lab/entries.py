@@ -14,9 +14,9 @@ from kit.core.plots import html, plots
 from kit.core.plots.drawing import figure_html
 from kit.core.run import Run
 from kit.core.saving import write
-from kit.core.verdict.doubts import longer_than
 from kit.core.verdict.failures import failure
-from kit.core.verdict.judge import KINDS_WITH_OWNERS, can_be_traced
+from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced
+from kit.core.verdict.sentences.retries import longer_than
 from kit.extensions.studies.compare import Comparison
 from kit.extensions.studies.remedies import Remedies
 from kit.running.privacy.scrubber import Scrubber

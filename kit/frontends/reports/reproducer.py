@@ -12,10 +12,9 @@ from typing import Any
 from kit.core.errors import InputError
 from kit.core.record.header import ModelFacts
 from kit.core.record.recording import Process, Recording
-from kit.core.record.words import Per, Phase
+from kit.core.record.words import Per, Phase, Role
 from kit.core.run import Run
 from kit.core.runners.base import Backend, Recipe, Settings
-from kit.core.verdict.evidence import Source
 from kit.core.verdict.findings import Verdict
 from kit.extensions.functions.packing import is_function
 from kit.running.inputs.files import suffix_of
@@ -252,7 +251,7 @@ def reproducer(run: Run) -> str:
     given = recording.request.env
     env = BASE_ENV | {name: value for name, value in given.items() if HIDDEN not in value}
     needed = [name for name in given if name not in env]
-    if backend and backend.caches_off and _comes_from(Source.CONTROL, run.verdict):
+    if backend and backend.caches_off and _comes_from(Role.CONTROL, run.verdict):
         settings.update(backend.caches_off.settings)
         env.update(backend.caches_off.env)
     helpers: list[Any] = [calling.collect_garbage, calling.clear_type_cache, calling.live_by_psutil]
@@ -313,14 +312,14 @@ def _loop_to_show(verdict: Verdict) -> Per:
     return "step"
 
 
-def _comes_from(source: Source, verdict: Verdict) -> bool:
+def _comes_from(source: str, verdict: Verdict) -> bool:
     return bool(verdict.findings) and verdict.findings[0].phase == source
 
 
 def _lap(process: Process, verdict: Verdict) -> list[int]:
     """The inputs to repeat."""
     phase = Phase.REPLAY
-    if _comes_from(Source.RECHECK, verdict):
+    if _comes_from(Phase.RECHECK, verdict):
         phase = Phase.RECHECK
     return process.lap(phase) or _distinct(process.inputs[:LONGEST_LAP])
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from kit.core.record.recording import Recording
 from kit.core.record.words import Kind
-
-from .findings import Finding
+from kit.core.verdict.findings import Finding
+from kit.core.wording import option
 
 CACHES: tuple[Kind, ...] = ("growing-cache", "bounded-cache")
 GROWTH: tuple[Kind, ...] = ("leak", "inconclusive", *CACHES)
@@ -89,7 +89,7 @@ def advice_for(finding: Finding, recording: Recording) -> str:
     if finding.kind == "inconclusive" and finding.holder and recording.request.mode == "watch":
         return f"If that has no bound, give it one. {finding.advice}"
     if finding.kind == "inconclusive" or finding.advice:
-        return finding.advice or finding.meaning
+        return finding.advice
     if finding.kind == "allocator-retention" and finding.per:
         return PINNED
     if finding.kind != "leak":
@@ -125,7 +125,7 @@ def _for_a_leak(leak: Finding, recording: Recording) -> str:
     if leak.owner:
         return "Free what that code allocates, or try another release of it."
     if recording.request.pid:
-        return "To find the code that allocates it, let the kit start the program, with --owner."
+        return f"To find the code that allocates it, let the kit start the program, with {option('owner')}."
     if recording.request.owner:
         return "Try another release of the library, which `python -m kit bisect` can search for."
-    return "Run it again with --owner, to find the code that allocates it."
+    return f"Run it again with {option('owner')}, to find the code that allocates it."

@@ -1,0 +1,1 @@
+"""Findings in words. This comes last, and nothing reads these sentences again."""
