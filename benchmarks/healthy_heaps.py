@@ -8,12 +8,12 @@ import sys
 
 from real_models import MINILM, PIPER
 
+from kit.core.protocol.batch import Limits
 from kit.core.protocol.budget import Budget, usual_cap
+from kit.core.protocol.census_source import NoCensus
 from kit.core.record.words import Phase
 from kit.core.request import Request
-from kit.running.heap.pause import NoCensus
 from kit.running.targets.model import ModelFile
-from kit.running.worker.steps import Limits
 
 BACKENDS = ("onnxruntime", "openvino", "opencv", "mnn")
 # A model, its shapes, and the steps between two censuses. Each step has a new input.

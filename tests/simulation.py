@@ -16,6 +16,7 @@ from kit.core.protocol.inputs import Inputs, Listed
 from kit.core.protocol.limits import limits_met
 from kit.core.protocol.subject import Subject
 from kit.core.record import gauges
+from kit.core.record.container import Container
 from kit.core.record.entries import USUAL_ABILITIES, Census, Cohort, End, Losses, ProcessStart, Steps
 from kit.core.record.header import Header, Machine, PlanFacts
 from kit.core.record.recording import Recording
@@ -23,7 +24,6 @@ from kit.core.record.words import Ending, HeapSampler, Outcome, Role
 from kit.core.request import Request
 from kit.core.run import Run
 from kit.core.verdict.pinning import free_space_piles_up
-from kit.running.worker.replies import Container
 
 MiB, GiB = 1 << 20, 1 << 30
 AT_THE_START = 20 * MiB

@@ -15,9 +15,10 @@ import pytest
 from helpers import ROOT, MiB, compiled, is_gone, needs, running, under_the_ledger, wait_for
 from pytest import approx
 
+from kit.core.protocol.census_source import NoCensus
 from kit.core.samplers import cgroups
 from kit.running.heap.history import History
-from kit.running.heap.pause import NoCensus, at_the_barrier
+from kit.running.heap.pause import at_the_barrier
 from kit.running.heap.walk import BLOCK, walk
 from kit.running.native import build
 

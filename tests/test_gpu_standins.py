@@ -17,9 +17,9 @@ from helpers import ROOT, MiB, cli, cli_run, compile_c, dense, finding, investig
 from pytest import approx
 
 import kit
+from kit.core.gpu import has_nvml
 from kit.core.request import Request
 from kit.core.runners import BACKENDS
-from kit.extensions.gpu.nvml import has_nvml
 from kit.extensions.gpu.tensorrt import TensorRt
 from kit.running.process.environments import environment
 

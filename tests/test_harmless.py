@@ -15,10 +15,10 @@ from helpers import ROOT, GiB, MiB, cli, command, compile_c, compiled, finding, 
 from pytest import approx
 
 import kit
+from kit.core.protocol.census_source import NoCensus
 from kit.core.samplers import machine
 from kit.extensions.programs import relay
 from kit.running import cache
-from kit.running.heap.pause import NoCensus
 from kit.running.heap.walk import walk
 from kit.running.native import build
 
@@ -304,7 +304,8 @@ def test_pages_that_processes_share_count_once():
 @pytest.mark.skipif(not IS_ROOT, reason="only root can act as another user")
 def test_a_process_is_the_users_own_though_its_log_is_in_roots_folder(tmp_path):
     code = (
-        "import os, subprocess, sys; from kit.extensions.programs.program import Program; log = open(sys.argv[1], 'w')\n"
+        "import os, subprocess, sys; from kit.extensions.programs.program import Program\n"
+        "log = open(sys.argv[1], 'w')\n"
         "os.setgid(65534); os.setuid(65534); child = subprocess.Popen(['cat'], stdin=-1, stdout=log)\n"
         "print(Program(child.pid).has_ended())"
     )

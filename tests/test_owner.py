@@ -6,7 +6,7 @@ import pytest
 from helpers import MINILM, compile_c, finding, investigate
 from pytest import approx
 
-from kit.running.heap.tracing import Site
+from kit.core.protocol.subject import Site
 from kit.running.inputs.files import locate
 from kit.running.owners import OwnerSearch
 

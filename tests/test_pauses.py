@@ -12,10 +12,11 @@ import pytest
 from helpers import ROOT, cli, compiled, running, under_the_ledger, wait_for, watched
 
 import kit
+from kit.core.protocol.census_source import NoCensus
 from kit.running.heap import debugger
 from kit.running.heap.census import walk_checked
 from kit.running.heap.history import History
-from kit.running.heap.pause import NoCensus, at_the_barrier, by_a_debugger
+from kit.running.heap.pause import at_the_barrier, by_a_debugger
 
 PROGRAMS = ROOT / "tests" / "programs"
 
@@ -79,7 +80,8 @@ def test_a_thread_that_is_not_held_makes_no_block_look_lost(tmp_path, way, loses
 HOLDS_IT = """
 import sys, time
 from kit.running.heap.ledgers import Ledger
-from kit.running.heap.pause import NotNow, at_the_barrier, by_a_debugger
+from kit.core.protocol.census_source import NotNow
+from kit.running.heap.pause import at_the_barrier, by_a_debugger
 pid = int(sys.argv[1])
 try:
     with at_the_barrier(Ledger(pid, "ledger.so")) if sys.argv[2] == "barrier" else by_a_debugger(pid):

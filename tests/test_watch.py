@@ -144,7 +144,8 @@ def test_a_process_that_ends_meanwhile_or_has_ended(loop):
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can act as another user")
 def test_another_users_process(loop):
     code = (
-        "import os, sys; from kit.extensions.programs.program import Program; from kit import InputError; os.setuid(65534)\n"
+        "import os, sys; from kit.extensions.programs.program import Program\n"
+        "from kit import InputError; os.setuid(65534)\n"
         "try: Program(int(sys.argv[1]))\nexcept InputError as error: print(error)"
     )
     with running(loop, "idles") as process:

@@ -12,11 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from kit.extensions.functions import packing as functions
-from kit.extensions.functions.packing import Function
-
 from .errors import InputError, unknown
+from .function import PREFIX, Function, is_function
 from .options import OPTIONS, RUN, Options, Size, flag_of, names_for
+from .target_kinds import TARGETS
 from .units import MiB, parse_size
 
 TargetLike = str | os.PathLike[str] | Callable[..., object]
@@ -45,7 +44,7 @@ class Request(Options):
         """A checked request, from values as a person would pass them."""
         inputs = options.pop("inputs", None)
         if callable(target):
-            target = functions.pack(target, inputs)
+            target = TARGETS["function"].load().pack(target, inputs)
         elif inputs is not None:
             raise InputError("inputs go with a function. For a model, give shapes, feeds or samples.")
         known = names_for(options.get("mode", RUN))
@@ -151,7 +150,7 @@ class Request(Options):
 
     def as_command(self) -> str:
         target = self.target
-        if functions.is_function(target):
+        if is_function(target):
             return self.as_code()  # no command can name it
         if target.startswith("-"):  # or it would be read as a flag
             target = f"./{target}"
@@ -197,8 +196,8 @@ def split_command(command: str) -> list[str]:
 
 def call_text(head: str, target: str | int, options: dict[str, Any]) -> str:
     arguments = [repr(target)]
-    if isinstance(target, str) and functions.is_function(target):
-        arguments = [target.removeprefix(functions.PREFIX)]
+    if isinstance(target, str) and is_function(target):
+        arguments = [target.removeprefix(PREFIX)]
     arguments += [f"{name}={value!r}" for name, value in options.items()]
     if sum(map(len, arguments)) < LONGEST_INLINE_ARGUMENTS:
         return f"{head}({', '.join(arguments)})"

@@ -8,17 +8,17 @@ from contextlib import closing
 from typing import NamedTuple
 
 from kit.core.errors import InputError
+from kit.core.gpu import GPU_CODE, has_nvml
 from kit.core.protocol.budget import Budget
+from kit.core.protocol.census_source import NoCensus
 from kit.core.record.gauges import MALLOC
 from kit.core.record.words import HeapSampler
 from kit.core.request import Request
 from kit.core.runners import BACKENDS
 from kit.core.runners.base import release
 from kit.core.samplers import machine
-from kit.extensions.gpu.nvml import Nvml, has_nvml
 
 from .heap.census import walk_checked
-from .heap.pause import NoCensus
 from .process.environments import can_import, environment
 from .process.worker import Worker
 from .worker import replies
@@ -55,7 +55,8 @@ def _check_census(worker: Worker) -> Check:
     return Check("census", True, "tells lost blocks from reachable ones")
 
 
-def _check_driver(nvml: Nvml) -> Check:
+def _check_driver() -> Check:
+    nvml = GPU_CODE["nvml"]()
     version = nvml.driver()
     if not release(version):
         return Check("NVIDIA driver", False, f"Its version cannot be read. {nvml.problem}".strip())
@@ -82,7 +83,7 @@ def examine(python: str | None) -> Iterator[Check]:
         yield Check("live bytes", heap is not None, "from psutil 7.2 or later")
     yield census
     if has_nvml():
-        yield _check_driver(Nvml())
+        yield _check_driver()
     yield Check("mappings", MALLOC.key in figures, "memory mapped outside malloc; needs Linux with glibc 2.33 or later")
     if sys.platform == "win32":
         yield Check("owner", False, "memray does not run on Windows. The Python container that grew is still named.")

@@ -14,6 +14,7 @@ from pathlib import Path
 from kit import __version__
 from kit.core.errors import InputError
 from kit.core.evidence.levels import Evidence
+from kit.core.gpu import GPU_CODE, has_nvml
 from kit.core.protocol.budget import Budget, Ended
 from kit.core.protocol.driver import Driver
 from kit.core.protocol.experiment import Experiment
@@ -31,7 +32,6 @@ from kit.core.verdict.findings import Finding
 from kit.core.verdict.judge import judge, wants_control
 from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced
 from kit.core.verdict.pinning import free_space_piles_up
-from kit.extensions.gpu.cap import GpuCap
 
 from . import cache, targets, waiting
 from .owners import OwnerSearch, ranked
@@ -127,8 +127,8 @@ class Conductor:
         self.budget = Budget(self.request.seconds, cap, stop)
         if isinstance(target, Target):
             self.budget = Budget(self.request.longest_seconds, cap, stop, self.request.seconds_to_look)
-            self.budget.gpu = GpuCap(self.request.max_gpu_memory)
-            self.budget.gpu.start(running=self.request.pid)
+            if has_nvml():
+                self.budget.gpu = GPU_CODE["cap"](self.request.max_gpu_memory, running=self.request.pid)
 
     def conduct(self, notes: list[str]) -> End:
         how, detail, complete = Outcome.FINISHED, "", False

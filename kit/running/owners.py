@@ -8,16 +8,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
+from kit.core.protocol.batch import Limits
+from kit.core.protocol.gpu_cap import GpuCap
 from kit.core.protocol.inputs import Inputs
-from kit.core.protocol.subject import Subject
+from kit.core.protocol.subject import Site, Subject
 from kit.core.record.entries import Stack, Steps
 from kit.core.record.recording import Process
 from kit.core.record.words import Phase
 from kit.core.verdict.findings import Finding
-from kit.extensions.gpu.cap import GpuCap
-
-from .heap.tracing import Site
-from .worker.steps import Limits
 
 SHOWN = 5  # stacks
 LEAST_SHOWN = 1 / 50  # of the largest stack's bytes

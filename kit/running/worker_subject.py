@@ -13,29 +13,31 @@ from typing import Any
 import msgspec
 
 from kit.core.errors import InputError, last_lines
+from kit.core.gpu import GPU_CODE
+from kit.core.protocol.batch import Limits
 from kit.core.protocol.budget import Budget, Ended
 from kit.core.protocol.inputs import Inputs
-from kit.core.protocol.subject import Subject, kept_in_pools
+from kit.core.protocol.subject import Site
 from kit.core.record import gauges
+from kit.core.record.container import Container
 from kit.core.record.entries import USUAL_ABILITIES, Entry, Fingerprint, GpuStatus, OutputSample, ProcessStart, Steps
 from kit.core.record.format import by_gauge
 from kit.core.record.gauges import Figures, Gauge
 from kit.core.record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
 from kit.core.runners.base import Backend
 from kit.core.samplers import machine, outside
+from kit.core.samplers.libraries import has_loaded_cuda
 from kit.core.samplers.machine import portable
 from kit.core.samplers.tree import Tree
-from kit.extensions.gpu.probes import GpuProbes
-from kit.extensions.programs.client import Followed
 
 from . import waiting
 from .heap.ledgers import live_in_children
-from .heap.tracing import Site
 from .process.environments import Environment
 from .process.worker import Raised, Reply, Worker
+from .process_subject import ProcessSubject, kept_in_pools
 from .scratch import Scratch
 from .worker import replies
-from .worker.steps import Limits
+from .worker.followed import Followed
 
 LONGEST_CONVERSION = 4 * 3600  # seconds; building an engine can take hours
 QUOTED_LINES = 5  # of a runtime's error
@@ -43,7 +45,7 @@ QUOTED_LINES = 5  # of a runtime's error
 
 @dataclass(frozen=True)
 class Job:
-    kind: str  # a key of kit.running.worker.workloads.WORKLOADS
+    kind: str  # a key of kit.running.worker.commands.WORKLOADS
     arguments: dict[str, Any]
     backend: Backend | None = None  # knows what its runtime's errors mean
     name: str = "The workload"  # in a message, if it has no back end
@@ -60,7 +62,7 @@ class Stage(Enum):
     TEARDOWN = "failed in teardown"
 
 
-class WorkerSubject(Subject):
+class WorkerSubject(ProcessSubject):
     def __init__(
         self,
         environment: Environment,
@@ -77,8 +79,8 @@ class WorkerSubject(Subject):
         self.abilities = job.abilities
         self._worker = Worker(environment, budget, passed)
         self.tree = self._worker.tree
-        self._childrens_gpu = GpuProbes()
-        self.probes: tuple[outside.Probe, ...] = (self._read_inside, *outside.OUTSIDE, self._childrens_gpu.of_children)
+        self._childrens_gpu: Any = None  # the GPU's probes, once a child has loaded CUDA
+        self.probes: tuple[outside.Probe, ...] = (self._read_inside, *outside.OUTSIDE, self._read_childrens_gpu)
         if environment.ledger and self._worker.ledger:
             self.ledger = self._worker.ledger
             self.probes += (partial(live_in_children, self.ledger),)
@@ -128,7 +130,7 @@ class WorkerSubject(Subject):
     def take_entries(self, phase: Phase) -> list[Entry]:
         entries: list[Entry] = []
         gpu = self._gpu
-        if not (gpu and gpu.is_used):
+        if self._childrens_gpu and not (gpu and gpu.is_used):
             gpu = self._childrens_gpu.status or gpu
         if gpu and gpu != self._gpu_recorded:
             self._gpu_recorded = gpu
@@ -162,6 +164,13 @@ class WorkerSubject(Subject):
             self._gpu = GpuStatus(read.gpu.device, read.gpu.problem, read.gpu.is_used, read.gpu.advice)
         return by_gauge(read.figures)
 
+    def _read_childrens_gpu(self, tree: Tree, known: Figures) -> Figures:
+        if self._childrens_gpu is None:
+            if not any(map(has_loaded_cuda, tree.children)):
+                return {}
+            self._childrens_gpu = GPU_CODE["probes"]()
+        return self._childrens_gpu.of_children(tree, known)
+
     def trim(self) -> Figures | None:
         figures = self._ask_to_measure("trim", replies.Trimmed).figures
         if figures is None:
@@ -183,7 +192,7 @@ class WorkerSubject(Subject):
         counted = self._worker.ask("count_containers", replies.Counted)
         return dict(zip(counted.ids, counted.lengths, strict=True))
 
-    def grown_containers(self, lengths: dict[int, int]) -> list[replies.Container]:
+    def grown_containers(self, lengths: dict[int, int]) -> list[Container]:
         before = {"ids": list(lengths), "lengths": list(lengths.values())}
         return self._worker.ask("grown_containers", replies.Grown, **before).containers
 

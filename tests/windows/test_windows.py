@@ -13,7 +13,7 @@ from pytest import approx
 
 import kit
 from kit.core.runners.libraries import if_loaded
-from kit.extensions.gpu.probes import has_loaded
+from kit.core.samplers.libraries import has_loaded
 
 STARTS_A_CHILD = """\
 waiting = [sys.executable, "-c", "import time; time.sleep(600)"]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from kit.core.record.container import Container
 from kit.core.record.entries import Containers, Reading
 from kit.core.record.gauges import LEAST_COUNTED, LIVE
 from kit.core.record.words import LAP
 from kit.core.units import KiB
-from kit.running.worker.replies import Container
 
 from .series import STEPS, Drift
 from .trend import State, Trend

@@ -13,7 +13,8 @@ from kit.core.record.words import Outcome
 from kit.core.samplers import machine, outside
 from kit.core.samplers.tree import Tree
 from kit.core.units import GiB, size
-from kit.extensions.gpu.cap import WAY_OUT, GpuCap
+
+from .gpu_cap import WAY_OUT, GpuCap
 
 USUAL_CAP = 4 * GiB  # or half of the free memory, so that a leak cannot starve the machine
 KILL_ABOVE = 1.25  # times the cap: the subject stops itself between steps, so only a runaway step gets here

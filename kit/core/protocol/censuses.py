@@ -9,15 +9,15 @@ from kit.core.record.entries import Entry, Note
 from kit.core.record.recording import Process
 from kit.core.record.words import Phase
 from kit.core.units import KiB
-from kit.running.heap.census import CensusTaker
-from kit.running.heap.pause import NoCensus, NotNow
+
+from .census_source import CensusSource, NoCensus, NotNow
 
 MOST_FAILURES = 2  # in a row, each after several attempts; then it will not work in this process
 WORTH_A_NAME = 16 * KiB  # of growth; finding what holds it makes a census several times as long, but not its pause
 
 
 class Censuses:
-    def __init__(self, taker: CensusTaker, now: Callable[[], float], record: Callable[[Entry], None]) -> None:
+    def __init__(self, taker: CensusSource, now: Callable[[], float], record: Callable[[Entry], None]) -> None:
         self.taker, self._now, self._record = taker, now, record
         self.cost = 0.0  # seconds, of the latest try, without its search for holders
         self._failures = 0

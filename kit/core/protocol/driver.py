@@ -15,8 +15,8 @@ from kit.core.record.gauges import Figures, Gauge
 from kit.core.record.recording import Process
 from kit.core.record.words import Ability, Ending, Mark, Outcome, Phase, Role
 from kit.core.samplers import outside
-from kit.running.worker.steps import Limits
 
+from .batch import Limits
 from .budget import CHECK_EVERY, Budget, Ended
 from .inputs import Inputs
 from .progress import Progress

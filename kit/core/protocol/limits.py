@@ -6,9 +6,9 @@ from kit.core.record import gauges
 from kit.core.record.recording import Process
 from kit.core.record.words import Ending, Phase
 from kit.core.units import size
-from kit.extensions.gpu.cap import WAY_OUT
 
 from .budget import Budget
+from .gpu_cap import WAY_OUT
 
 SCARCE = {Ending.DESCRIPTORS: "descriptors", Ending.THREADS: "threads", Ending.MAPPINGS: "mappings"}
 

@@ -6,7 +6,7 @@ import contextlib
 
 import psutil
 
-from kit.running.worker.peers import address_key
+from kit.core.samplers.addresses import address_key
 
 from .subject import Subject
 

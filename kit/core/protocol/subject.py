@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
+from kit.core.record.container import Container
 from kit.core.record.entries import Entry, Fingerprint, ProcessStart
 from kit.core.record.gauges import Figures
 from kit.core.record.words import Ability, Ending, Phase, Resource, Role
 from kit.core.samplers import outside
 from kit.core.samplers.tree import Tree
-from kit.running.heap.census import CensusTaker
-from kit.running.heap.ledgers import SharedLedger
-from kit.running.heap.tracing import Site
-from kit.running.worker.replies import Allocation, Container
-from kit.running.worker.steps import Limits
 
+from .batch import Limits
 from .budget import Ended
+from .census_source import CensusSource
+
+
+class Site(NamedTuple):
+    """Where blocks are allocated."""
+
+    function: str | None
+    library: str | None
+    frames: tuple[str, ...]  # of Python, from the user's line inwards
 
 
 class Subject(ABC):
@@ -26,15 +32,11 @@ class Subject(ABC):
 
     abilities: tuple[Ability, ...]
     tree: Tree
-    ledger: SharedLedger | None = None  # the library that its processes were given
     probes: Sequence[outside.Probe] = outside.OUTSIDE  # in the order in which they read
 
-    def inherited_bytes(self, pids: Collection[int]) -> int:
-        """Of live blocks that these processes have from a fork, and that a sum over them would count again."""
-        return 0
-
-    def census_taker(self, consent: bool | None) -> CensusTaker:
-        return CensusTaker(self, Ability.RELOAD in self.abilities, consent)
+    @abstractmethod
+    def census_taker(self, consent: bool | None) -> CensusSource:
+        """`consent` is the option `census`."""
 
     def resident(self) -> Figures:
         return outside.resident(self.tree, {})
@@ -103,14 +105,3 @@ class Subject(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def kept_in_pools(live_blocks: Callable[[], list[Allocation]], work: Callable[[], object]) -> Counter[Site]:
-    """By the history that a GPU's allocator keeps."""
-
-    def by_site() -> Counter[Site]:
-        return sum((Counter({Site(None, None, tuple(a.frames)): a.bytes}) for a in live_blocks()), Counter())
-
-    before = by_site()
-    work()
-    return by_site() - before

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from kit.running.worker.replies import Container
-
+from .container import Container
 from .gauges import RSS, Figures, Gauge
 from .words import Ability, Ending, HeapSampler, Mark, Outcome, Phase, Role
 

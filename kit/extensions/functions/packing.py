@@ -16,33 +16,15 @@ from types import CodeType
 from typing import Any
 
 from kit.core.errors import InputError
+from kit.core.function import PREFIX, Function
 
-PREFIX = "function:"
+from .module_state import Survey
+
 DEEPEST_CULPRIT = 6  # names within names; the outer ones are enough to find it by
 WAY_OUT = "Make it inside the function, on its first call, or write a workload file whose setup() makes it."
 
 
-class Function(str):
-    """The text `function:NAME`, which also carries the function. A recording keeps the text alone."""
-
-    pickled: bytes
-    module_parts: bytes  # pickled: what it can reach in the caller's modules
-    module_pickles: bytes  # the values of those
-    takes_argument: bool
-    is_torch_module: bool
-    inputs: bytes | None  # a pickled list
-    length: int | None  # of the inputs
-    path: list[str]  # where the caller's imports come from
-    python: tuple[int, int]
-
-
-def is_function(target: str) -> bool:
-    return target.startswith(PREFIX)
-
-
 def pack(function: Callable[..., object], inputs: object) -> Function:
-    from .module_state import Survey  # only now, so that --help does not wait for psutil
-
     name = _name(function)
     packed = Function(PREFIX + name)
     packed.is_torch_module = isinstance(function, getattr(sys.modules.get("torch.nn"), "Module", ()))

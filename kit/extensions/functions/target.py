@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 from kit.core.errors import InputError
+from kit.core.function import PREFIX, Function
 from kit.core.protocol.inputs import Inputs, Listed
 from kit.core.record.words import Ability
 from kit.core.request import Request
@@ -14,15 +15,13 @@ from kit.running.targets.base import TRIM, parse_settings, refuse_model_options
 from kit.running.targets.python import PythonTarget
 from kit.running.worker_subject import Job
 
-from .packing import PREFIX, Function, is_function
+from . import packing
 
 INSTALLED = ("stdlib", "platstdlib", "purelib", "platlib")
 
 
 class FunctionTarget(PythonTarget):
-    @classmethod
-    def takes(cls, request: Request) -> bool:
-        return is_function(request.target)
+    pack = staticmethod(packing.pack)  # a request calls this, as soon as it is given a function
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)

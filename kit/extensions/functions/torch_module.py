@@ -18,19 +18,12 @@ from kit.running.inputs.shapes import parse_spec
 from kit.running.targets.model import ModelFile
 from kit.running.worker_subject import Job
 
-from .packing import is_function
 from .target import FunctionTarget, function_of, sent, write_function
 
 OF_INTEGERS = ("ids", "mask", "tokens")  # endings of an input's name
 
 
 class ModuleTarget(ModelFile):
-    suffixes = ()
-
-    @classmethod
-    def takes(cls, request: Request) -> bool:
-        return is_function(request.target) and bool(request.shapes or request.backend == "torch")
-
     def locate(self) -> Path:
         self._function = function_of(self.request)
         if not self._function.is_torch_module:

@@ -5,55 +5,30 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Collection
-from typing import NamedTuple
 
 import psutil
 
+from kit.core.protocol.gpu_cap import GpuCap, Usage
+from kit.core.samplers.libraries import has_loaded_cuda
 from kit.core.samplers.tree import Tree, WholeTree
-from kit.core.units import size
 
-from .nvml import Card, Nvml, has_nvml
-from .probes import has_loaded_cuda
+from .nvml import Card, Nvml
 
 USUAL_SHARE = 1 / 2  # of what is free on a card at the start; the rest is left to those who share it
-WAY_OUT = "If it needs more, raise --max-gpu-memory."
 
 
-class Usage(NamedTuple):
-    """What a subject holds on one card."""
-
-    held: int
-    cap: int
-    is_own: bool  # otherwise NVML cannot tell who holds what, and this is the rise of the whole card
-
-    def __str__(self) -> str:
-        if self.is_own:
-            return size(self.held)
-        return f"{size(self.held)} (the rise of the whole GPU, since NVML has no figure for the process)"
-
-
-class GpuCap:
-    """One that was not started caps nothing."""
-
-    def __init__(self, given: int | None = None) -> None:
-        self._given = given
-        self._nvml: Nvml | None = None
-        self._at_the_start: dict[int, Card] = {}
-        self._running: Collection[int] = ()
-        self.fullest: Usage | None = None  # of all looks so far
-
-    def start(self, running: int | None = None) -> None:
+class NvmlCap(GpuCap):
+    def __init__(self, given: int | None, running: int | None) -> None:
         """Before the subject starts. For a process that is `running` already, the usual cap is on top of its own."""
-        if not has_nvml():
-            return
+        self._given = given
         self._nvml = Nvml()
         self._at_the_start = self._nvml.cards()
+        self._running: Collection[int] = ()
         if running:
             with contextlib.suppress(psutil.Error):  # opening the subject says what became of it
                 self._running = [process.pid for process in WholeTree(running).own]
 
     def room(self, tree: Tree) -> float:
-        """The bytes that it may still take, on the card where those are fewest. Infinite while it uses none."""
         return min((usage.cap - usage.held for usage in self._usages(tree)), default=math.inf)
 
     def above(self, tree: Tree, times_the_cap: float) -> Usage | None:

@@ -3,17 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
-import sys
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from ...core.runners.base import CUDA_DRIVER
-from ...core.runners.libraries import if_loaded
-
-NVML_LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
-NO_NVML, NO_GPU = "NVIDIA's management library was not found", "NVML lists no GPU"
 INSTALL_BINDINGS = "Install nvidia-ml-py in the environment that is measured, or add it with --with."
 ASK_FOR_ACCESS = (
     "Run it as a user who may read the GPU, so that `nvidia-smi` shows its memory. Under MIG, the process or its "
@@ -161,16 +154,3 @@ class Nvml:
         except self._nvml.NVMLError as error:
             self.problem = f"NVML said: {error}"
             self.advice = ASK_FOR_ACCESS if isinstance(error, self._nvml.NVMLError_NoPermission) else ""
-
-
-def has_nvml() -> bool:
-    try:
-        ctypes.CDLL(NVML_LIBRARY)
-    except OSError:
-        return False
-    return True
-
-
-def uses_cuda() -> bool:
-    """Without this, other people's work on the GPU would be charged to a workload that never touches it."""
-    return if_loaded(CUDA_DRIVER) is not None

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
+from ...core.gpu import torch_uses_a_gpu
 from ...running.worker.code_names import KIT
 from ...running.worker.frames import Frame, telling_frames
 from ...running.worker.replies import Allocation
@@ -23,7 +24,7 @@ Row = TypeVar("Row")
 
 class Pool(NamedTuple):
     module: str
-    has_started: Callable[[Any], bool]
+    has_started: Callable[[], bool]
     figures: Callable[[Any], Iterator[tuple[int, ...]]]  # FIGURES, for each device
     blocks: Callable[[Any], Iterator[tuple[int, list[Frame]]]]  # live ones, with their frames from the first call on
 
@@ -46,16 +47,11 @@ def _torch_blocks(cuda: Any) -> Iterator[tuple[int, list[Frame]]]:
                 )
 
 
-def _torch_has_started(cuda: Any) -> bool:
-    return hasattr(cuda, "memory_stats_as_nested_dict") and cuda.is_initialized()  # another thread may be importing it
-
-
-POOLS = [Pool("torch.cuda", _torch_has_started, _torch_figures, _torch_blocks)]
+POOLS = [Pool("torch.cuda", torch_uses_a_gpu, _torch_figures, _torch_blocks)]
 
 
 def _started() -> list[tuple[Pool, Any]]:
-    imported = [(pool, sys.modules.get(pool.module)) for pool in POOLS]
-    return [(pool, module) for pool, module in imported if module and pool.has_started(module)]
+    return [(pool, sys.modules[pool.module]) for pool in POOLS if pool.has_started()]
 
 
 def _unless_refused(rows: Iterator[Row]) -> list[Row]:

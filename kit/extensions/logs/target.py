@@ -14,7 +14,6 @@ from kit.core.record.entries import PhaseEnd, ProcessStart, Reading
 from kit.core.record.file import Writer
 from kit.core.record.gauges import GPU, LINES, PEAK, RSS, Gauge
 from kit.core.record.words import Ending, Mark, Phase
-from kit.core.request import Request
 from kit.core.units import counted
 from kit.running.inputs import files
 from kit.running.targets.base import ObservedTarget
@@ -30,10 +29,6 @@ MANY_FALLS, COLLECTED_EVERY = 8, 15 * 60
 
 class LogFile(ObservedTarget):
     path: Path
-
-    @classmethod
-    def takes(cls, request: Request) -> bool:
-        return request.mode == "read"
 
     def locate(self) -> Path:
         return files.existing(self.request.target, "Give the path of a log.")

@@ -13,14 +13,15 @@ import select
 import socket
 import threading
 import time
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import psutil
 
 from ...running.worker import ledger
+from ...running.worker.followed import Followed
 from ...running.worker.samplers import LEDGER_COLUMNS
-from ...running.worker.workloads import Workload
+from ...running.worker.workloads import StepFailed, Workload
 from ..gpu.nvml import Nvml
 
 FIRST_FAILURE = 300  # of HTTP's statuses; a redirect does none of the work either
@@ -31,9 +32,7 @@ LONGEST_QUOTE = 400  # bytes of a failed answer
 RESET_LOOKS, BETWEEN_LOOKS = 100, 0.001  # seconds; a reset follows the end of a connection at once
 
 
-class RequestFailed(Exception):
-    """Its message is the kit's own. The server's `answer` may hold the user's data."""
-
+class RequestFailed(StepFailed):
     def __init__(self, message: str, answer: bytes = b"", status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
@@ -145,16 +144,6 @@ def is_an_error(line: bytes) -> bool:
         return False
     error = event.get("error")
     return (isinstance(error, (str, dict)) and bool(error)) or "error" in (event.get("type"), event.get("object"))
-
-
-class Followed(NamedTuple):
-    """What a client must know to read a server."""
-
-    pids: list[int]
-    overlap: int  # of their RSS
-    link: int | None  # a socket on which a descriptor of each ledger's memory waits; None if it has no ledger
-    slots: list[int]  # the address of each ledger
-    inherited: list[int]  # counts that their sum has twice
 
 
 class ServerSamplers:

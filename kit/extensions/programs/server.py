@@ -19,7 +19,7 @@ from kit.core.request import Request, split_command
 from kit.running.inputs import files
 from kit.running.process.launch import find_program
 from kit.running.process.output import Output
-from kit.running.targets.base import refuse_model_options
+from kit.running.targets.base import Target, refuse_model_options
 from kit.running.targets.python import PythonTarget
 from kit.running.worker_subject import Job, WorkerSubject
 
@@ -38,10 +38,6 @@ ONE_CONNECTION = (
 class Server(PythonTarget):
     suffixes = (REQUESTS,)
     path: Path
-
-    @classmethod
-    def takes(cls, request: Request) -> bool:
-        return bool(request.program or request.pid or request.url or request.ready) or super().takes(request)
 
     def __init__(self, request: Request) -> None:
         _check(request)
@@ -63,6 +59,11 @@ class Server(PythonTarget):
 
     def usual_cap(self) -> int:
         return cap_beside(self.request.pid)
+
+    def as_deployed(self) -> Target | None:
+        if self.request.pid:
+            return None  # it is running already, with its own allocator
+        return super().as_deployed()
 
     def prepare(self) -> list[str]:
         prepare_native_parts(with_tracing=False, with_helper=True)

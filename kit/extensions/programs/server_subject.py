@@ -15,8 +15,11 @@ from urllib.parse import quote, urlsplit
 import msgspec
 
 from kit.core.errors import InputError
+from kit.core.protocol.batch import Limits
 from kit.core.protocol.budget import Budget, Ended
-from kit.core.protocol.subject import Subject, kept_in_pools
+from kit.core.protocol.census_source import NoCensus
+from kit.core.protocol.subject import Site
+from kit.core.record.container import Container
 from kit.core.record.entries import Entry, Note, ProcessStart
 from kit.core.record.gauges import LIVE, OVERLAP, RSS, Figures
 from kit.core.record.statuses import how_it_ended
@@ -26,14 +29,14 @@ from kit.core.units import MiB, counted, size
 from kit.extensions.gpu.probes import GpuProbes
 from kit.running.heap.census import walk_checked
 from kit.running.heap.ledgers import SIZE_CLASSES, SIZE_STEP
-from kit.running.heap.pause import NoCensus
-from kit.running.heap.tracing import Site, Tracer
+from kit.running.heap.tracing import Tracer
 from kit.running.process.output import Output
-from kit.running.worker.replies import Allocation, Container
-from kit.running.worker.steps import Limits
+from kit.running.process_subject import ProcessSubject, kept_in_pools
+from kit.running.worker.followed import Followed
+from kit.running.worker.replies import Allocation
 from kit.running.worker_subject import WorkerSubject
 
-from .client import LONGEST_LOADING, Followed
+from .client import LONGEST_LOADING
 from .helpers import YOUNGEST, Helpers
 from .program import Program
 from .requests import AS_THEY_ARE
@@ -111,7 +114,7 @@ class Died(Ended):
         self.advice = advice
 
 
-class ServerSubject(Subject):
+class ServerSubject(ProcessSubject):
     def __init__(
         self,
         program: Program,

@@ -24,10 +24,6 @@ LAST_OF_THE_RESERVE = 1 / 2  # a program that goes on growing in its grace is ki
 
 
 class Watched(ObservedTarget):
-    @classmethod
-    def takes(cls, request: Request) -> bool:
-        return request.mode == "watch"
-
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         if request.pid and (request.step_on or request.owner or request.env):

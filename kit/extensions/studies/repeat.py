@@ -9,14 +9,14 @@ from typing import Any, Protocol
 import pandas as pd
 
 from kit.core.errors import InputError
+from kit.core.function import is_function
+from kit.core.record.environment import environment
 from kit.core.record.header import Header
 from kit.core.record.recording import Recording
 from kit.core.record.words import Kind, Per, Resource
 from kit.core.request import Request
 from kit.core.units import printable
 from kit.core.verdict.findings import Finding, Verdict
-from kit.extensions.functions.packing import is_function
-from kit.frontends.reports.terminal import environment
 from kit.running.privacy.scrubber import restored
 from kit.running.targets import kind_of
 

@@ -23,7 +23,6 @@ from kit.core.run import Run
 from kit.core.saving import refuse_existing, write
 from kit.core.units import parse_size, printable, size
 from kit.core.verdict.growth_limit import Side
-from kit.extensions.studies.variants import variants_of
 from kit.frontends.reports import terminal
 from kit.frontends.reports.terminal import ProgressLine
 from kit.running import cache as cache_folder
@@ -91,6 +90,8 @@ def repeat(args: Namespace) -> int:
 
 
 def compare(args: Namespace) -> int:
+    from kit.extensions.studies.variants import variants_of  # only now, so that `run` imports no extension
+
     _check_outputs(args)
     if bool(args.later) == bool(args.vary):
         raise InputError("Give either two recordings, the earlier first, or a target and --vary.")

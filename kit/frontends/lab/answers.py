@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from kit.core.errors import InputError
 from kit.core.options import OPTIONS, Size
 from kit.core.request import Request, pairs_of, split_words
-from kit.core.runners import BACKENDS
+from kit.core.runners import BACKENDS, backends_that_load
 from kit.core.runners.base import Backend
 from kit.core.units import GiB, MiB
 from kit.extensions.programs.observe import watch_request
@@ -129,7 +129,7 @@ def answers_of(request: Request) -> Answers:
 
 def backends_for(target: str) -> list[Backend]:
     """Those that can load it. All of them, until its name says which."""
-    able = [backend for backend in BACKENDS.values() if suffix_of(target) in backend.suffixes]
+    able = list(backends_that_load(suffix_of(target)))
     return able or list(BACKENDS.values())
 
 

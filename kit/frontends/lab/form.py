@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 import ipywidgets as w
 
+from kit.core.function import Function
 from kit.core.plots import html
 from kit.core.plots.drawing import figure_html
 from kit.core.plots.overlay import schedule_preview
 from kit.core.request import Request
 from kit.core.runners import BACKENDS
 from kit.core.runners.base import Setting
-from kit.extensions.functions.packing import Function
 from kit.running.inputs.demos import DEMOS
 from kit.running.inputs.dimensions import free_dimensions
 from kit.running.inputs.model import ModelInputs

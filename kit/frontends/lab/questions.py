@@ -8,11 +8,10 @@ from pathlib import Path
 from kit.core.errors import InputError
 from kit.core.options import OPTIONS
 from kit.core.run import load
-from kit.core.runners import BACKENDS
+from kit.core.runners import BACKENDS, model_suffixes
 from kit.core.runners.base import Setting
 from kit.running import cache
 from kit.running.inputs.schedules import SCHEDULES
-from kit.running.targets.model import ModelFile
 from kit.running.targets.native import NativeFile
 
 from .answers import MORE_SETTINGS, SHOWN, TARGETS, Key, Source
@@ -30,7 +29,7 @@ def choices(words: Iterable[str]) -> list[tuple[str, str]]:
 def target_fields() -> dict[Key, Field]:
     model = "model.onnx, or a Hugging Face address"
     fields = {
-        Source.MODEL: PathField("Path or address", model, ModelFile.suffixes),
+        Source.MODEL: PathField("Path or address", model, model_suffixes()),
         Source.WORKLOAD: PathField("Workload file", "workload.py, .c or .cpp", (".py", *NativeFile.suffixes)),
         Source.SERVER: PathField("Requests for it", "requests.jsonl, or client.py", (".jsonl", ".py")),
         Source.COMMAND: Field.text("Command", "./program --flag", "It is run as it is, with no shell"),

@@ -7,6 +7,7 @@ from itertools import pairwise
 from pathlib import PurePath
 
 from kit.core.record.entries import Reading
+from kit.core.record.environment import environment
 from kit.core.record.gauges import ALLOCATED, FREED, LIVE, Gauge
 from kit.core.record.recording import Process, Recording
 from kit.core.run import Run
@@ -27,7 +28,7 @@ def bug_report(run: Run) -> str:
     recording = run.recording
     plan = [terminal.title(recording), *terminal.plan_lines(recording.plan)]
     verdict = [str(run.verdict), "", *plan, "", run.verdict.details]
-    facts = [f"{name}: {value}" for name, value in terminal.environment(recording).items()]
+    facts = [f"{name}: {value}" for name, value in environment(recording).items()]
     paragraphs = [
         f"## Memory report: {run.verdict.kind}",
         _fenced("\n".join(verdict)),

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 from kit.core.errors import InputError
+from kit.core.function import is_function
 from kit.core.plots import html, plots
 from kit.core.plots.drawing import figure_html
+from kit.core.record.environment import environment
 from kit.core.record.recording import Process
 from kit.core.record.words import Phase
 from kit.core.request import Request
@@ -18,7 +20,6 @@ from kit.core.run import Run
 from kit.core.saving import refuse_existing, write
 from kit.core.verdict.account import MEANINGS, account
 from kit.core.wording import Interface, speaking_to
-from kit.extensions.functions.packing import is_function
 from kit.running.inputs.files import is_local
 from kit.running.privacy.scrubber import for_a_report
 
@@ -182,7 +183,7 @@ def account_table(run: Run) -> Fragment:
 
 
 def environment_table(run: Run) -> Fragment:
-    return Fragment(html.table(terminal.environment(run.recording).items()))
+    return Fragment(html.table(environment(run.recording).items()))
 
 
 def command(run: Run) -> Fragment:

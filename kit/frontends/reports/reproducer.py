@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from kit.core.errors import InputError
+from kit.core.function import is_function
 from kit.core.record.header import ModelFacts
 from kit.core.record.recording import Process, Recording
 from kit.core.record.words import Per, Phase, Role
 from kit.core.run import Run
 from kit.core.runners.base import Backend, Recipe, Settings
 from kit.core.verdict.findings import Verdict
-from kit.extensions.functions.packing import is_function
 from kit.running.inputs.files import suffix_of
 from kit.running.native.workloads import SUFFIXES as NATIVE_SUFFIXES
 from kit.running.privacy.harmless import HIDDEN

@@ -6,10 +6,10 @@ import math
 import shutil
 import sys
 import time
-from collections.abc import Mapping
 from typing import Any
 
 from kit.core.protocol.progress import Progress
+from kit.core.record.environment import assignments
 from kit.core.record.gauges import ALLOCATED, FREED, LEDGER, LIVE, PEAK, RSS
 from kit.core.record.header import PlanFacts, Sizes
 from kit.core.record.recording import Recording, peak
@@ -57,7 +57,7 @@ def plan_lines(plan: PlanFacts) -> list[str]:
         dims = ", ".join(map(str, recipe.get("dims", ())))
         lines.append(f"Input {recipe['name']}: {recipe['dtype']}[{dims}], {recipe['why']}")
     if plan.settings:
-        lines.append(f"Settings: {', '.join(_assignments(plan.settings))}")
+        lines.append(f"Settings: {', '.join(assignments(plan.settings))}")
     return lines + [f"Guess: {guess}" for guess in model.guesses]
 
 
@@ -65,29 +65,6 @@ def _sizes_text(dimension: str, sizes: Sizes) -> str:
     if sizes.distinct == 1:
         return f"{dimension}={sizes.low}"
     return f"{dimension}={sizes.low}..{sizes.high} ({sizes.distinct:,} sizes)"
-
-
-def _assignments(values: Mapping[str, object]) -> list[str]:
-    return [f"{name}={value}" for name, value in values.items()]
-
-
-def environment(recording: Recording) -> dict[str, str]:
-    """What was run and where. A fact that the recording lacks is left out."""
-    main, machine, plan = recording.main, recording.machine, recording.plan
-    facts = {
-        "Packages": ", ".join(f"{name} {version}" for name, version in main.start.versions.items()),
-        "Python": main.start.python,
-        "System": f"{machine.system}, {machine.libc}",
-        "CPU": f"{machine.cpu}, {machine.cores} cores; {' '.join(machine.cpu_features)}",
-        "GPU": main.gpu and main.gpu.device,
-        "Variables": " ".join(_assignments(plan.inherited | recording.request.env)),
-        "Heap measured by": main.start.heap or "nothing",
-        "SHA-256 of the target": plan.sha256,
-        "SHA-256 of the trace": plan.model and plan.model.trace_sha256,
-        "Kit": recording.header.kit,
-        "Recorded": recording.header.created,
-    }
-    return {name: str(value) for name, value in facts.items() if value}
 
 
 def totals(recording: Recording) -> str:

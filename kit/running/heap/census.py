@@ -11,6 +11,7 @@ from typing import Protocol
 import psutil
 
 from kit.core.errors import InputError
+from kit.core.protocol.census_source import NoCensus, NotNow
 from kit.core.record.entries import Census, Held, largest_first, merged
 from kit.core.record.words import Phase
 from kit.core.samplers.machine import portable
@@ -21,7 +22,6 @@ from kit.running.native import build
 from .history import History, losses
 from .holders import held
 from .ledgers import Ledger, SharedLedger
-from .pause import NoCensus, NotNow
 from .snapshot import Baseline, Snapshot
 from .walk import ANY_NUMBER, Walk, walk
 

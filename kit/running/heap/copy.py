@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kit.core.protocol.census_source import NoCensus
+
 from .libraries import Libraries
-from .pause import NoCensus
 
 # --- As in census.c and census.h
 WORDS, KINDS, TREE = range(3)

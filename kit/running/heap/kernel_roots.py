@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from .pause import NoCensus
+from kit.core.protocol.census_source import NoCensus
 
 EPOLL, IO_URING = "anon_inode:[eventpoll]", "anon_inode:[io_uring]"
 EPOLL_DATA = re.compile(r"^tfd:.* data: *([0-9a-f]+)", re.MULTILINE)

@@ -18,20 +18,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from kit.core.protocol.census_source import NoCensus, NotNow
+
 from . import debugger
 from .ledgers import Barrier, Ledger, Part
 
 HEARTBEAT = 0.05  # seconds
 SETTLING = 0.002  # seconds, for threads to come out of malloc, and for busy ones to reach the barrier
 LAPSED = "the kit was held up during the pause, so the process ran on"
-
-
-class NoCensus(Exception):
-    """Its message is a clause that says why."""
-
-
-class NotNow(NoCensus):
-    """A later try may well work."""
 
 
 class Pause(NamedTuple):

@@ -7,8 +7,8 @@ import ctypes
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
 
+from kit.core.protocol.subject import Site
 from kit.core.record.gauges import ANONYMOUS, Figures
 from kit.core.samplers.tree import Tree
 from kit.running.worker.frames import telling_frames
@@ -22,14 +22,6 @@ NOT_TRACING, TRACING, ONLY_FREES = range(3)  # as in ledger.h
 KEY = ctypes.sizeof(ctypes.c_uint64)
 RUNS_PYTHON = re.compile("_?PyEval_Eval")
 MOST_KEPT = 4096  # samples, which give the shares to within a few percent
-
-
-class Site(NamedTuple):
-    """Where blocks are allocated."""
-
-    function: str | None
-    library: str | None
-    frames: tuple[str, ...]  # of Python, from the user's line inwards
 
 
 class Tracer:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+from kit.core.protocol.census_source import NoCensus, NotNow
 from kit.core.samplers import machine
 
 from .copy import Copy
@@ -23,7 +24,7 @@ from .debugger import NO_RIGHT
 from .kernel_roots import kernel_roots
 from .ledgers import Ledger
 from .libraries import Libraries, Mapping, mappings
-from .pause import NoCensus, NotNow, at_the_barrier, by_a_debugger
+from .pause import at_the_barrier, by_a_debugger
 
 OLDEST_GLIBC = 27  # as a minor version. Any later one is tried, since the walk checks its own totals.
 LIBC = re.compile(r"/libc(\.so\.6|-2\.\d+\.so)( \(deleted\))?$")

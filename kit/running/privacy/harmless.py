@@ -7,7 +7,9 @@ import re
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from kit.core.errors import InputError
 from kit.core.runners import BACKENDS
+from kit.core.runners.base import Backend
 
 HIDDEN = "(hidden)"
 
@@ -80,11 +82,23 @@ def is_requirement(text: str) -> bool:
 
 def is_setting(name: str, value: object) -> bool:
     """One that takes a number or a choice of words has been checked. Free text must be harmless in each part."""
-    declared = [backend.settings[name] for backend in BACKENDS.values() if name in backend.settings]
-    if not isinstance(value, str) or (declared and all(setting.values is not str for setting in declared)):
+    if not isinstance(value, str) or is_file(value):
         return True
-    parts = re.split("[,:;]", value)
-    return is_file(value) or all(is_value(part) or CONSTANTS_OF_RUNTIMES.fullmatch(part) for part in parts)
+    if all(is_value(part) or CONSTANTS_OF_RUNTIMES.fullmatch(part) for part in re.split("[,:;]", value)):
+        return True
+    # This comes last, and ends at the first that fits, since it imports the back ends one by one.
+    return any(_is_a_checked_value(backend, name, value) for backend in BACKENDS.values())
+
+
+def _is_a_checked_value(backend: Backend, name: str, value: str) -> bool:
+    setting = backend.settings.get(name)
+    if setting is None or setting.values is str:
+        return False
+    try:
+        setting.parse(name, value)
+    except InputError:
+        return False
+    return True
 
 
 def is_pattern(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""The kinds of thing that the kit can investigate. Each is one file, and is listed here."""
+"""Finds the kind of target that a request is for. The kinds are listed in kit/core/target_kinds.py."""
 
 from __future__ import annotations
 
@@ -8,28 +8,12 @@ import shutil
 
 from kit.core.errors import InputError
 from kit.core.request import Request
-from kit.extensions.functions.target import FunctionTarget
-from kit.extensions.functions.torch_module import ModuleTarget
-from kit.extensions.logs.target import LogFile
-from kit.extensions.programs.server import Server
-from kit.extensions.programs.watched import Watched
+from kit.core.runners import model_suffixes
+from kit.core.target_kinds import TARGETS, TargetKind
 from kit.running.inputs import files, hub
 
 from .base import Planned
-from .model import ModelFile
-from .native import NativeFile
-from .workload import WorkloadFile
 
-TARGETS: list[type[Planned]] = [
-    Watched,
-    LogFile,
-    Server,
-    ModuleTarget,
-    FunctionTarget,
-    WorkloadFile,
-    NativeFile,
-    ModelFile,
-]
 LOG_SUFFIXES = (".csv", ".tsv", ".txt", ".log", ".dat", ".json")
 WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 ONLY_WEIGHTS = """\
@@ -42,14 +26,21 @@ If the repository has an ONNX file, give that file's address, like hf://Xenova/a
 
 def kind_of(request: Request) -> type[Planned]:
     """Without reading any file."""
-    for kind in TARGETS:
-        if kind.takes(request):
-            return kind
+    for kind in TARGETS.values():
+        if _fits(kind, request):
+            return kind.load()
     if advice := _other_command(request.target):
         raise InputError(advice)
     name = files.locate(request.target).name  # which says so first, if there is no such file
-    known = sorted(suffix for kind in TARGETS for suffix in kind.suffixes)
+    others = [suffix for kind in TARGETS.values() for suffix in kind.load().suffixes]
+    known = sorted({*model_suffixes(), *others})
     raise InputError(f"The kit cannot tell what {name} is. It takes files that end in {', '.join(known)}.")
+
+
+def _fits(kind: TargetKind, request: Request) -> bool:
+    if kind.is_chosen_by:
+        return kind.is_chosen_by(request)
+    return kind.load().takes(request)
 
 
 def _other_command(target: str) -> str | None:

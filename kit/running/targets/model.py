@@ -10,7 +10,7 @@ from typing import Any
 from kit.core.errors import InputError, unknown
 from kit.core.record.header import PlanFacts
 from kit.core.request import Request
-from kit.core.runners import BACKENDS
+from kit.core.runners import BACKENDS, backends_that_load
 from kit.core.runners.base import Backend, Model, Setting, Settings
 from kit.running import cache
 from kit.running.inputs import files, graph, hub
@@ -27,10 +27,13 @@ UNMEASURED = "The memory of {device} itself was not measured, so this verdict is
 
 
 class ModelFile(PythonTarget):
-    suffixes = tuple({suffix for backend in BACKENDS.values() for suffix in backend.suffixes})
     path: Path
     backend: Backend
     inputs: ModelInputs
+
+    @classmethod
+    def takes(cls, request: Request) -> bool:
+        return any(backends_that_load(files.suffix_of(request.target)))
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -148,12 +151,15 @@ def _is_provided(backend: Backend, requirements: list[str]) -> bool:
 
 
 def choose_backend(request: Request, path: Path) -> Backend:
-    able = [backend for backend in BACKENDS.values() if path.suffix.lower() in backend.suffixes]
+    suffix = path.suffix.lower()
+    usual = next(backends_that_load(suffix))
+    if request.backend is None and not request.requirements:
+        return usual
     if request.backend is None:
-        pinned = [backend for backend in able if _is_provided(backend, request.requirements)]
-        return (pinned or able)[0]
+        pinned = (backend for backend in backends_that_load(suffix) if _is_provided(backend, request.requirements))
+        return next(pinned, usual)
     if request.backend not in BACKENDS:
         raise unknown("back end", request.backend, BACKENDS)
-    if BACKENDS[request.backend] not in able:
-        raise InputError(f"{request.backend} cannot load {path.name}. Use {able[0].name}, or the model's ONNX file.")
+    if suffix not in BACKENDS[request.backend].suffixes:
+        raise InputError(f"{request.backend} cannot load {path.name}. Use {usual.name}, or the model's ONNX file.")
     return BACKENDS[request.backend]

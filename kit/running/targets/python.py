@@ -46,7 +46,7 @@ class PythonTarget(Target):
         return WorkerSubject(self.environment, budget, self.job(), self.inputs, self.request.callers, trim_each_step)
 
     def as_deployed(self) -> Target | None:
-        if self.request.pid or "PYTHONMALLOC" in self.request.env:
+        if "PYTHONMALLOC" in self.request.env:
             return None
         deployed = copy.copy(self)
         deployed.request = replace(self.request, schedule_only=True)

@@ -14,23 +14,28 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ...extensions.functions.workloads import FunctionWorkload, ModuleWorkload, NativeWorkload
-from ...extensions.gpu import pools
-from ...extensions.programs.client import Followed, RequestsWorkload, ServerSamplers
+from ...core.gpu import GPU_CODE
+from ...core.lazy import LazyTable, load
+from ...core.protocol.batch import Limits
+from ...core.runners import BACKENDS
 from . import containers, replies
 from .calling import Callers, collect_garbage
+from .followed import Followed
 from .samplers import Samplers
-from .steps import Limits, Loop
-from .workloads import FileWorkload, ModelWorkload, Workload
+from .steps import Loop
+from .workloads import Workload
 
-WORKLOADS: dict[str, Callable[..., Workload]] = {
-    "file": FileWorkload,
-    "function": FunctionWorkload,
-    "model": ModelWorkload,
-    "module": ModuleWorkload,
-    "native": NativeWorkload,
-    "requests": RequestsWorkload,
-}
+WORKLOADS: LazyTable[Callable[..., Workload]] = LazyTable(
+    {
+        "file": ".running.worker.workloads:FileWorkload",
+        "function": ".extensions.functions.workloads:FunctionWorkload",
+        "model": ".running.worker.workloads:ModelWorkload",
+        "module": ".extensions.functions.workloads:ModuleWorkload",
+        "native": ".running.worker.native_workload:NativeWorkload",
+        "requests": ".extensions.programs.client:RequestsWorkload",
+    }
+)
+SERVER_SAMPLERS = ".extensions.programs.client:ServerSamplers"  # for a workload that is the client of a server
 SAMPLED_VALUES = 64  # of each output: enough to notice a change, and too few to give a model away
 
 
@@ -48,8 +53,6 @@ class Commands:
 
     def inspect(self, backend: str, question: str | None, arguments: list[Any]) -> replies.Inspected:
         """Call one function of a back end, or else give its version. The parent ends this process afterwards."""
-        from ...core.runners import BACKENDS
-
         version = BACKENDS[backend].import_runtime()
         BACKENDS[backend].check()
         if question is None:
@@ -81,7 +84,7 @@ class Commands:
     def follow(self, followed: list[Any], portable: bool) -> replies.Loaded:
         """From now on, each step reports the figures of a server."""
         assert self._workload
-        samplers = ServerSamplers(Followed(*followed), portable)
+        samplers = load(SERVER_SAMPLERS)(Followed(*followed), portable)
         self._workload.ignore_gpu()
         self._loop = Loop(self._workload, samplers, self._channel, trim_each_step=False)
         return replies.Loaded(samplers.columns)
@@ -135,7 +138,7 @@ class Commands:
 
     def pool_blocks(self) -> replies.Kept:
         collect_garbage()
-        return replies.Kept(pools.live_blocks())
+        return replies.Kept(GPU_CODE["pools"].live_blocks())
 
     def sample_outputs(self, items: list[Any]) -> replies.Sampled:
         """To tell whether a setting changes them."""

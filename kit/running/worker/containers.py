@@ -17,8 +17,9 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ...core.record.container import Container
 from .code_names import KIT, is_installed, module_of, written_in_code
-from .replies import STATE, Container
+from .replies import STATE
 
 LruCache: Any = type(functools.lru_cache(1)(id))
 SIZED = (dict, list, set, collections.deque, bytearray, array.array)

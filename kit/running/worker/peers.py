@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any
+
+from ...core.samplers.addresses import address_key
 
 MOST_PEERS = 16  # so that the set cannot grow with the steps
 
@@ -19,11 +20,3 @@ class Peers:
                 self.addresses.add(address_key(arguments[1]))
 
         sys.addaudithook(hear)
-
-
-def address_key(address: Any) -> str:
-    if isinstance(address, tuple) and len(address) > 1:
-        return str(address[1])
-    if isinstance(address, (str, bytes, os.PathLike)):
-        return os.fsdecode(address).replace("\0", "@")
-    return ""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from ...core.record.container import Container
+
 ROOTS = "_leak_or_cache.roots"  # a module that has the state under its name, for a census to find
 STATE = "state"  # that name. Any other dict among the roots holds the globals of some code.
 HELLO = b"\nleak-or-cache worker\n"  # ends whatever the interpreter printed as it started
@@ -104,16 +106,6 @@ class Kept:
 class Counted:
     ids: list[int]  # of containers
     lengths: list[int]
-
-
-@dataclass
-class Container:
-    name: str
-    entries: int
-    added: int  # since they were counted
-    entry_bytes: float  # an estimate
-    bound: int | None  # the most entries that it says it will hold
-    is_opaque: bool = True  # its entries may hold more than Python can tell
 
 
 @dataclass

@@ -9,17 +9,17 @@ import sys
 import traceback
 
 from ...core.errors import COLOUR, InputError
-from ...extensions.programs.client import RequestFailed
 from .code_names import KIT, is_installed
 from .commands import Commands
 from .replies import HELLO, Failed
+from .workloads import StepFailed
 
 
 def _failure(error: BaseException) -> Failed:
     """What went wrong, and the last line of the user's own code on the way there."""
     if isinstance(error, InputError):
         return Failed(error.args[0], is_wrong_input=True)  # the parent words it for the user
-    if isinstance(error, RequestFailed):
+    if isinstance(error, StepFailed):
         return Failed(str(error), text=error.answer)
     name = type(error).__name__
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_the_users(frame.filename)]

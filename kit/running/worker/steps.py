@@ -8,19 +8,11 @@ import os
 import threading
 from collections.abc import Iterator
 from time import perf_counter_ns
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
+from ...core.protocol.batch import Limits
 from .calling import Callers
 from .workloads import Workload
-
-
-class Limits(NamedTuple):
-    """Where a batch of steps must stop."""
-
-    seconds: float
-    memory: float
-    descriptors: float
-    more_on_the_gpu: float = math.inf  # bytes, on top of what it holds as the batch begins
 
 
 class StepSamplers(Protocol):

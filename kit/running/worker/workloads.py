@@ -11,16 +11,21 @@ import types
 from typing import Any
 
 from ...core.errors import InputError
+from ...core.gpu import GPU_CODE, NO_GPU, NO_NVML, has_nvml, torch_uses_a_gpu, uses_cuda
+from ...core.runners import BACKENDS
 from ...core.runners.base import Model
-from ...extensions.gpu import pools
-from ...extensions.gpu.nvml import NO_GPU, NO_NVML, Nvml, has_nvml, uses_cuda
 from .calling import Finisher
 from .peers import Peers
 from .replies import STATE, Gpu
 
 MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new
 DEEPEST_OUTPUT = 2  # lists within lists; deeper ones hold data, not tensors
-GPU_COLUMNS = (*pools.FIGURES, "gpu", "gpu_device")
+
+
+class StepFailed(Exception):
+    """Its message is the kit's own, and is recorded. The `answer` that the step got may hold the user's data."""
+
+    answer = ""
 
 
 class Workload:
@@ -28,8 +33,9 @@ class Workload:
 
     warnings: list[str] = []
     sent_again = 0  # requests
-    _nvml: Nvml | None = None
-    _has_gpu_columns = False
+    _nvml: Any = None
+    _pools: Any = None  # the module that reads the GPU's allocators
+    _gpu_columns: tuple[str, ...] = ()
 
     def setup(self) -> Any:
         raise NotImplementedError
@@ -65,16 +71,25 @@ class Workload:
 
     def figures(self, state: Any) -> dict[str, int | None]:
         """Read after every step. It has the same keys each time, though CUDA or a pool may start later."""
-        if not self._has_gpu_columns:
+        if not self._gpu_columns:
             return {}
-        return {**dict.fromkeys(GPU_COLUMNS), **self.gpu_figures()}
+        return {**dict.fromkeys(self._gpu_columns), **self.gpu_figures()}
 
     def gpu_figures(self) -> dict[str, int | None]:
-        return {**(self._nvml.figures() if self._nvml is not None else {}), **pools.figures()}
+        if self._pools is None and torch_uses_a_gpu():  # its allocator can be read even where NVML is missing
+            self._pools = GPU_CODE["pools"]
+        of_nvml = self._nvml.figures() if self._nvml is not None else {}
+        of_pools = self._pools.figures() if self._pools else {}
+        return {**of_nvml, **of_pools}
+
+    def _add_gpu_columns(self) -> None:
+        """The GPU's code is imported now, or a step would be charged for it."""
+        self._pools, self._start_nvml = GPU_CODE["pools"], GPU_CODE["nvml"]
+        self._gpu_columns = (*self._pools.FIGURES, "gpu", "gpu_device")
 
     def ignore_gpu(self) -> None:
         self._nvml = None
-        self._has_gpu_columns = False
+        self._gpu_columns = ()
 
     def gpu_status(self) -> Gpu | None:
         if self._nvml is None:
@@ -84,9 +99,9 @@ class Workload:
 
 class UsersCode(Workload):
     def __init__(self) -> None:
-        self._has_gpu_columns = has_nvml()
         self._is_measured = True
-        if self._has_gpu_columns:
+        if has_nvml():
+            self._add_gpu_columns()
             with contextlib.suppress(ImportError):
                 importlib.import_module("pynvml")  # now, or a step would be charged for it
         self._finisher, self._peers = Finisher(), Peers()
@@ -105,8 +120,8 @@ class UsersCode(Workload):
 
     def gpu_figures(self) -> dict[str, int | None]:
         # Starting NVML can load CUDA's driver, so it waits until the user's code has done that.
-        if self._has_gpu_columns and self._nvml is None and uses_cuda():
-            self._nvml = Nvml()
+        if self._gpu_columns and self._nvml is None and uses_cuda():
+            self._nvml = self._start_nvml()
             self._nvml.choose(None)
         return super().gpu_figures()
 
@@ -119,7 +134,7 @@ class UsersCode(Workload):
             return super().gpu_status()
         if self._nvml is not None:
             return Gpu("", self._nvml.problem or NO_GPU, is_used=True, advice=self._nvml.advice)
-        if self._is_measured and not self._has_gpu_columns and uses_cuda():
+        if self._is_measured and not self._gpu_columns and uses_cuda():
             return Gpu("", NO_NVML, is_used=True)
         return None
 
@@ -177,7 +192,6 @@ def _function(module: types.ModuleType, name: str, *parameters: str) -> Any:
 
 class ModelWorkload(Workload):
     def __init__(self, backend: str, model: Model, settings: dict[str, Any], seed: int) -> None:
-        from ...core.runners import BACKENDS
         from .arrays import fill_numpys_cache, make_feeds
 
         self._backend = BACKENDS[backend]
@@ -187,8 +201,8 @@ class ModelWorkload(Workload):
         for module in filter(None, self._backend.also_needs(settings).values()):
             importlib.import_module(module)
         if self._backend.pci_id or self._backend.is_on_a_gpu(settings):
-            self._nvml = Nvml()
-            self._has_gpu_columns = True
+            self._add_gpu_columns()
+            self._nvml = self._start_nvml()
         self._model, self._settings, self._seed, self._make_feeds = model, settings, seed, make_feeds
         importlib.import_module("numpy.random")  # or the first step would be charged for it
         fill_numpys_cache(model["inputs"])

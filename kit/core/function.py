@@ -1,0 +1,23 @@
+"""A Python function as the target of a request."""
+
+from __future__ import annotations
+
+PREFIX = "function:"
+
+
+class Function(str):
+    """The text `function:NAME`, which also carries the function. A recording keeps the text alone."""
+
+    pickled: bytes
+    module_parts: bytes  # pickled: what it can reach in the caller's modules
+    module_pickles: bytes  # the values of those
+    takes_argument: bool
+    is_torch_module: bool
+    inputs: bytes | None  # a pickled list
+    length: int | None  # of the inputs
+    path: list[str]  # where the caller's imports come from
+    python: tuple[int, int]
+
+
+def is_function(target: str) -> bool:
+    return target.startswith(PREFIX)
