@@ -188,8 +188,8 @@ import sys, kit
 run = kit.investigate("demo:convnet", steps=8, schedule_only=True)
 run.report("report.html")
 assert kit.read_log(sys.argv[1]).plot().axes and kit.investigate(lambda i: i, steps=2, schedule_only=True).account.size
-from kit.inputs import hub
-from kit.process import packages
+from kit.running.inputs import hub
+from kit.running.process import packages
 assert packages.releases("six", "1.15", "1.16", sys.executable) == ["1.15.0", "1.16.0"]
 kit.workbench().wait()
 """

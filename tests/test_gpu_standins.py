@@ -225,7 +225,7 @@ def test_make_and_doctor_choose_the_cuda_by_the_driver(nvml, tmp_path, version, 
     env = os.environ | nvml | {"STANDIN_DRIVER": version, "PATH": f"{tmp_path}:{os.environ['PATH']}", "MAKEFLAGS": ""}
     planned = subprocess.check_output(["make", "--dry-run", "--always-make", "setup"], cwd=ROOT, env=env, text=True)
     assert f'".[{extra},' in planned
-    code = "from kit import doctor; print(doctor._check_driver(doctor.Nvml()).detail)"
+    code = "from kit.running import doctor; print(doctor._check_driver().detail)"
     said = subprocess.check_output([sys.executable, "-c", code], env=env, text=True)
     assert ("too old" if extra == "cpu" else f"`{extra}`") in said
 

@@ -258,7 +258,7 @@ remember = make()
 def test_containers_are_named_as_the_user_would(tmp_path, call, name):
     (tmp_path / "app.py").write_text(APP)
     code = (
-        f"import app; from kit.worker import containers; state = []; {call}(bytes(500));"
+        f"import app; from kit.running.worker import containers; state = []; {call}(bytes(500));"
         f"before = containers.count([('state', state)]); [{call}(bytes(500)) for _ in range(300)];"
         "top = containers.grown([('state', state)], before)[0]; print(top.name, top.added, round(top.entry_bytes, -2))"
     )

@@ -78,7 +78,7 @@ def _executed_notebook(run: Run, path: Path) -> str:
     from nbformat import v4, writes
 
     recording, folder = _recording_beside(run, path).name, path.parent
-    cells = [v4.new_code_cell(f"import kit\nfrom kit.views import report\n\nrun = kit.load({recording!r})")]
+    cells = [v4.new_code_cell(f"import kit\nfrom kit.frontends.reports import report\n\nrun = kit.load({recording!r})")]
     for level, title, section in SECTIONS:  # a user's text is only ever the escaped output of their code
         if title:
             cells.append(v4.new_markdown_cell(f"{'#' * level} {title}"))
