@@ -4,6 +4,7 @@ import glob
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from pytest import approx
 import kit
 from kit.core.record.recording import service_peak
 from kit.running.gates import peak_of
+from kit.running.native import build
 
 pytestmark = pytest.mark.integration
 
@@ -72,6 +74,76 @@ def test_operator_new_is_counted_and_still_throws(tmp_path, loses):
         assert leak.amount == approx(1024, rel=0.02) and leak.owner.startswith("step in "), run.verdict
     else:
         assert run.verdict == "steady", run.verdict
+
+
+MIXED = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+__attribute__((weak)) void *mallocx(), *rallocx(), *xallocx(), *dallocx(), *sdallocx(), *tc_malloc(), *tc_realloc(),
+    *tc_free_sized(), *tc_posix_memalign(), *mi_zalloc(), *mi_realloc(), *mi_free(), *mi_free_size(), *mi_new_n(),
+    *mi_heap_new(), *mi_heap_malloc(), *mi_heap_realloc(), *mi_heap_destroy(), *free_sized(), *free_aligned_sized();
+void *volatile p, *heap;
+#define COUNT(name, code) if (name) { \
+    uint64_t a[4], b[4]; read(a); code; read(b); \
+    printf("%s %ld %ld\n", #name, b[2] - a[2], (b[0] - b[1]) - (a[0] - a[1])); }
+int main() {
+    void (*read)(uint64_t *) = dlsym(RTLD_DEFAULT, "leak_or_cache_read");
+    void *(*found)() = dlsym(RTLD_DEFAULT, "mallocx");
+    puts("start 0 0");
+    COUNT(sdallocx, sdallocx(malloc(64), 64L, 0))
+    COUNT(mallocx, free(mallocx(64L, 0)))
+    COUNT(found, p = found(4096L, 0))
+    COUNT(rallocx, dallocx(rallocx(malloc(64), 9000L, 0), 0))
+    COUNT(xallocx, p = malloc(90000); xallocx(p, 20000L, 0L, 0); free(p))
+    COUNT(tc_free_sized, tc_free_sized(malloc(64), 64L))
+    COUNT(tc_malloc, p = tc_malloc(4096L))
+    COUNT(tc_realloc, free(tc_realloc(malloc(64), 9000L)))
+    COUNT(tc_posix_memalign, tc_posix_memalign(&p, 64L, 64L); free(p))
+    COUNT(mi_free_size, mi_free_size(malloc(64), 64L))
+    COUNT(mi_zalloc, p = mi_zalloc(4096L))
+    COUNT(mi_new_n, free(mi_new_n(4L, 64L)))
+    COUNT(mi_realloc, mi_free(mi_realloc(malloc(64), 9000L)))
+    COUNT(mi_heap_new, heap = mi_heap_new(); mi_heap_realloc(heap, mi_heap_malloc(heap, 64L), 999L);
+          mi_heap_destroy(heap))
+    if (getenv("C23"))
+        COUNT(free_sized, free_sized(malloc(64), 64L); free_aligned_sized(aligned_alloc(64, 64), 64L, 64L))
+}
+"""
+# It calls itself through the loader, which binds such a call only when it is first made.
+C23 = """
+static char pool[1 << 20] __attribute__((aligned(64))), *end = pool;
+void *malloc(unsigned long size) { return (end += 16384) - 16384; }
+void *calloc(unsigned long n, unsigned long size) { return (end += 16384) - 16384; }
+void *memalign(unsigned long alignment, unsigned long size) { return (end += 16384) - 16384; }
+unsigned long malloc_usable_size(void *block) { return 16384; }
+void free(void *block) {}
+void free_sized(void *block, unsigned long size) {}
+void free_aligned_sized(void *block, unsigned long alignment, unsigned long size) { free_sized(block, size); }
+"""
+COUNTED = {  # blocks allocated, and bytes kept
+    "jemalloc": "sdallocx 1 0, mallocx 1 0, found 1 4096, rallocx 2 0, xallocx 2 0",
+    "tcmalloc": "tc_free_sized 1 0, tc_malloc 1 4096, tc_realloc 2 0, tc_posix_memalign 1 0",
+    "mimalloc": "mi_free_size 1 0, mi_zalloc 1 4096, mi_new_n 1 0, mi_realloc 2 0, mi_heap_new 2 0",
+    "c23": "free_sized 2 0",
+    "glibc": "",
+}
+
+
+@pytest.mark.parametrize("binding", ["lazy", "now"])
+@pytest.mark.parametrize("name", COUNTED)
+def test_an_allocators_own_calls_count_once_and_no_others_appear(tmp_path, name, binding):
+    compiler = ["cc", "-xc", "-", "-std=gnu11", "-fno-builtin", "-fPIC", f"-Wl,-z,{binding}", "-o"]
+    subprocess.run([*compiler, tmp_path / "mixed", "-pie", "-ldl"], input=MIXED.encode(), check=True)
+    ledger = shutil.copy(build.ledger(), tmp_path)  # the cache's path has a space, which LD_PRELOAD cannot hold
+    env = {"LD_PRELOAD": f"{ledger} {installed(name) if name in FILES else ''}"}
+    if name == "c23":
+        subprocess.run([*compiler, tmp_path / "c23.so", "-shared"], input=C23.encode(), check=True)
+        env = {"LD_PRELOAD": f"{ledger} {tmp_path / 'c23.so'}", "C23": "1"}
+    printed = subprocess.check_output([tmp_path / "mixed"], env=env, text=True)
+    assert ", ".join(printed.splitlines()[1:]) == COUNTED[name]
 
 
 def test_a_server_under_jemalloc_gets_its_owner(tmp_path):

@@ -64,8 +64,31 @@ def test_a_new_release_that_rises_is_not_cleared_by_the_long_calm_before_it(tmp_
 def test_a_rise_beneath_a_collectors_sawtooth(tmp_path):
     t = np.arange(0, 4 * HOUR, 10.0)
     teeth = GiB + t % 610 * MiB / 2
-    assert kit.read_log(log(tmp_path, t, teeth)).verdict == "steady"
-    assert finding(kit.read_log(log(tmp_path, t, teeth + 15_000 * t)), "inconclusive").amount == approx(15e3, rel=0.3)
+
+    def of_one_process(values):
+        rows = "".join(f"MEM {value / MiB:.6f} {1_700_000_000 + at:.4f}\n" for at, value in zip(t, values, strict=True))
+        (tmp_path / "run.dat").write_text(f"CMDLINE java\n{rows}")
+        return kit.read_log(tmp_path / "run.dat")
+
+    assert of_one_process(teeth).verdict == "steady"
+    assert finding(of_one_process(teeth + 15_000 * t), "inconclusive").amount == approx(15e3, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("every", "lives", "kind"), [(600, 20, "inconclusive"), (120, 4100, "inconclusive"), (20, 99, "steady")]
+)
+def test_falls_that_may_be_kills_clear_nothing(tmp_path, every, lives, kind):
+    t = np.arange(0, every * lives, every / 20)
+    verdict = kit.read_log(log(tmp_path, t, 3 * GiB + t % every / every * GiB)).verdict
+    assert verdict == kind
+    assert [f.amount for f in verdict.findings] == [approx(GiB / every, rel=0.05)] * (kind != "steady")
+
+
+@pytest.mark.parametrize(("cell", "least", "most"), [("3.2g", 100 * MiB, GiB), ("3276.8m", 0, 20 * MiB)])
+def test_a_log_claims_to_see_no_less_than_its_rounding(tmp_path, cell, least, most):
+    (tmp_path / "log.csv").write_text("seconds,rss\n" + "".join(f"{k},{cell}\n" for k in range(601)))
+    verdict = kit.load(kit.read_log(tmp_path / "log.csv").path).verdict
+    assert verdict == "steady" and least < verdict.limits["resident"] * 300 < most
 
 
 def test_a_level_log_states_its_horizon_and_a_short_one_clears_nothing(tmp_path):

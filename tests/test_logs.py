@@ -344,3 +344,31 @@ TEGRA = "RAM {}/62841MB (lfb 9x4MB) SWAP 0/31420MB (cached 0MB) APE 174\n"
 def test_what_tools_and_loops_print(read, content, options, apart, sizes):
     log = read(content, **options)
     assert f"{log.seconds[1]:g} {'step' if log.counts_steps else 's'}" == apart and (log.bytes / MiB).tolist() == sizes
+
+
+@pytest.mark.parametrize(
+    ("line", "column"),
+    [
+        ("step {k} params=440 MiB rss={size} MiB", None),
+        ("step {k} frames: 3 MiB, state=ok{k} usedmem {size} MiB, 5 tokens", None),
+        ("step {k} free memory: 9 MiB, memory used: {size} MiB", None),
+        ("step {k} GPU memory: 9 MiB, CPU memory: {size} MiB", "cpu"),
+        ("step {k} heap=9 MiB\nstep {k} rss={size} MiB", "rss"),
+        ("step {k} before rss=9 MiB after rss={size} MiB", "rss #2"),
+    ],
+)
+def test_each_size_on_a_loops_line_is_a_series_of_its_own(read, line, column):
+    content = "".join(line.format(k=k, size=500 + k) + "\n" for k in range(3))
+    assert (read(content, column=column).bytes / MiB).tolist() == [500, 501, 502]
+    if column:
+        with pytest.raises(InputError, match="unclear which series"):
+            read(content)
+
+
+@pytest.mark.parametrize(
+    ("cells", "resolution"),
+    [(["3.0g", "3.0g"], 102.4), (["3 GiB", "3.25 GiB"], 10.24), (["512.5", "513"], 0.1), (["2.25 MiB", "3.2g"], 102.4)],
+)
+def test_the_resolution_is_what_the_last_digit_stands_for(read, cells, resolution):
+    log = read("seconds,rss (MiB)\n" + "".join(f"{k},{cell}\n" for k, cell in enumerate(cells)))
+    assert log.resolution[-1] / MiB == pytest.approx(resolution)

@@ -3,6 +3,7 @@
 import contextlib
 import email
 import gzip
+import ipaddress
 import json
 import os
 import re
@@ -10,7 +11,9 @@ import shlex
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
 from helpers import MINILM, ROOT, MiB, cli, cli_json, command, finding, investigate, wait_for, with_a_verdict
 from hypothesis import given, settings
@@ -19,6 +22,7 @@ from pytest import approx
 
 import kit
 from kit.core.record.gauges import LIVE, PROCESSES
+from kit.extensions.programs.ports import Destination, Holder, holder_of
 from kit.extensions.programs.requests import read_requests
 from kit.running.inputs.files import locate
 
@@ -288,3 +292,56 @@ def test_each_process_has_its_figures(requests):
     )
     lives = re.findall(r"Process \d: RSS .*, live (.*) to (.*)\.", run.verdict.details)
     assert [before == after for before, after in lives] == [True, False], run.verdict.details
+
+
+IDLE = [sys.executable, "-c", "import time; time.sleep(99)"]
+
+
+def test_a_launcher_is_refused(requests, tmp_path):
+    engine = "import os, sys; os.execv(sys.argv[2], [*sys.argv[2:4], open(sys.argv[1]).read(), 'pass'])"
+    os.mkfifo(fifo := tmp_path / "port")
+    with subprocess.Popen([sys.executable, "-c", engine, fifo, *echo()], stdout=subprocess.DEVNULL) as server:
+        try:
+            with pytest.raises(kit.InputError, match=r"Port \d+ is served by a process that is not among"):
+                kit.investigate(requests, program=["sh", "-c", f"printf {{port}} > {fifo}; exec sleep 99"])
+        finally:
+            server.kill()
+
+
+def test_the_id_of_another_process_is_refused(requests):
+    with serving("pass") as (_, url), serving("pass") as (other, _), subprocess.Popen(IDLE) as idle:
+        try:
+            with pytest.raises(kit.InputError, match="not among the measured"):
+                kit.investigate(requests, pid=idle.pid, url=url)
+            with pytest.raises(kit.InputError, match="made them no busier"):
+                kit.investigate(requests, pid=other.pid, url=url)
+        finally:
+            idle.kill()
+
+
+def test_a_server_behind_a_proxy_is_measured(requests):
+    relay = "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('%s', body).close()"
+    with serving("pass") as (server, own), serving(relay % own) as (_, url):
+        assert len(kit.investigate(requests, pid=server.pid, url=url, schedule_only=True, steps=100).steps) >= 100
+
+
+@pytest.mark.parametrize(
+    ("bound", "asked", "is_here", "holder"),
+    [
+        ("127.0.0.1", "127.0.0.1", True, Holder.MEASURED),
+        ("127.0.0.1", "127.0.0.2", True, Holder.MAYBE_A_PROXY),
+        ("0.0.0.0", "127.0.0.2", True, Holder.MEASURED),
+        ("0.0.0.0", "::1", True, Holder.MAYBE_A_PROXY),
+        ("::", "127.0.0.1", True, Holder.MEASURED),
+        ("0.0.0.0", "192.0.2.1", False, Holder.MAYBE_A_PROXY),
+    ],
+)
+def test_which_listener_gets_a_connection(monkeypatch, bound, asked, is_here, holder):
+    listener = SimpleNamespace(laddr=(bound, 80), status=psutil.CONN_LISTEN, pid=os.getpid())
+    process = SimpleNamespace(pid=os.getpid(), net_connections=lambda kind: [listener], parent=lambda: None)
+    everyones = [listener]
+    monkeypatch.setattr(psutil, "net_connections", lambda kind: everyones)
+    destination = Destination(ipaddress.ip_address(asked), 80, is_here)
+    assert holder_of(destination, [process]) == holder
+    everyones.append(SimpleNamespace(laddr=(asked, 80), status=psutil.CONN_LISTEN, pid=None))
+    assert holder_of(destination, [process]) != Holder.MEASURED

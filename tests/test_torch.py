@@ -91,6 +91,29 @@ def test_a_module_with_shapes_and_its_twin(python):
     assert (leak, twin) == ("leak", "steady") and "seen" in summary, printed
 
 
+GRADIENTS = """
+import torch, kit
+class Model(torch.nn.Module):
+    def forward(self, x):
+        mode = 3 if torch.is_inference_mode_enabled() else 1 if torch.is_grad_enabled() else 2
+        assert not isinstance(x, int) or mode == x, "it was called in another mode"
+        return torch.zeros(mode)
+short = {"schedule_only": True, "steps": 2}
+print(*set(kit.investigate(Model(), shapes="x[0]=1", **short).steps["outputs"]))
+with torch.no_grad():
+    run = kit.investigate(Model(), shapes="x[0]=1", **short)
+    print(len(kit.investigate(Model(), inputs=[2], **short).steps))
+    print(kit.core.request.Request.of(Model(), settings={"mode": "inference_mode"}).settings["mode"])
+print(*set(kit.load(run.path).repeat(target=Model(), yes=True).steps["outputs"]))
+"""
+
+
+def test_a_module_runs_in_its_callers_gradient_mode_and_so_does_its_repeat(python):
+    path = os.pathsep.join([str(ROOT), sysconfig.get_path("purelib")])
+    printed = subprocess.check_output([python, "-c", GRADIENTS], env=os.environ | {"PYTHONPATH": path}, text=True)
+    assert printed.split() == ["1", "2", "inference_mode", "2"]
+
+
 @pytest.mark.parametrize("target", ["weights.pth", "model.safetensors", "hf://org/model", "https://huggingface.co/a/b"])
 def test_weights_alone_get_the_lines_that_would_work(target):
     done = cli("run", target)

@@ -59,6 +59,8 @@ class Request(Options):
                 given[name] = _normalized(name, value)
         if not given.get("target"):
             raise InputError("Name a model or a workload file to investigate, such as demo:convnet.")
+        if isinstance(target, Function) and target.is_torch_module and "mode" not in given.get("settings", {}):
+            given["settings"] = {**given.get("settings", {}), "mode": functions.gradient_mode()}
         request = cls(**given)
         request._check_numbers(has_seconds="seconds" in given)
         request._check_texts()

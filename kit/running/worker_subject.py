@@ -127,6 +127,10 @@ class WorkerSubject(ProcessSubject):
         self.sent_again = ran.sent_again
         return Ending(ran.cut) if ran.cut else None
 
+    @property
+    def steps_of_batch(self) -> int:
+        return self._done_of_batch + len(self._worker.rows)
+
     def take_entries(self, phase: Phase) -> list[Entry]:
         entries: list[Entry] = []
         gpu = self._gpu

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from kit.core.record.entries import Reading
-from kit.core.record.gauges import ANONYMOUS, GPU, GPU_DEVICE, JUDGED, LIVE, Judged
+from kit.core.record.gauges import ANONYMOUS, GPU, GPU_DEVICE, JUDGED, LIVE, RESOLUTION, Judged
 from kit.core.record.recording import Process
 from kit.core.record.words import Ending, Mark, Phase
 
@@ -96,7 +97,9 @@ class Observed(Row):
         x = np.array([reading.time for reading in readings])
         y = np.array([reading.level(gauge) for reading in readings], float)
         wanders = gauge in (ANONYMOUS, GPU, GPU_DEVICE)
-        return course(x, y, gauge.floors["second"], wanders, has_days=not self.process.has_no_clock)
+        rounding = float(np.median([reading.figures.get(RESOLUTION, 0) for reading in readings]))
+        floor = replace(gauge.floors["second"], total=max(gauge.floors["second"].total, rounding))
+        return course(x, y, floor, wanders, has_days=not self.process.has_no_clock)
 
     def _rise_by_the_censuses(self) -> Trend | None:
         """Live bytes can rise into pages that are resident already. Without the ledger only the censuses show it."""

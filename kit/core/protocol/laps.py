@@ -9,7 +9,6 @@ import numpy as np
 from kit.core.evidence import series
 from kit.core.evidence.series import Drift
 from kit.core.record.gauges import LIVE, RSS
-from kit.core.record.words import LAP
 from kit.core.record.recording import Process
 from kit.core.record.words import LAP, HeapSampler, Phase
 

@@ -97,6 +97,7 @@ REGIONS = Gauge("regions", "number of mappings")
 CHILDREN_OWN = Gauge("children_own", "children, without shared pages")
 OVERLAP = Gauge("overlap", "shared between processes")  # what a plain sum of their RSS would count again
 LINES = Gauge("lines", "steps")  # so far, in a watch or in a log that has no clock
+RESOLUTION = Gauge("resolution", "the log's resolution")  # what the last digit of its sizes stands for
 PROCESSES = Gauge("processes", "processes")  # that the figures are summed over
 LISTENING = Gauge("listening", "sockets that listen")  # now and then, in a watch
 GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed

@@ -106,6 +106,8 @@ def _described(node: Any, program: Any, names: dict[Any, str]) -> DescribedInput
     return spec
 
 
+# The default is PyTorch's own. Either of the others would hide a leak of autograd's graphs from one who uses neither.
+MODE = Setting("The gradient mode of each call", ("inference_mode", "no_grad", "enable_grad"), "enable_grad")
 CACHES_OFF = Remedy.by_variables("oneDNN's caches off", LRU_CACHE_CAPACITY="1", ONEDNN_PRIMITIVE_CACHE_CAPACITY="0")
 ON_THE_GPU = (
     Remedy.by_variables("expandable segments", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True"),
@@ -121,7 +123,7 @@ BACKEND = Backend(
     runner=Torch,
     settings={
         "device": Setting("cpu, cuda, or one GPU such as cuda:1", str, "cpu"),
-        "mode": Setting("The context of each call", ("inference_mode", "no_grad", "enable_grad"), "inference_mode"),
+        "mode": MODE,
         "threads": Setting("Threads for inference", int),
         "empty_cache": Setting("Give the GPU's free memory back after each call", bool),
     },

@@ -44,6 +44,14 @@ def pack(function: Callable[..., object], inputs: object) -> Function:
     return packed
 
 
+def gradient_mode() -> str:
+    """That of the calling thread, by the name of PyTorch's context for it."""
+    torch = sys.modules["torch"]
+    if torch.is_inference_mode_enabled():
+        return "inference_mode"
+    return "enable_grad" if torch.is_grad_enabled() else "no_grad"
+
+
 def _name(function: object) -> str:
     if isinstance(function, functools.partial):
         return _name(function.func)

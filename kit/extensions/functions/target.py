@@ -11,6 +11,7 @@ from kit.core.function import PREFIX, Function
 from kit.core.protocol.inputs import Inputs, Listed
 from kit.core.record.words import Ability
 from kit.core.request import Request
+from kit.core.runners.torch import MODE
 from kit.running.targets.base import TRIM, parse_settings, refuse_model_options
 from kit.running.targets.python import PythonTarget
 from kit.running.worker_subject import Job
@@ -27,7 +28,7 @@ class FunctionTarget(PythonTarget):
         super().__init__(request)
         self.function = function_of(request)
         refuse_model_options(request, "A function")
-        self.settings = parse_settings(request, TRIM, {})
+        self.settings = parse_settings(request, {**TRIM, "mode": MODE} if self.function.is_torch_module else TRIM, {})
         self.inputs = Inputs(request.steps)
         if not self.function.takes_argument:
             self.inputs = Listed(request.steps, 1)
@@ -48,6 +49,7 @@ class FunctionTarget(PythonTarget):
         arguments = {
             "name": self.function.removeprefix(PREFIX),
             "takes_argument": self.function.takes_argument,
+            "gradient_mode": self.settings.get("mode"),
             **sent(self.function, self.scratch, self.environment.python),
         }
         # It has no load of its own. Unpickling it again would measure the pickle, and not the user's program.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import inspect
 import os
@@ -44,10 +45,19 @@ class ModuleWorkload(ModelWorkload):
 
 
 class FunctionWorkload(UsersCode):
-    def __init__(self, folder: str, name: str, takes_argument: bool, path: list[str], python: list[int]) -> None:
+    def __init__(
+        self,
+        folder: str,
+        name: str,
+        takes_argument: bool,
+        gradient_mode: str | None,
+        path: list[str],
+        python: list[int],
+    ) -> None:
         super().__init__()
         self._name, self._takes_argument = name, takes_argument
         self._function, self.warnings = _take_in(folder, path, python)
+        self._context = getattr(sys.modules["torch"], gradient_mode) if gradient_mode else contextlib.nullcontext
         self._namespaces = _namespaces_without_a_module()
         self._inputs = None
         if os.path.exists(os.path.join(folder, "inputs")):
@@ -62,9 +72,10 @@ class FunctionWorkload(UsersCode):
         return self._inputs[item[0]]
 
     def step(self, state: None, argument: Any) -> Any:
-        if self._takes_argument:
-            return self._function(argument)
-        return self._function()
+        with self._context():
+            if self._takes_argument:
+                return self._function(argument)
+            return self._function()
 
     def roots(self, states: list[Any]) -> list[tuple[str, Any]]:
         if inspect.ismethod(self._function):

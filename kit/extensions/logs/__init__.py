@@ -11,7 +11,7 @@ from kit.core.errors import InputError, unknown
 from kit.core.units import MiB, counted, printable
 from kit.running.tables.text import read_text
 
-from . import columns, mprof, pidstat, printouts, prometheus, table
+from . import columns, loops, mprof, pidstat, printouts, prometheus, table
 from .choice import choose
 from .dates import ORDERS
 from .headings import SECONDS_IN, STEP, TIME_UNITS, cannot_show_a_leak, names_gpu
@@ -32,9 +32,11 @@ class Log:
     measure: str  # the same without the names of hosts, pods or processes, for the recording
     seconds: np.ndarray  # from 0, strictly increasing
     bytes: np.ndarray  # finite, and not negative
+    resolution: np.ndarray  # the bytes that each one's last digit stands for
     is_gpu: bool
     counts_steps: bool  # then `seconds` holds those, for it has no clock
     restarts: list[int]  # the indices at which the log itself shows a new process
+    shows_restarts: bool  # whether its tool would have shown each one
     notes: list[str]  # whole sentences for the reader
 
 
@@ -69,6 +71,8 @@ def _source(text: str, dates: str | None, time_unit: str | None) -> Source:
         return columns.source_of(pidstat.read(text), dates, time_unit)
     if printout := printouts.kind_of(text):
         return columns.source_of(printouts.read(text, printout), dates, time_unit)
+    if loops.recognises(text):
+        return columns.source_of(loops.read(text), dates, time_unit)
     return columns.source_of(table.read(text), dates, time_unit)
 
 
@@ -78,14 +82,14 @@ def _log(source: Source, series: Series, unit: str | None) -> Log:
             f"{series.name} is not memory in use, so no leak would make it rise. "
             "Log the memory in use, such as RSS, or the total less what is free."
         )
-    sizes, unit_notes = read_sizes(series, source.dialect, unit)
-    notes = [*source.notes, *unit_notes]
+    sizes = read_sizes(series, source.dialect, unit)
+    notes = [*source.notes, *sizes.notes]
     if len(source.series) > 1:
         number = next(k for k, each in enumerate(source.series, 1) if each is series)
         notes.append(f"The log holds {len(source.series):,} series. This is number {number}; --column picks another.")
 
     seconds = series.seconds[series.rows]
-    complete = np.flatnonzero(np.isfinite(seconds) & np.isfinite(sizes))
+    complete = np.flatnonzero(np.isfinite(seconds) & np.isfinite(sizes.bytes))
     if not len(complete):
         raise InputError(f"No row has both a time and a value for {series.name}. Check what was logged.")
     if len(complete) < len(seconds):
@@ -99,10 +103,12 @@ def _log(source: Source, series: Series, unit: str | None) -> Log:
         column=series.name,
         measure=series.measure,
         seconds=seconds[kept],
-        bytes=sizes[kept],
+        bytes=sizes.bytes[kept],
+        resolution=sizes.resolution[kept],
         is_gpu=source.dialect.is_gpu or names_gpu(series.heading),
         counts_steps=source.counts_steps,
         restarts=_restarts(series, kept),
+        shows_restarts=source.dialect.follows_a_process,
         notes=[printable(note) for note in notes + order_notes],
     )
 

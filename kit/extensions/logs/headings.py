@@ -28,12 +28,16 @@ TIME_WORDS = {"time", "timestamp", "date", "datetime", "elapsed", "uptime", "run
 SHORT_TIME_WORDS = {"t", "ts", "clock", "seconds", "secs", "minutes", "hours", "days"}
 WORDS_BESIDE_TIME = {"in", "since", "start", "utc", "local", "wall", "stamp", "relative", "sample", "run", "monotonic"}
 
-MEMORY = re.compile(r"\b(v?mem\w*|\w*rss|pss|uss|vsz|vms|res|v?ram|heap|resident|working set|swap|fb used)\b")
+MEMORY = re.compile(
+    r"\b(v?mem\w*|\w*mem(ory)?|\w*rss|rss\w*|pss|uss|vsz|vms|res|v?ram|\w*heap\w*|resident|working set|swap|fb used)\b"
+)
 NOT_MEMORY_IN_USE = re.compile(
     r"%|\b(percent|pct|util\w*|total mem\w*"
     r"|faults?|latency|count|threads|handles|io|read|write|written|sent|recv|received|rx|tx|disk|net|network)\b"
 )
-FALLS_OR_STAYS = re.compile(r"\b(free|avail\w*|unused|remaining|headroom|limits?|capacity|mem\w* total)\b")
+FALLS_OR_STAYS = re.compile(
+    r"\b((mem)?free(mem\w*)?|(mem)?avail\w*|unused|remaining|headroom|limits?|capacity|mem\w* ?total|totalmem\w*)\b"
+)
 # What `ps` and `top` call their columns. Beside these, TIME is the time that the processor has spent.
 OF_PS = {"PID", "PPID", "RSS", "RSZ", "VSZ", "RES", "VIRT", "%MEM", "%CPU", "CMD", "COMMAND", "ELAPSED"}
 RATE = re.compile(r"/\s*s(ec)?\b|\bi?rate\(", re.IGNORECASE)

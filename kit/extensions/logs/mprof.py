@@ -12,7 +12,7 @@ from kit.core.units import counted
 
 from .source import Dialect, Series, Source, whole_lines
 
-MPROF = Dialect("mprof", unit="MiB", base=1024)
+MPROF = Dialect("mprof", unit="MiB", base=1024, follows_a_process=True)
 DECIMAL = r"[0-9]{1,12}(?:\.[0-9]+)?"
 READING = re.compile(rf"\s*(?P<name>MEM|CHLD\s+[0-9]+)\s+(?P<size>{DECIMAL})\s+(?P<time>{DECIMAL})\s*")
 START = re.compile(rf"^(CMDLINE |MEM\s+{DECIMAL}\s+{DECIMAL}\s*$)", re.MULTILINE)

@@ -11,7 +11,7 @@ from kit.core.units import counted
 
 from .source import Dialect, Table, whole_lines
 
-PIDSTAT = Dialect("pidstat", usual="RSS", unit="KiB", base=1024)
+PIDSTAT = Dialect("pidstat", usual="RSS", unit="KiB", base=1024, follows_a_process=True)
 HEADINGS = ["time", "PID", "Command", "RSS", "VSZ"]
 HEADER = re.compile(r"(?P<names>\b(?:(?:UID|USER) +)?(?:PID|TGID) .* Command)\s*$")
 MEMORY_HEADER = re.compile(r"minflt/s +majflt/s +VSZ +RSS ")

@@ -1,4 +1,4 @@
-"""What tools and loops print for people, again and again. Each kind is a row of PRINTOUTS, and becomes a table."""
+"""What tools print for people, again and again. Each kind is a row of PRINTOUTS, and becomes a table."""
 
 from __future__ import annotations
 
@@ -12,15 +12,13 @@ from .source import Dialect, Table, whole_lines
 
 SNIFFED = 100_000  # characters
 SIZE = r"\d[\d.,]* ?(?:[kKMGT]i?B?|B)"
-COUNT = r"\b(?:iter\w*|step|epoch|loop|round|request|frame|batch|call|run|i|n)\b[ :=#]*(?P<step>\d+)"
-MEMORY = r"\b(?P<name>\w*(?:rss|mem|ram|resident|heap)\w*(?: us\w+)?)"
 
 
 @dataclass(frozen=True)
 class Printout:
     dialect: Dialect
     sign: str  # a pattern by which it is known
-    row: str  # one for a line with a `size`, and perhaps a `name`, a `pid`, a `time` or a `step`
+    row: str  # one for a line with a `size`, and perhaps a `name`, a `pid` or a `time`
     opening: str = "(?!)"  # one for the line that starts each round, perhaps with its `time`
 
 
@@ -38,7 +36,7 @@ PRINTOUTS = [
         opening=r".*MEMORY\(bytes\)",
     ),
     Printout(
-        Dialect("top", unit="KiB", base=1024),
+        Dialect("top", unit="KiB", base=1024, follows_a_process=True),
         sign=r"(?m)^ *PID USER +PR +NI +VIRT +RES +SHR S +%CPU +%MEM +TIME\+ COMMAND",
         row=r" *(?P<pid>\d+) (?: *\S+ +){4}(?P<size>[\d.,]+[kmgt]?) +(?:\S+ +){5}(?P<name>.*\S)",
         opening=r"top - (?P<time>\d\d:\d\d:\d\d)",
@@ -47,11 +45,6 @@ PRINTOUTS = [
         Dialect("tegrastats", unit="MiB", dates=MONTH_FIRST),
         sign=r"RAM \d+/\d+MB \(lfb",
         row=r"(?:(?P<time>[\d-]+ [\d:]+) )?RAM (?P<size>\d+)/",
-    ),
-    Printout(
-        Dialect("a loop's printout"),
-        sign=rf"(?im)^(?=.*{COUNT}).*{MEMORY}[ :=]+{SIZE}",
-        row=rf"(?i)(?=.*?{COUNT}).*?{MEMORY}[ :=]+(?P<size>{SIZE})",
     ),
 ]
 HEADINGS = {"time": "time", "step": "step", "name": "series", "pid": "PID", "size": "memory"}

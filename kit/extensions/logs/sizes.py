@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from kit.core.errors import InputError
 from kit.core.units import POWERS
@@ -20,12 +21,20 @@ BINARY_MIDDLES = ("i", "ibi", "ebi")
 RESCALED = re.compile(r"[/*]\s*\(?\s*\d|\bx\s?10|thousand|million|\b(kilo|mega|giga|[kmg])[ _]bytes", re.IGNORECASE)
 CHOICES = "B, kB, KiB, MB, MiB, GB, GiB, TB or TiB"
 LARGEST_SIZE = 2.0**62  # no machine has this much; cgroups write about twice as much for "no limit"
+MOST_DECIMALS, FLOAT_ERROR = 9, 1e-13  # of a GiB, so many decimals give single bytes; the error is a share of a value
 
 
 @dataclass(frozen=True)
 class Unit:
     power: int
     base: int | None  # None for kB, MB and GB, which mean powers of 1,000 to some tools and of 1,024 to others
+
+
+@dataclass(frozen=True)
+class Sizes:
+    bytes: np.ndarray  # NaN where a row has none
+    resolution: np.ndarray  # the bytes that each one's last digit stands for
+    notes: list[str]  # on the unit
 
 
 def unit_named(name: str) -> Unit | None:
@@ -51,8 +60,7 @@ def unit_of_heading(heading: str) -> Unit | None:
     return None
 
 
-def read_sizes(series: Series, dialect: Dialect, option: str | None) -> tuple[np.ndarray, list[str]]:
-    """Bytes, or NaN, for each row; and notes on the unit."""
+def read_sizes(series: Series, dialect: Dialect, option: str | None) -> Sizes:
     notes = []
     asked = _asked_unit(option)
     stated = unit_of_heading(series.heading) or unit_named(dialect.unit)
@@ -66,12 +74,14 @@ def read_sizes(series: Series, dialect: Dialect, option: str | None) -> tuple[np
     are_bytes = default is not None and default.power == 0
     parts = read_numbers(series.cells.iloc[series.rows], series.name, dialect.decimal, are_bytes)
     sizes = np.full(len(series.rows), np.nan)
+    scales, decimals = np.ones(len(sizes)), np.zeros(len(sizes))
     units = set()
     for part in parts:
         unit = _unit_of_cells(part, default, series.name)
         units.add(unit)
+        scales[part.rows], decimals[part.rows] = float(unit.base or base or 1000) ** unit.power, part.decimals
         with np.errstate(over="ignore"):  # refused below
-            sizes[part.rows] = part.values * float(unit.base or base or 1000) ** unit.power
+            sizes[part.rows] = part.values * scales[part.rows]
 
     if asked and units and asked.power not in {unit.power for unit in units}:
         notes.append(f"The cells of {series.measure} state their own unit, which counts ahead of --unit.")
@@ -84,7 +94,16 @@ def read_sizes(series: Series, dialect: Dialect, option: str | None) -> tuple[np
             "Remove that row, or check --column NAME and --unit UNIT.",
             option="column",
         )
-    return sizes, notes
+    return Sizes(sizes, _resolution(sizes / scales, scales, decimals), notes)
+
+
+def _resolution(values: np.ndarray, scales: np.ndarray, written_decimals: np.ndarray) -> np.ndarray:
+    """Some tools drop zeros at the end, so a value is as fine as the finest of its unit and magnitude."""
+    values = np.nan_to_num(values)
+    needed = sum(abs(values - values.round(k)) > FLOAT_ERROR * values for k in range(MOST_DECIMALS))
+    magnitudes = np.log10(np.maximum(values, 1)).astype(int)
+    decimals = pd.Series(np.maximum(needed, written_decimals)).groupby([scales, magnitudes]).transform("max")
+    return np.asarray(scales / 10.0 ** decimals.to_numpy())
 
 
 def _asked_unit(option: str | None) -> Unit | None:

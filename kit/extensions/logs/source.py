@@ -26,6 +26,7 @@ class Dialect:
     decimal: str | None = None  # its decimal mark, if that is known
     dates: str | None = None  # its order of day and month, if that is known
     is_gpu: bool = False
+    follows_a_process: bool = False  # after a restart, its log ends or names another
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from .headings import names_time
 from .layout import COMMENT, LONGEST_LINE, SAMPLED_LINES, Layout, find_layout, keep_cells_whole
 from .source import CUT_OFF, Dialect, Table
 
-PSRECORD = Dialect("psrecord", usual="real|mem_real", unit="MiB", time_unit="s", base=1024)
+PSRECORD = Dialect("psrecord", usual="real|mem_real", unit="MiB", time_unit="s", base=1024, follows_a_process=True)
 NVIDIA_SMI = Dialect("nvidia-smi", usual=r"memory\.used|used_(gpu_)?memory", base=1024, is_gpu=True)
 PERFMON = Dialect("perfmon", base=1024, dates=MONTH_FIRST)
 GRAFANA = Dialect("Grafana")

@@ -27,6 +27,7 @@ from .preparing import cap_beside, prepare_native_parts, variables_of
 from .program import Program, StartedProgram
 from .requests import read_requests
 from .server_subject import ServerSubject, answers, await_start
+from .serving import work_to_check
 
 REQUESTS, PORT = ".jsonl", "{port}"
 ONE_CONNECTION = (
@@ -93,7 +94,11 @@ class Server(PythonTarget):
                 program: Program = started
             else:
                 program = Program(request.pid or 0)
-            subject = ServerSubject(program, output, partial(self._client, url, budget), request.census is not False)
+                on_failure.callback(program.close)
+            with budget.paused():
+                work = work_to_check(program, url)
+            open_client = partial(self._client, url, budget)
+            subject = ServerSubject(program, output, open_client, request.census is not False, work)
             on_failure.pop_all()
         if url and request.program:
             answers(url)  # a connection makes it allocate, which starts its helper before the first reading

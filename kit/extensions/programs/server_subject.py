@@ -38,8 +38,10 @@ from kit.running.worker_subject import WorkerSubject
 
 from .client import LONGEST_LOADING
 from .helpers import YOUNGEST, Helpers
+from .ports import destination_of
 from .program import Program
 from .requests import AS_THEY_ARE
+from .serving import Work
 
 LONGEST_START = 120  # seconds, or the budget if that is more; a large model takes its time
 # One worker may answer while another is still loading, so the run begins once RSS has stood still for a moment.
@@ -97,13 +99,7 @@ def _status_of(url: str, path: str) -> int | None:
 
 
 def answers(url: str) -> bool:
-    parts = urlsplit(url)
-    usual_port = 443 if parts.scheme == "https" else 80
-    try:
-        socket.create_connection((parts.hostname, parts.port or usual_port), timeout=1).close()
-    except OSError:
-        return False
-    return True
+    return destination_of(url) is not None
 
 
 class Died(Ended):
@@ -121,11 +117,12 @@ class ServerSubject(ProcessSubject):
         output: Output | None,
         open_client: Callable[[Sequence[int]], WorkerSubject],
         may_pause: bool,
+        work: Work | None,
     ) -> None:
         """Once it is ready. The client must get the descriptors that `open_client` is given."""
         self._program, self._output = program, output
         self.tree, self.ledger, self._ledgers = program.tree, program.ledger, program.ledgers
-        self._may_pause = may_pause
+        self._may_pause, self._work = may_pause, work
         self._notes = list(program.notes)
         self.abilities = (Ability.REPLAY, Ability.NEW_INPUTS)
         self._gpu = GpuProbes()
@@ -204,7 +201,13 @@ class ServerSubject(ProcessSubject):
             for ledger in ledgers:
                 socket.send_fds(self._links[0], [b"."], [ledger.memory.fileno()])
             self._client.follow(self.tree, followed)
-        return self._client.run(inputs, laps, limits._replace(descriptors=math.inf))  # those would be the client's
+        limits = limits._replace(descriptors=math.inf)  # those would be the client's
+        if self._work is None:
+            return self._client.run(inputs, laps, limits)
+        with self._work.timed():
+            ending = self._client.run(inputs, laps, limits)
+        self._work.check(self._client.steps_of_batch)
+        return ending
 
     def take_entries(self, phase: Phase) -> list[Entry]:
         entries = self._gpu.take_entries() + self._client.take_entries(phase)

@@ -41,7 +41,10 @@ def request_to_repeat(header: Header, changes: dict[str, Any]) -> Request:
         names = printable(", ".join(header.later_options)).replace("\n", "?")
         print(f"These options come from a later release of the kit, and are left out: {names}.", file=sys.stderr)
     given = {name: value for name, value in changes.items() if value is not None}
-    request = header.request.but(**given)
+    request = header.request
+    if header.plan.settings.get("mode") == "inference_mode":  # earlier releases ran PyTorch so without being told to
+        request = request.but(settings={"mode": "inference_mode"})
+    request = request.but(**given)
     env = {name: restored(value) for name, value in request.env.items()}
     python = request.python and restored(request.python)
     request = replace(request, program=request.program and restored(request.program))

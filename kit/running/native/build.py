@@ -18,7 +18,7 @@ from kit.running import cache
 HERE = Path(__file__).parent
 BROUGHT = HERE / "built"  # by a wheel: a folder for the glibc that it was built on, and in that one for each part
 CENSUS_FILES = ["census.h", "census.c", "memory.c", "heap.c", "decoys.c", "pools.c", "reach.c", "kinds.c", "tree.c"]
-LEDGER_FILES = ["ledger.h", "ledger.c", "barrier.c", "python_allocator.c"]
+LEDGER_FILES = ["ledger.h", "ledger.c", "barrier.c", "python_allocator.c", "entry_points.c", "rebind.c"]
 LIBRARY_FLAGS = ["-shared", "-fPIC", "-fno-builtin", "-fno-plt", "-pthread", "-ldl"]
 COMPILERS = ("cc", "gcc", "clang")
 

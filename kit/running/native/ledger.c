@@ -102,6 +102,7 @@ __attribute__((constructor)) static void start(void) {
     if (!has_next() || next.is_a_sanitizers) return;
     find_usable_size();
     if (!sees_malloc()) return;
+    if (!next.is_glibcs) count_entry_points(next.malloc);
     ready = pthread_key_create(&on_thread_exit, give_back) == 0;
     pthread_atfork(NULL, NULL, note_fork);
     if (WITH_TRACING) {
@@ -162,6 +163,21 @@ static inline void *counted(void *block) {
     return block;
 }
 
+void *count_allocation(void *block) {
+    pass_barrier();
+    return counted(block);
+}
+
+static inline void counted_as_freed(void *block) {
+    pass_barrier();
+    count(FREED, usable_size(block));
+    if (is_tracing()) trace_free(block);
+}
+
+void count_free(void *block) {
+    if (block) counted_as_freed(block);
+}
+
 #define RETURN_COUNTED(call)                    \
     if (!has_next()) return NULL;               \
     if (next.is_a_sanitizers) return next.call; \
@@ -194,9 +210,7 @@ int posix_memalign(void **result, size_t alignment, size_t size) {
 void free(void *block) {
     if (!block || !has_next()) return;
     if (next.is_a_sanitizers) return next.free(block);
-    pass_barrier();
-    count(FREED, usable_size(block));
-    if (is_tracing()) trace_free(block);
+    counted_as_freed(block);
     next.free(block);
 }
 

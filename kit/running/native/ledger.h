@@ -46,6 +46,20 @@ extern OURS PER_THREAD int is_the_kits; /* what this thread allocates now is not
 int leak_or_cache_is_glibcs(void);
 void leak_or_cache_trim(void);
 
+/* For a block that does not pass through malloc's family. Either takes null. */
+OURS void *count_allocation(void *block);
+OURS void count_free(void *block);
+
+/* --- entry_points.c and rebind.c, for another allocator than glibc's */
+
+struct rebinding {
+    const char *name; /* null at the end of a list */
+    void *wrapper, **real;
+};
+
+OURS void count_entry_points(void *allocator);
+OURS void rebind(void *inside, const struct rebinding *all);
+
 /* --- barrier.c */
 
 extern OURS struct barrier barrier;

@@ -32,6 +32,7 @@ class Numbers:
     rows: np.ndarray
     values: np.ndarray
     unit: str
+    decimals: int = 0  # as they are written, where that is known
 
 
 def is_number(cell: str) -> bool:
@@ -73,7 +74,14 @@ def read_numbers(cells: pd.Series, heading: str, decimal: str | None, are_whole:
             raise InputError(f"{_place(heading, spelling)}, which is not a number. Mend or remove that row.")
         matches.append((spelling, match))
     mark = _mark_of_column(matches, heading, decimal, are_whole)
-    return [Numbers(spelling.rows, _values(spelling, match, mark), match["unit"]) for spelling, match in matches]
+    return [
+        Numbers(spelling.rows, _values(spelling, match, mark), match["unit"], _decimals(match, mark))
+        for spelling, match in matches
+    ]
+
+
+def _decimals(match: re.Match[str], mark: str) -> int:
+    return 0 if match["exponent"] else len(match["digits"].partition(mark)[2])
 
 
 def _place(heading: str, spelling: Spelling) -> str:
