@@ -102,7 +102,7 @@ def test_derived_dimensions():
 
 def test_chosen_ranges_are_said():
     space = Space(IMAGE, [])
-    assert [guess.split()[0] for guess in space.guesses] == ["batch=1..4", "a[2]=64..256/32", "a[3]=64..256/32"]
+    assert space.chosen_sizes == ["batch=1..4", "a[2]=64..256/32", "a[3]=64..256/32"]
 
 
 @given(st.text("ab=.,/x[]:;'\" 0123456789-?", max_size=30) | st.text(max_size=20))

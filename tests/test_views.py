@@ -14,7 +14,6 @@ from pytest import approx
 
 import kit
 from kit.core.request import Request
-from kit.core.wording import Interface, speaking_to
 from kit.frontends.reports import report
 
 
@@ -111,29 +110,6 @@ def test_a_note_on_the_cap_gives_the_level_that_was_met(workload):
     run = investigate(workload("malloc(2**20)"), 5, {"loads": 0}, max_memory="256MiB")
     note = re.search(r"share of the memory cap of 256 MiB.*replay at ([\d.]+) MiB live", " ".join(run.verdict.notes))
     assert note and float(note[1]) == approx(run.readings.query("phase == 'replay'")["live"].max() / MiB, rel=0.02)
-
-
-@pytest.mark.parametrize(
-    ("written", "in_python", "in_the_workbench"),
-    [
-        ("Run it again with --seconds 180.", "Run it again with seconds=180.", "“Seconds, at most” set to 180."),
-        ("Overwrite it with --force.", "Overwrite it with overwrite=True.", "with “Replace a file”."),
-        ("Give --column NAME, one of", "Give `column`, one of", "Give “Column”, one of"),
-        ("as in --feed size=1,3.", "as in feeds={'size': '1,3'}.", "“Inputs” set to size=1,3."),
-        *((text, text, text) for text in ("`python -m kit watch --pid 4`", "no '--owner'", "with --pid=host")),
-    ],
-)
-def test_a_message_names_what_the_user_is_holding(written, in_python, in_the_workbench):
-    error = kit.InputError(written)
-    assert str(error) == in_python
-    with speaking_to(Interface.WORKBENCH):
-        assert in_the_workbench in str(error)
-    with speaking_to(Interface.COMMAND_LINE):
-        assert str(error) == written
-
-
-def test_what_another_program_said_stays_as_it_is():
-    assert str(kit.InputError("Give --url.", said="no --url given")) == "Give `url`.\nno --url given"
 
 
 def run_reproducer(run, folder, target):

@@ -6,8 +6,6 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from .wording import worded
-
 COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 LONGEST_QUOTE = 400  # characters of a line; some runtimes print a whole graph in one
 
@@ -28,7 +26,7 @@ class InputError(ValueError):
         self.said, self.option = said, option
 
     def __str__(self) -> str:
-        return f"{worded(super().__str__())}\n{self.said}".rstrip("\n")
+        return f"{super().__str__()}\n{self.said}".rstrip("\n")
 
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback through the kit's own frames.

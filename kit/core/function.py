@@ -13,6 +13,7 @@ class Function(str):
     module_pickles: bytes  # the values of those
     takes_argument: bool
     is_torch_module: bool
+    settings: dict[str, str]  # the caller's own, which hold unless others are given
     inputs: bytes | None  # a pickled list
     length: int | None  # of the inputs
     path: list[str]  # where the caller's imports come from

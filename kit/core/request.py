@@ -17,6 +17,7 @@ from .function import PREFIX, Function, is_function
 from .options import OPTIONS, RUN, Options, Size, flag_of, names_for
 from .target_kinds import TARGETS
 from .units import MiB, parse_size
+from .wording import option
 
 TargetLike = str | os.PathLike[str] | Callable[..., object]
 
@@ -59,8 +60,8 @@ class Request(Options):
                 given[name] = _normalized(name, value)
         if not given.get("target"):
             raise InputError("Name a model or a workload file to investigate, such as demo:convnet.")
-        if isinstance(target, Function) and target.is_torch_module and "mode" not in given.get("settings", {}):
-            given["settings"] = {**given.get("settings", {}), "mode": functions.gradient_mode()}
+        if isinstance(target, Function) and target.settings:
+            given["settings"] = {**target.settings, **given.get("settings", {})}
         request = cls(**given)
         request._check_numbers(has_seconds="seconds" in given)
         request._check_texts()
@@ -83,7 +84,8 @@ class Request(Options):
         _check_whole_number("seed", self.seed, 0, LARGEST_SEED)
         if self.max_growth is not None and (self.max_growth < SMALLEST_GROWTH or self.schedule_only):
             raise InputError(
-                f"--max-growth takes {SMALLEST_GROWTH} B or more, and the whole experiment. Drop it, or raise it.",
+                f"{option('max_growth')} takes {SMALLEST_GROWTH} B or more, and the whole experiment. "
+                "Drop it, or raise it.",
                 option="max_growth",
             )
         if self.max_memory is not None and self.max_memory < SMALLEST_MEMORY_CAP:
@@ -106,7 +108,7 @@ class Request(Options):
             re.compile(self.step_on or "")
         except re.error as error:
             raise InputError(
-                f"--step-on takes a regular expression, and this one is not ({error}).", option="step_on"
+                f"{option('step_on')} takes a regular expression, and this one is not ({error}).", option="step_on"
             ) from None
         for pin in self.requirements:
             if not pin.strip() or pin.lstrip().startswith("-"):
@@ -166,12 +168,12 @@ class Request(Options):
         return shlex.join(["python", "-m", "kit", "watch", *flags]) + command
 
 
-def pairs_of(words: list[str], flag: str) -> dict[str, str]:
+def pairs_of(words: list[str], name: str) -> dict[str, str]:
     pairs = {}
     for word in words:
         key, equals, value = word.partition("=")
         if not equals:
-            raise InputError(f"{flag} takes KEY=VALUE, not {word!r}.")
+            raise InputError(f"{option(name)} takes KEY=VALUE, not {word!r}.")
         pairs[key] = value
     return pairs
 

@@ -12,6 +12,7 @@ from .saving import PathLike, write
 from .verdict.account import MEANINGS, account, lost_by_part
 from .verdict.findings import Verdict
 from .verdict.judge import judge
+from .wording import Interface, spoken_to
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,10 +25,15 @@ class Run:
     def __init__(self, recording: Recording, path: Path) -> None:
         self.recording = recording  # for the kit's own use: its form may change
         self.path = path
+        self._verdicts: dict[Interface, Verdict] = {}
 
-    @cached_property
+    @property
     def verdict(self) -> Verdict:
-        return judge(self.recording)
+        # A verdict names options, and one run may be shown both in the workbench and in a cell.
+        interface = spoken_to()
+        if interface not in self._verdicts:
+            self._verdicts[interface] = judge(self.recording)
+        return self._verdicts[interface]
 
     @cached_property
     def steps(self) -> pd.DataFrame:

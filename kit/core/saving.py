@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from .errors import InputError
+from .wording import option
 
 PathLike = str | os.PathLike[str]
 
@@ -54,4 +55,6 @@ def refuse_existing(path: Path, overwrite: bool) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file inside it.") from None
     if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or overwrite it with --force.") from None
+        raise InputError(
+            f"{path} already exists. Choose another name, or overwrite it with {option('overwrite')}."
+        ) from None

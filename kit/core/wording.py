@@ -1,13 +1,12 @@
 """Names an option as the user knows it: by its flag, its Python argument, or its control in the workbench.
 
-Messages are written with flags, since a recording holds some of them, and are reworded as they are shown. What
-another program said is kept apart from a message, and stays as it is.
+Call `option` when a message is made, and never at import. A message that goes into a recording keeps the words of
+the interface that made the run.
 """
 
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from enum import Enum
@@ -21,11 +20,6 @@ class Interface(Enum):
     WORKBENCH = "workbench"
 
 
-BY_FLAG = {flag_of(name): name for name in OPTIONS}
-QUOTED = r"`[^`\n]*`|(?<!\w)'[^'\n]*'(?!\w)|\"[^\"\n]*\""  # a whole command or a quotation, which stays as it is
-VALUE = r"\d+\b|\w+=[\w,.]*\w|\w+=\.\.\.|\w+-first\b|[KMG]iB\b"
-PLACEHOLDER = r"\"COMMAND\"|(?:COMMAND|NAME|UNIT|URL|N)\b"
-MENTION = re.compile(rf"{QUOTED}|(?<![\w-])(?P<flag>--[a-z-]+)(?![\w=-])(?: (?:(?P<value>{VALUE})|{PLACEHOLDER}))?")
 _interface = ContextVar("interface", default=Interface.PYTHON)
 
 
@@ -39,37 +33,31 @@ def speaking_to(interface: Interface) -> Iterator[None]:
         _interface.reset(token)
 
 
-def option(name: str, value: object = None) -> str:
-    """Such as `--seconds 60`, `seconds=60`, or “Seconds, at most” set to 60. A switch needs no value, unless False."""
+def speak_to(interface: Interface) -> None:
+    """For the rest of this thread, in a process that works for one caller."""
+    _interface.set(interface)
+
+
+def spoken_to() -> Interface:
+    return _interface.get()
+
+
+def option(name: str, value: object = None, *, placeholder: str = "") -> str:
+    """Such as `--seconds 60`, `seconds=60`, or “Seconds, at most” set to 60. A switch needs no value, unless False.
+
+    An entry is given as a dict of one item. Only the command line shows a `placeholder`, as in `--column NAME`.
+    """
     interface, declared = _interface.get(), OPTIONS[name]
+    typed = value
+    if isinstance(value, dict):
+        ((key, entry),) = value.items()
+        typed = f"{key}={entry}"
     if interface is Interface.COMMAND_LINE:
         if value is False:
             return flag_of(name).replace("--", "--no-")
-        return flag_of(name) if value is None else f"{flag_of(name)} {value}"
+        return f"{flag_of(name)} {placeholder if value is None else typed}".rstrip()
     if interface is Interface.WORKBENCH and declared.label:
-        return f"“{declared.label}”" if value is None else f"“{declared.label}” set to {value}"
+        return f"“{declared.label}”" if value is None else f"“{declared.label}” set to {typed}"
     if value is None:
         return f"{name}=True" if declared.kind is bool else f"`{name}`"
     return f"{name}={value!r}"
-
-
-def worded(text: str) -> str:
-    if _interface.get() is Interface.COMMAND_LINE:
-        return text
-    return MENTION.sub(_reworded, text)
-
-
-def _reworded(mention: re.Match[str]) -> str:
-    name, value = BY_FLAG.get(mention["flag"]), mention["value"]
-    if name is None:
-        return mention.group()
-    if _interface.get() is Interface.WORKBENCH and (label := OPTIONS[name].label):
-        return f"“{label}” set to {value}" if value else f"“{label}”"
-    if OPTIONS[name].kind is bool:
-        return f"{name}=True"
-    if value is None:
-        return f"`{name}`"
-    key, equals, entry = value.partition("=")
-    if equals:
-        return f"{name}={ {key: entry}!r}"
-    return f"{name}={value if value.isdecimal() else repr(value)}"

@@ -34,7 +34,7 @@ def folder(name: str) -> Path:
 def _unwritable(error: OSError) -> InputError:
     way_out = "Set LEAK_OR_CACHE_HOME to a folder that it can."
     if is_about_space(str(error)):
-        way_out = make_room()
+        way_out = f"{make_room()}."
     return InputError(f"The kit cannot write to {home()} ({error.strerror}). {way_out}")
 
 
@@ -53,7 +53,8 @@ def is_about_space(complaint: str) -> bool:
 
 
 def make_room() -> str:
-    return "Free some space, as `python -m kit cache --clear` does, or set LEAK_OR_CACHE_HOME to another disk."
+    """Without a full stop, since some messages are clauses."""
+    return "Free some space, as `python -m kit cache --clear` does, or set LEAK_OR_CACHE_HOME to another disk"
 
 
 def built(kind: str, key: object, build: Callable[[Path], object]) -> Path:

@@ -29,6 +29,7 @@ from kit.core.samplers import machine, outside
 from kit.core.samplers.libraries import has_loaded_cuda
 from kit.core.samplers.machine import portable
 from kit.core.samplers.tree import Tree
+from kit.core.wording import option
 
 from . import waiting
 from .heap.ledgers import live_in_children
@@ -56,6 +57,7 @@ class Job:
 class Stage(Enum):
     """What the worker is doing, as the words for failing at it."""
 
+    READ = "cannot read the model"
     IMPORT = "could not be imported"
     LOAD = "failed to load"
     STEP = "failed on step"
@@ -234,7 +236,7 @@ class WorkerSubject(ProcessSubject):
             ended = _with_its_words(ended)
         if not isinstance(ended, Raised):
             return Ended(ended.how, f"{what}. {ended}", ended.said)
-        text = _in_our_words(ended, self._worker, backend, what)
+        text = _in_our_words(ended, self._worker, backend, what, self._stage)
         could_not_begin = backend or self._stage is Stage.IMPORT or ended.failure.missing_module
         if could_not_begin and not steps:
             return InputError(text, ended.said, "requirements" if ended.failure.missing_module else "")
@@ -259,8 +261,8 @@ def inspect(environment: Environment, backend: Backend, question: str | None = N
             asked = {"backend": backend.name, "question": question, "arguments": arguments}
             return worker.ask("inspect", replies.Inspected, **asked).result
         except Ended as ended:
-            what = f"{backend.name} cannot read the model"
-            raise InputError(_in_our_words(_with_its_words(ended), worker, backend, what)) from None
+            what = f"{backend.name} {Stage.READ.value}"
+            raise InputError(_in_our_words(_with_its_words(ended), worker, backend, what, Stage.READ)) from None
 
 
 def _with_its_words(ended: Ended) -> Ended:
@@ -269,7 +271,7 @@ def _with_its_words(ended: Ended) -> Ended:
     return Ended(ended.how, f"{ended} {ended.said}".strip())
 
 
-def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: str) -> str:
+def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: str, stage: Stage) -> str:
     failure = ended.failure if isinstance(ended, Raised) else None
     if failure and failure.is_wrong_input:
         return failure.error
@@ -277,13 +279,15 @@ def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: s
     lines = [line for line in str(ended).splitlines() if line.strip("> ") and "Exception from src" not in line]
     text = f"{what}: " + last_lines("\n".join(lines), QUOTED_LINES)
     if failure and failure.missing_module:
-        ways = "or add its package with --with, or choose an environment with --python"
+        ways = f"or add its package with {option('requirements')}, or choose an environment with {option('python')}"
         return f"{text}\nInstall {failure.missing_module}, {ways}."
     if backend is None:
         return text
     output = worker.output.text()
-    if advice := backend.explain(f"{what}: {ended}\n{output}"):
+    if advice := backend.explain(f"{ended}\n{output}", is_loading=stage is Stage.LOAD):
         return f"{text}\n{advice}"
+    if stage is Stage.READ and backend.if_unreadable:
+        return f"{text}\n{backend.if_unreadable}"
     if failure and (said := last_lines(output, 2)):
         text += f"\n{said}"
     return f"{text}\nCheck the shapes and the guessed values against what the model takes, or try another back end."

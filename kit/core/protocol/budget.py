@@ -14,7 +14,7 @@ from kit.core.samplers import machine, outside
 from kit.core.samplers.tree import Tree
 from kit.core.units import GiB, size
 
-from .gpu_cap import WAY_OUT, GpuCap
+from .gpu_cap import GpuCap, way_out
 
 USUAL_CAP = 4 * GiB  # or half of the free memory, so that a leak cannot starve the machine
 KILL_ABOVE = 1.25  # times the cap: the subject stops itself between steps, so only a runaway step gets here
@@ -101,4 +101,4 @@ class Budget:
             return
         self._gpu_checked = self._checked
         if usage := self.gpu.above(tree, KILL_ABOVE):
-            raise Ended(Outcome.MEMORY, f"GPU memory reached {usage}, past the cap of {size(usage.cap)}. {WAY_OUT}")
+            raise Ended(Outcome.MEMORY, f"GPU memory reached {usage}, past the cap of {size(usage.cap)}. {way_out()}")

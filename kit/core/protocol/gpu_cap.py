@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 from kit.core.samplers.tree import Tree
 from kit.core.units import size
+from kit.core.wording import option
 
-WAY_OUT = "If it needs more, raise --max-gpu-memory."
+
+def way_out() -> str:
+    return f"If it needs more, raise {option('max_gpu_memory')}."
 
 
 class Usage(NamedTuple):

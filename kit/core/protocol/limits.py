@@ -8,7 +8,7 @@ from kit.core.record.words import Ending, Phase
 from kit.core.units import size
 
 from .budget import Budget
-from .gpu_cap import WAY_OUT
+from .gpu_cap import way_out
 
 SCARCE = {Ending.DESCRIPTORS: "descriptors", Ending.THREADS: "threads", Ending.MAPPINGS: "mappings"}
 
@@ -32,7 +32,7 @@ def limits_met(process: Process, budget: Budget) -> str:
     if (phases := by(Ending.GPU_MEMORY)) and (usage := budget.gpu.fullest):
         sentences.append(
             f"Each phase may take only a share of the GPU memory cap of {size(usage.cap)}, and these used theirs up: "
-            f"{', '.join(phases)}. The most that was held was {usage}. {WAY_OUT}"
+            f"{', '.join(phases)}. The most that was held was {usage}. {way_out()}"
         )
     for ending, resource in SCARCE.items():
         if phases := by(ending):

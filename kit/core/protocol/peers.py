@@ -7,13 +7,9 @@ import contextlib
 import psutil
 
 from kit.core.samplers.addresses import address_key
+from kit.core.wording import option
 
 from .subject import Subject
-
-NOTE = (
-    "What was measured talks to another process{where}. That process went unmeasured, so this verdict says nothing "
-    "of it. To measure a server, give its command with --program, or its id with --pid."
-)
 
 
 def unmeasured_peers(subject: Subject) -> str | None:
@@ -33,6 +29,8 @@ def unmeasured_peers(subject: Subject) -> str | None:
     if not strangers:
         return None
     ports = sorted(int(peer) for peer in strangers if peer.isdecimal())
-    if not ports:
-        return NOTE.format(where="")
-    return NOTE.format(where=f", on port {ports[0]}")
+    where = f", on port {ports[0]}" if ports else ""
+    return (
+        f"What was measured talks to another process{where}. That process went unmeasured, so this verdict says nothing "
+        f"of it. To measure a server, give its command with {option('program')}, or its id with {option('pid')}."
+    )

@@ -11,6 +11,7 @@ from typing import BinaryIO
 from kit.core.errors import InputError
 from kit.core.saving import create
 from kit.core.units import GiB, KiB, MiB, size
+from kit.core.wording import option
 
 from . import format
 from .entries import End, Entry, Note, Reading, Steps
@@ -22,7 +23,6 @@ LARGEST, LARGEST_ENTRY = 2 * GiB, 64 * MiB  # unpacked; a step takes about 80 by
 CHUNK = 4 * KiB  # small, so that damage costs little and a chunk unpacks to 4 MiB at most
 GZIP, GZIP_MAGIC = 16 + zlib.MAX_WBITS, b"\x1f\x8b"
 QUICK_PACKING = 3  # the run shares its cores with the writer
-MAKE_ROOM = "Free some space, or choose another place with --out."
 
 
 class DiskError(Exception):
@@ -68,7 +68,10 @@ class Writer:
                 data = data[self._file.write(data) :]
             except OSError as error:
                 self._file.close()  # nothing after a gap could be read
-                raise DiskError(f"{self.path.name} could not be written ({error.strerror}). {MAKE_ROOM}") from None
+                raise DiskError(
+                    f"{self.path.name} could not be written ({error.strerror}). "
+                    f"Free some space, or choose another place with {option('out')}."
+                ) from None
 
     def close(self) -> None:
         self._put(self._packer.flush())

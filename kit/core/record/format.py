@@ -36,6 +36,8 @@ from .words import Mark, Outcome, Phase
 
 FORMAT, VERSION = "leak-or-cache", 1
 TRIMMED = "trimmed_"  # before a gauge's key
+CHOSEN_SIZES = "chosen_sizes"  # a key of the plan
+OLD_CHOSEN = " was chosen, as no sizes were given for it."  # how a guess ended in releases that lack that key
 LARGEST_FIGURE = 2**63  # no counter is wider, and sums of larger numbers could overflow
 
 TYPES: dict[str, type[Entry]] = {
@@ -65,7 +67,10 @@ class LaterVersion(Exception):
 
 
 def header_line(header: Header) -> bytes:
-    return _line({"format": FORMAT, "version": VERSION, **header_json(header)})
+    data = header_json(header)
+    if header.plan.model:
+        data["plan"][CHOSEN_SIZES] = header.plan.model.chosen_sizes
+    return _line({"format": FORMAT, "version": VERSION, **data})
 
 
 def entry_line(entry: Entry) -> bytes:
@@ -77,9 +82,10 @@ def _line(data: Json) -> bytes:
 
 
 def header_json(header: Header) -> Json:
-    """As the file holds it, and as `run.info` shows it."""
+    """As `run.info` shows it. Only the file has the chosen sizes, so that an old recording's info stays the same."""
     plan = _as_json(header.plan)
     model = plan.pop("model") or {}
+    model.pop(CHOSEN_SIZES, None)
     if plan["count"] is None:
         del plan["count"]
     plan |= {key: value for key, value in model.items() if value is not None}
@@ -134,7 +140,7 @@ def parse_header(line: bytes) -> Header:
     request = Request.of(**{name: value for name, value in raw["request"].items() if name in known})
     plan = msgspec.convert(raw["plan"] | {"model": None}, PlanFacts)
     if "backend" in raw["plan"]:
-        plan = dataclasses.replace(plan, model=msgspec.convert(raw["plan"], ModelFacts))
+        plan = dataclasses.replace(plan, model=_parse_model(raw["plan"]))
     return Header(
         kit=msgspec.convert(raw.get("kit"), str | None),
         created=msgspec.convert(raw.get("created"), str | None),
@@ -144,6 +150,14 @@ def parse_header(line: bytes) -> Header:
         later_options=tuple(name for name in raw["request"] if name not in known),
         is_screened=raw.get("screened") is True,
     )
+
+
+def _parse_model(raw: Json) -> ModelFacts:
+    model = msgspec.convert(raw, ModelFacts)
+    if CHOSEN_SIZES in raw:
+        return model
+    chosen = [guess.removesuffix(OLD_CHOSEN) for guess in model.guesses if guess.endswith(OLD_CHOSEN)]
+    return dataclasses.replace(model, chosen_sizes=chosen)
 
 
 def parse_entry(line: bytes) -> Entry | None:

@@ -8,8 +8,6 @@ from typing import NamedTuple
 from kit.core.request import Request
 from kit.core.runners.base import Recipe, Settings
 
-CHOSEN = " was chosen, as no sizes were given for it."  # ends a guess; recordings are read by it, so it must stay
-
 
 class Sizes(NamedTuple):
     """Those that one dimension takes."""
@@ -28,14 +26,14 @@ class ModelFacts:
     buckets: dict[str, list[int]]  # the sizes that the remedy of buckets would round up to
     inputs: list[Recipe]
     outputs: list[str]
-    guesses: list[str]
+    guesses: list[str]  # sentences for people
     trace_sha256: str | None = None
+    chosen_sizes: list[str] = field(default_factory=list)  # terms such as `width=64`, where the user gave none
 
     @property
     def guessed_shapes(self) -> list[str]:
         """The ranges of sizes that the kit chose, such as `batch_size=1..4`."""
-        terms = [guess.removesuffix(CHOSEN) for guess in self.guesses if guess.endswith(CHOSEN)]
-        return [term for term in terms if ".." in term or "," in term.rpartition("=")[2]]
+        return [term for term in self.chosen_sizes if ".." in term or "," in term.rpartition("=")[2]]
 
 
 @dataclass(frozen=True)

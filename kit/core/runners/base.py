@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypedDict, Union
 
 from ..errors import InputError, unknown
+from ..wording import option
 
 Settings = dict[str, Any]
 CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
@@ -154,6 +155,8 @@ class Backend:
     unmeasured_device: Callable[[Settings], str | None] = lambda settings: None
     variables: Mapping[str, str] = field(default_factory=dict)  # environment variables that matter, and why
     known_errors: Mapping[str, str] = field(default_factory=dict)  # a pattern in the runtime's words, and ours
+    known_load_errors: Mapping[str, str] = field(default_factory=dict)  # likewise, but only while a model is loaded
+    if_unreadable: str = ""  # advice for a model that cannot be read, where the error is not a known one
     caches_off: Remedy | None = None
     remedies: tuple[Remedy, ...] = ()
     # Packages that these settings need as well, each with a module to import before measuring.
@@ -185,11 +188,12 @@ class Backend:
             if not (isinstance(error, ModuleNotFoundError) and error.name == self.module):
                 raise InputError(
                     f"The {self.name} back end is installed, and cannot be imported ({error!r}). "
-                    "An old release may need an older numpy or setuptools, which can be named in --with."
+                    "An old release may need an older numpy or setuptools, "
+                    f"which can be named in {option('requirements')}."
                 ) from None
             raise InputError(
                 f"The {self.name} back end cannot be imported ({error}). "
-                f"Install it with `pip install {package}`, or name it in --with."
+                f"Install it with `pip install {package}`, or name it in {option('requirements')}."
             ) from None
         version = _version_of(module)
         numbers = release(version)
@@ -200,9 +204,10 @@ class Backend:
             )
         return version
 
-    def explain(self, error: str) -> str:
+    def explain(self, error: str, is_loading: bool) -> str:
         """Our words for an error that we know, or nothing."""
-        for pattern, advice in self.known_errors.items():
+        known = {**self.known_errors, **self.known_load_errors} if is_loading else self.known_errors
+        for pattern, advice in known.items():
             match = re.search(pattern, error, re.DOTALL)
             if match:
                 return match.expand(advice)

@@ -94,8 +94,10 @@ BACKEND = Backend(
         rf"(?=.*isDynamicShape).*?{NODE}": r"This engine of OpenCV needs every size when it loads a model, and the "
         rf"\1 node '\2' reads a size that is free. {FREEZE}",
         r"isDynamicShape|total\(os\[i\]\) > 0": f"This engine of OpenCV cannot work out a size that is free. {FREEZE}",
+    },
+    known_load_errors={
         # A frozen model is read in a step, so this is never said of one.
-        rf"failed to load.*?{NODE} parse error: OpenCV\(4\.": r"OpenCV 4 could not load the \1 node '\2'. It takes a "
+        rf"{NODE} parse error: OpenCV\(4\.": r"OpenCV 4 could not load the \1 node '\2'. It takes a "
         rf"free size for 0, which may be why. {FREEZE}",
     },
     also_needs=also_needs,

@@ -134,8 +134,8 @@ BACKEND = Backend(
     },
     known_errors={
         r"finds no CUDA device": "Use a machine where `nvidia-smi` works, and a CUDA build of PyTorch.",
-        r"cannot read the model": "It must be a file of torch.export.save, from this release of PyTorch or earlier.",
     },
+    if_unreadable="It must be a file of torch.export.save, from this release of PyTorch or earlier.",
     caches_off=CACHES_OFF,
     remedies=(CACHES_OFF,),
     also_needs=lambda settings: {"nvidia-ml-py": None} if settings["device"].startswith("cuda") else {},

@@ -223,10 +223,12 @@ class Verdict:
         return self.findings[0].kind
 
     @property
+    def title(self) -> str:
+        return self.findings[0].title if self.findings else "steady"
+
+    @property
     def headline(self) -> str:
-        if not self.findings:
-            return "steady"
-        return self.findings[0].headline
+        return self.findings[0].headline if self.findings else "steady"
 
     @property
     def summary(self) -> str:

@@ -28,6 +28,7 @@ def pack(function: Callable[..., object], inputs: object) -> Function:
     name = _name(function)
     packed = Function(PREFIX + name)
     packed.is_torch_module = isinstance(function, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    packed.settings = {"mode": _gradient_mode()} if packed.is_torch_module else {}
     packed.takes_argument = _takes_argument(function, name, has_inputs=inputs is not None)
     packed.path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     packed.python = sys.version_info[:2]
@@ -44,7 +45,7 @@ def pack(function: Callable[..., object], inputs: object) -> Function:
     return packed
 
 
-def gradient_mode() -> str:
+def _gradient_mode() -> str:
     """That of the calling thread, by the name of PyTorch's context for it."""
     torch = sys.modules["torch"]
     if torch.is_inference_mode_enabled():

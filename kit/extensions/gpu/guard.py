@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from kit.core.units import MiB, size
+from kit.core.wording import option
 
 from .nvml import Card
 
@@ -31,6 +32,6 @@ class GpuGuard:
             if is_growing and is_shared and card.free < min(RESERVE, RESERVE_SHARE * held):
                 return (
                     "The program was ended, since a GPU that others use was about to run out of memory. "
-                    "To let it take more, give --max-gpu-memory."
+                    f"To let it take more, give {option('max_gpu_memory')}."
                 )
         return None

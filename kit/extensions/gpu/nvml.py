@@ -7,7 +7,8 @@ import os
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-INSTALL_BINDINGS = "Install nvidia-ml-py in the environment that is measured, or add it with --with."
+from ...core.wording import option
+
 ASK_FOR_ACCESS = (
     "Run it as a user who may read the GPU, so that `nvidia-smi` shows its memory. Under MIG, the process or its "
     "container must be given an instance, which `nvidia-smi -L` then lists."
@@ -40,7 +41,9 @@ class Nvml:
             import pynvml
         except ImportError:
             self.problem = "nvidia-ml-py is not installed"
-            self.advice = INSTALL_BINDINGS
+            self.advice = (
+                f"Install nvidia-ml-py in the environment that is measured, or add it with {option('requirements')}."
+            )
             return
         self._nvml = pynvml
         self._list_processes = pynvml.nvmlDeviceGetComputeRunningProcesses_v3

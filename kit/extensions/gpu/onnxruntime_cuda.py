@@ -19,6 +19,7 @@ from ...core.runners.onnxruntime import (
     describe,
     shrinkage,
 )
+from ...core.wording import option
 
 CUDA_MAJORS = (13, 12, 11)  # those that onnxruntime-gpu has been built for
 
@@ -55,7 +56,7 @@ def check() -> list[str]:
         raise InputError(" ".join(warnings))
     raise InputError(
         "The onnxruntime-cuda back end needs the onnxruntime-gpu package, and the CPU one is installed. "
-        "Name 'onnxruntime-gpu[cuda,cudnn]' in --with, which keeps the two apart."
+        f"Name 'onnxruntime-gpu[cuda,cudnn]' in {option('requirements')}, which keeps the two apart."
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...core.runners.base import PCI_ID_BYTES, Backend, DescribedInput, Description, Model, Recipe, Setting, Settings
+from ...core.wording import option
 
 
 class Device:
@@ -364,7 +365,9 @@ def _value_bounds(recipe: Recipe, recipes: list[Recipe]) -> list[list[int]]:
     if recipe["kind"] == "length":
         input_number, position = recipe["args"]
         return [[shape[position]] * count for shape in _shape_bounds(recipes[input_number])]
-    raise InputError(f"TensorRT reads {recipe['name']!r} as a shape. Give its values, or a range, with --feed.")
+    raise InputError(
+        f"TensorRT reads {recipe['name']!r} as a shape. Give its values, or a range, with {option('feeds')}."
+    )
 
 
 def describe(path: str, settings: Settings) -> Description:

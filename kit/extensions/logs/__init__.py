@@ -9,6 +9,7 @@ import numpy as np
 
 from kit.core.errors import InputError, unknown
 from kit.core.units import MiB, counted, printable
+from kit.core.wording import option
 from kit.running.tables.text import read_text
 
 from . import columns, loops, mprof, pidstat, printouts, prometheus, table
@@ -86,7 +87,9 @@ def _log(source: Source, series: Series, unit: str | None) -> Log:
     notes = [*source.notes, *sizes.notes]
     if len(source.series) > 1:
         number = next(k for k, each in enumerate(source.series, 1) if each is series)
-        notes.append(f"The log holds {len(source.series):,} series. This is number {number}; --column picks another.")
+        notes.append(
+            f"The log holds {len(source.series):,} series. This is number {number}; {option('column')} picks another."
+        )
 
     seconds = series.seconds[series.rows]
     complete = np.flatnonzero(np.isfinite(seconds) & np.isfinite(sizes.bytes))

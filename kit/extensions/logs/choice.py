@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kit.core.errors import InputError
+from kit.core.wording import option
 
 from .headings import words
 from .sizes import unit_named
@@ -15,13 +16,12 @@ LONGEST_NAME = 300  # characters; a Prometheus series with all of its labels can
 def choose(series: list[Series], wanted: str | None) -> Series:
     if not series:
         raise InputError("It has times, but no sizes beside them. Check what was logged.")
+    column = option("column", placeholder="NAME")
     matches = series
     if wanted is not None:
         matches = _matches(series, wanted)
         if not matches:
-            raise InputError(
-                f"It has no series {wanted!r}. Give --column NAME, one of: {_names(series)}.", option="column"
-            )
+            raise InputError(f"It has no series {wanted!r}. Give {column}, one of: {_names(series)}.", option="column")
         if len(matches) == 1:
             return matches[0]
     usual = [one for one in matches if one.is_usual]
@@ -29,12 +29,12 @@ def choose(series: list[Series], wanted: str | None) -> Series:
         return usual[0]
     if not usual and wanted is None:
         raise InputError(
-            f"None of its series is known to be memory in use: {_names(series)}. If one is, give --column NAME.",
+            f"None of its series is known to be memory in use: {_names(series)}. If one is, give {column}.",
             option="column",
         )
     others = [one for one in matches if not one.is_usual]
     raise InputError(
-        "It is unclear which series is the memory to judge. Give --column NAME, with a name or some words "
+        f"It is unclear which series is the memory to judge. Give {column}, with a name or some words "
         f"that only it has: {_names(usual + others)}.",
         option="column",
     )

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kit.core.errors import InputError
+from kit.core.wording import option
 from kit.running.tables.spellings import AS_SPELT, Spelling, spellings
 
 DAY_FIRST, MONTH_FIRST = ORDERS = ("day-first", "month-first")
@@ -92,7 +93,7 @@ def read_dates(texts: pd.Series, heading: str, order: str | None, usual_order: s
         for cell in spelling.cells[np.isnan(seconds[spelling.rows])]:
             raise InputError(
                 f"{cell!r} is not a date or a time, if all rows are in one order. "
-                f"Mend that row, or check --dates {DAY_FIRST} and --dates {MONTH_FIRST}."
+                f"Mend that row, or check {option('dates', DAY_FIRST)} and {option('dates', MONTH_FIRST)}."
             )
         if not (form.has_date or form.parts.keys() & {"S", "p"} or "h:mm" in heading.lower()):
             raise InputError(
@@ -145,8 +146,8 @@ def _order_of(parts: list[tuple[Spelling, Form]], usual: str | None) -> str:
         is_unclear |= np.ptp(tried(YEAR_FIRST)) < np.ptp(valid[order]) - 1
     if is_unclear:
         raise InputError(
-            f"The order of the date in {parts[0][0].example} is unclear. Give --dates {DAY_FIRST} or "
-            f"--dates {MONTH_FIRST}. A year that comes first needs four digits.",
+            f"The order of the date in {parts[0][0].example} is unclear. Give {option('dates', DAY_FIRST)} or "
+            f"{option('dates', MONTH_FIRST)}. A year that comes first needs four digits.",
             option="dates",
         )
     return order

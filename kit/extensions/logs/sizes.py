@@ -10,6 +10,7 @@ import pandas as pd
 
 from kit.core.errors import InputError
 from kit.core.units import POWERS
+from kit.core.wording import option
 from kit.running.tables.numbers import Numbers, read_numbers
 
 from .headings import BRACKETED, without_labels, words
@@ -60,12 +61,14 @@ def unit_of_heading(heading: str) -> Unit | None:
     return None
 
 
-def read_sizes(series: Series, dialect: Dialect, option: str | None) -> Sizes:
+def read_sizes(series: Series, dialect: Dialect, unit_name: str | None) -> Sizes:
     notes = []
-    asked = _asked_unit(option)
+    asked = _asked_unit(unit_name)
     stated = unit_of_heading(series.heading) or unit_named(dialect.unit)
     if asked and stated and asked.power != stated.power:
-        notes.append(f"The log gives another unit for {series.measure}. It was read in {option}, as --unit says.")
+        notes.append(
+            f"The log gives another unit for {series.measure}. It was read in {unit_name}, as {option('unit')} says."
+        )
     default = asked or stated
     base = dialect.base
     if asked and asked.power:
@@ -84,14 +87,17 @@ def read_sizes(series: Series, dialect: Dialect, option: str | None) -> Sizes:
             sizes[part.rows] = part.values * scales[part.rows]
 
     if asked and units and asked.power not in {unit.power for unit in units}:
-        notes.append(f"The cells of {series.measure} state their own unit, which counts ahead of --unit.")
+        notes.append(f"The cells of {series.measure} state their own unit, which counts ahead of {option('unit')}.")
     if base is None and any(unit.base is None for unit in units):
-        notes.append("kB, MB and GB were read as powers of 1,000. For 1,024, give --unit KiB, MiB or GiB to match.")
+        notes.append(
+            f"kB, MB and GB were read as powers of 1,000. For 1,024, give {option('unit', 'KiB')}, MiB or GiB to match."
+        )
     impossible = sizes[(sizes < 0) | (sizes > LARGEST_SIZE)]
     if len(impossible):
         raise InputError(
             f"{series.name} comes to {impossible[0]:g} bytes in one row, which is no amount of memory. "
-            "Remove that row, or check --column NAME and --unit UNIT.",
+            f"Remove that row, or check {option('column', placeholder='NAME')} "
+            f"and {option('unit', placeholder='UNIT')}.",
             option="column",
         )
     return Sizes(sizes, _resolution(sizes / scales, scales, decimals), notes)
@@ -106,12 +112,12 @@ def _resolution(values: np.ndarray, scales: np.ndarray, written_decimals: np.nda
     return np.asarray(scales / 10.0 ** decimals.to_numpy())
 
 
-def _asked_unit(option: str | None) -> Unit | None:
-    if option is None:
+def _asked_unit(unit_name: str | None) -> Unit | None:
+    if unit_name is None:
         return None
-    unit = unit_named(option)
+    unit = unit_named(unit_name)
     if unit is None:
-        raise InputError(f"--unit {option!r} is not a unit of size. Choose from {CHOICES}.", option="unit")
+        raise InputError(f"{option('unit')} {unit_name!r} is not a unit of size. Choose from {CHOICES}.", option="unit")
     return unit
 
 
@@ -120,11 +126,16 @@ def _unit_of_cells(part: Numbers, default: Unit | None, name: str) -> Unit:
         unit = unit_named(part.unit)
         if unit is None:
             raise InputError(
-                f"{name} is in {part.unit!r}, which is not a size. Pick another with --column NAME.", option="column"
+                f"{name} is in {part.unit!r}, which is not a size. "
+                f"Pick another with {option('column', placeholder='NAME')}.",
+                option="column",
             )
         return unit
     if default:
         return default
     if not part.values.any():  # zero is the same in any unit
         return Unit(0, 1024)
-    raise InputError(f"{name} does not state its unit. Give it with --unit UNIT, one of {CHOICES}.", option="unit")
+    raise InputError(
+        f"{name} does not state its unit. Give it with {option('unit', placeholder='UNIT')}, one of {CHOICES}.",
+        option="unit",
+    )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from kit.core.errors import InputError
+from kit.core.wording import option
 from kit.running.tables.numbers import is_number, read_numbers
 from kit.running.tables.spellings import texts_of
 
@@ -141,7 +142,7 @@ def _numeric_times(table: Table, unit: str | None) -> Times:
         return Times([column], seconds, not (seconds > EARLIEST_EPOCH).any(), counts_steps=unit == STEP)
     raise InputError(
         f"{table.headings[columns[0]]} does not state its unit of time. "
-        f"Give it with --time-unit UNIT, one of {', '.join(TIME_UNITS)}.",
+        f"Give it with {option('time_unit', placeholder='UNIT')}, one of {', '.join(TIME_UNITS)}.",
         option="time_unit",
     )
 

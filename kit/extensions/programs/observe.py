@@ -55,7 +55,7 @@ def watch_request(command_or_pid: object, **options: Any) -> Request:
         command_or_pid = shlex.join(map(str, command_or_pid))
     if not isinstance(command_or_pid, str) or not command_or_pid.strip():
         raise InputError(
-            "Give a command to start, as in `watch -- ./server`, or a running process, as in `--pid 1234`."
+            "Give a command to start, as in `watch -- ./server`, or a running process, as in `watch --pid 1234`."
         )
     return Request.of(command_or_pid, mode="watch", **options)
 

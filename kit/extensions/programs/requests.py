@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 from kit.core.errors import InputError, unknown
 from kit.core.units import GiB, size
+from kit.core.wording import option
 from kit.running.tables.text import read_text
 
 KEYS = ("path", "method", "headers", "json", "body", "file", "form", "files", "status")
@@ -62,7 +63,9 @@ def _request(line: str, folder: Path) -> HttpRequest:
             raise unknown("key", key, KEYS)
     path = row.get("path")
     if not isinstance(path, str) or not path.startswith("/"):
-        raise InputError('"path" must be text that starts with a slash. The host goes in --url.', option="url")
+        raise InputError(
+            f'"path" must be text that starts with a slash. The host goes in {option("url")}.', option="url"
+        )
 
     headers, body = _headers(row.get("headers", {})), _body(row, folder)
     if "json" in row:

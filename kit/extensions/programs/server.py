@@ -16,6 +16,7 @@ from kit.core.errors import InputError
 from kit.core.protocol.budget import Budget
 from kit.core.protocol.inputs import Listed
 from kit.core.request import Request, split_command
+from kit.core.wording import option
 from kit.running.inputs import files
 from kit.running.process.launch import find_program
 from kit.running.process.output import Output
@@ -133,27 +134,32 @@ class Server(PythonTarget):
 
 def _check(request: Request) -> None:
     if bool(request.program) == bool(request.pid):
-        raise InputError(
-            'Name the server, by one of --program "COMMAND" and --pid N. It is what gets measured.', option="program"
-        )
+        program, pid = option("program", placeholder='"COMMAND"'), option("pid", placeholder="N")
+        raise InputError(f"Name the server, by one of {program} and {pid}. It is what gets measured.", option="program")
     if files.suffix_of(request.target) not in (REQUESTS, ".py"):
         raise InputError("A server's client must be a workload file in Python, or a .jsonl file of requests.")
     refuse_model_options(request, "A server")
     if request.settings or request.requirements:
         raise InputError(
-            "A server has its own settings and packages. Change them in its command, or with --env.", option="env"
+            f"A server has its own settings and packages. Change them in its command, or with {option('env')}.",
+            option="env",
         )
     if request.pid and (request.env or request.owner):
         raise InputError(
-            "A running process takes no --env or --owner. Let the kit start it, with --program.", option="env"
+            f"A running process takes no {option('env')} or {option('owner')}. "
+            f"Let the kit start it, with {option('program')}.",
+            option="env",
         )
     has_port = PORT in (request.program or "")
     if files.suffix_of(request.target) == REQUESTS and not (request.url or has_port):
         raise InputError(
-            f"Say where the requests go: give --url, or put {PORT} in the command of --program.", option="url"
+            f"Say where the requests go: give {option('url')}, or put {PORT} in the command of {option('program')}.",
+            option="url",
         )
     if request.ready and not (request.program and (request.url or has_port) and request.ready.startswith("/")):
-        raise InputError("--ready takes a path, such as /health, of a server that the kit starts.", option="ready")
+        raise InputError(
+            f"{option('ready')} takes a path, such as /health, of a server that the kit starts.", option="ready"
+        )
     if request.url:
         _check_url(request.url.replace(PORT, "1") if has_port else request.url)
 
@@ -162,10 +168,12 @@ def _check_url(url: str) -> None:
     with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         if parts.username or parts.query:
-            raise InputError("--url takes no login or query. Put them in each request's headers or path.", option="url")
+            raise InputError(
+                f"{option('url')} takes no login or query. Put them in each request's headers or path.", option="url"
+            )
         if parts.scheme in ("http", "https", "tcp") and parts.hostname and parts.port != 0:
             return
-    raise InputError("--url must look like http://127.0.0.1:8000.", option="url")
+    raise InputError(f"{option('url')} must look like http://127.0.0.1:8000.", option="url")
 
 
 def _free_port() -> int:

@@ -26,6 +26,7 @@ from kit.core.record.statuses import how_it_ended
 from kit.core.record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
 from kit.core.samplers import outside
 from kit.core.units import MiB, counted, size
+from kit.core.wording import option
 from kit.extensions.gpu.probes import GpuProbes
 from kit.running.heap.census import walk_checked
 from kit.running.heap.ledgers import SIZE_CLASSES, SIZE_STEP
@@ -67,7 +68,7 @@ def await_start(program: Program, output: Output, url: str | None, ready: str | 
             if time.monotonic() > deadline or status in NO_SUCH_PATH:
                 said = f"answered with status {status}" if status else "gave no answer"
                 raise InputError(
-                    f"The server {said} at the path of --ready. Check that path.", output.quoted(), "ready"
+                    f"The server {said} at the path of {option('ready')}. Check that path.", output.quoted(), "ready"
                 )
         deadline, level, since = time.monotonic() + LONGEST_SETTLING, -math.inf, time.monotonic()
         while time.monotonic() < min(deadline, since + STILL_SECONDS):

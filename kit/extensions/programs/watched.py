@@ -12,6 +12,7 @@ from kit.core.protocol.budget import Budget
 from kit.core.protocol.progress import Progress
 from kit.core.record.file import Writer
 from kit.core.request import Request, split_command
+from kit.core.wording import option
 from kit.running.process.launch import find_program
 from kit.running.targets.base import ObservedTarget
 
@@ -28,8 +29,8 @@ class Watched(ObservedTarget):
         super().__init__(request)
         if request.pid and (request.step_on or request.owner or request.env):
             raise InputError(
-                "A running process is only read, so it takes no --step-on, --owner or --env. "
-                "For those, let the kit start it: watch -- COMMAND.",
+                f"A running process is only read, so it takes no {option('step_on')}, {option('owner')} or "
+                f"{option('env')}. For those, let the kit start it: watch -- COMMAND.",
                 option="step_on",
             )
         if request.pid:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kit.core.run import Run
 from kit.core.units import size
-from kit.core.wording import worded
+from kit.core.wording import option
 
 from .jobs import failure
 from .ranking import Ranking, Tried
@@ -25,23 +25,19 @@ class Advice(NamedTuple):
 def advise(run: Run, ranking: Ranking | None) -> list[Advice]:
     verdict = run.verdict
     if verdict.kind == "leak":
-        return [
-            Advice(worded(f"This is a true leak, and no setting cures it, so nothing was tried.\n{verdict.summary}"))
-        ]
+        return [Advice(f"This is a true leak, and no setting cures it, so nothing was tried.\n{verdict.summary}")]
     if why := failure(run):
-        return [Advice(worded(f"Nothing was tried, because the run broke off. {why}"))]
+        return [Advice(f"Nothing was tried, because the run broke off. {why}")]
     if ranking is None:
         return [Advice("Nothing could be compared, because no run of it as it is finished. Make the study again.")]
     if ranking.was_stopped:
         return [Advice("The study was stopped, so no remedy can be called the best. The table has what it finished.")]
     if not ranking.tried:
-        return [
-            Advice(worded(f"Nothing was tried, because no setting that the kit knows fits this.\n{verdict.summary}"))
-        ]
+        return [Advice(f"Nothing was tried, because no setting that the kit knows fits this.\n{verdict.summary}")]
 
     advice = _recommendations(ranking)
     if verdict.kind == "growing-cache" and not any(tried.helps for tried in ranking.tried):
-        advice = [Advice(worded(f"No setting that was tried stops the growth.\n{verdict.summary}"))]
+        advice = [Advice(f"No setting that was tried stops the growth.\n{verdict.summary}")]
     costly = [_trade(tried) for tried in ranking.tried if tried.is_a_bad_trade]
     if costly:
         advice.append(Advice(f"These save too little for the time that they cost: {', '.join(costly)}."))
@@ -51,7 +47,7 @@ def advise(run: Run, ranking: Ranking | None) -> list[Advice]:
     if verdict.kind in ("growing-cache", "inconclusive"):
         steps = ranking.baseline.steps
         advice.append(
-            Advice(worded(f"These figures are after {steps:,.0f} steps, and growth may go on. --steps sets that."))
+            Advice(f"These figures are after {steps:,.0f} steps, and growth may go on. {option('steps')} sets that.")
         )
     return advice
 

@@ -15,6 +15,7 @@ from kit.core.errors import InputError
 from kit.core.options import WATCH, flag_of
 from kit.core.request import Request, split_command
 from kit.core.units import printable
+from kit.core.wording import option
 from kit.running.privacy.harmless import HIDDEN
 from kit.running.privacy.scrubber import options_with_gaps
 
@@ -35,18 +36,18 @@ def _whole_option(name: str, request: Request, original: Request | None) -> Any:
         return value | {key: known[key] if known and key in known else _entry(name, key) for key in missing}
     if known:
         return known
-    flag = "--target" if name == "target" else flag_of(name)
-    way_out = f"Give the whole of it with {flag}, or in Python as run.repeat({name}=...)."
+    named = "--target" if name == "target" else option(name)
+    way_out = f"Give the whole of it with {named}, or in Python as run.repeat({name}=...)."
     if name == "program" or (name == "target" and request.mode == WATCH):
         return shlex.join(_whole_words(split_command(value), f"the command `{value}`", way_out))
     if isinstance(value, list):
-        return _whole_words(value, f"`{flag} {' '.join(value)}`", way_out)
-    return _answer(f"the value of {flag}", way_out)
+        return _whole_words(value, f"`{flag_of(name)} {' '.join(value)}`", way_out)
+    return _answer(f"the value of {named}", way_out)
 
 
-def _entry(option: str, key: str) -> str:
-    if option != "env":
-        return _answer(f"the value of {key}", f"Give it with {flag_of(option)}, or as run.repeat({option}=...).")
+def _entry(name: str, key: str) -> str:
+    if name != "env":
+        return _answer(f"the value of {key}", f"Give it with {option(name)}, or as run.repeat({name}=...).")
     if key in os.environ:
         return os.environ[key]
     return _answer(f"the value of {key}", "Set it, and try again.")

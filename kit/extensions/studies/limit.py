@@ -20,7 +20,7 @@ from kit.core.run import Run
 from kit.core.saving import PathLike
 from kit.core.units import MiB, counted, parse_size, roughly, size
 from kit.core.verdict.findings import Basis, Finding
-from kit.core.wording import worded
+from kit.core.wording import option
 from kit.running.gates import peak_of
 
 from .jobs import Jobs, failure, schedule_alone, trial_seconds
@@ -108,7 +108,7 @@ def memory_limit(
 
 
 def _no_limit(run: Run, callers: int, explanation: str, reached_after: float | None = None) -> Limit:
-    return Limit(None, None, callers, reached_after, worded(explanation), run)
+    return Limit(None, None, callers, reached_after, explanation, run)
 
 
 def _other_traffic(run: Run, request: Request) -> list[Request]:
@@ -141,9 +141,9 @@ def _flaw(trial: Run, request: Request) -> str | None:
     ended = trial.recording.main.phases[Phase.SCHEDULE].ended
     missed_the_largest_shapes = ended == Ending.TIME and request.schedule == "ramp"
     if ended == Ending.GPU_MEMORY:
-        return "A run was cut short for lack of GPU memory. Raise --max-gpu-memory."
+        return f"A run was cut short for lack of GPU memory. Raise {option('max_gpu_memory')}."
     if ended == Ending.MEMORY or missed_the_largest_shapes:
-        return f"A run was cut short for lack of {ended}. Raise --max-memory or --seconds."
+        return f"A run was cut short for lack of {ended}. Raise {option('max_memory')} or {option('seconds')}."
     return None
 
 

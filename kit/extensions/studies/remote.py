@@ -10,6 +10,7 @@ from pathlib import Path
 from kit.core.errors import InputError
 from kit.core.request import Request
 from kit.core.samplers import machine
+from kit.core.wording import Interface, speaking_to, spoken_to
 from kit.running.execute import conduct
 from kit.running.inputs.files import is_trace_path
 from kit.running.inputs.samples import sample_files
@@ -24,6 +25,7 @@ class Parcel:
     local: Request  # with each path relative to the folder that the files are unpacked in
     files: dict[str, bytes]
     variables: dict[str, str]  # those that a local run would inherit, and that change how memory is used
+    interface: Interface  # the sender's, for which messages name options
 
 
 def pack(request: Request, extra: Iterable[Path], contents: dict[Path, bytes]) -> Parcel:
@@ -57,7 +59,7 @@ def pack(request: Request, extra: Iterable[Path], contents: dict[Path, bytes]) -
         sources[feeds[name]] = Path(request.feeds[name]).expanduser()
 
     files = {name: _read_once(path, contents) for name, path in sources.items()}
-    return Parcel(request, replace(local, feeds=feeds), files, machine.variables_to_send())
+    return Parcel(request, replace(local, feeds=feeds), files, machine.variables_to_send(), spoken_to())
 
 
 def _read_once(path: Path, contents: dict[Path, bytes]) -> bytes:
@@ -74,7 +76,7 @@ def run_parcel(parcel: Parcel, number: int) -> bytes:
     with tempfile.TemporaryDirectory(prefix=f"run-{number}-") as scratch:
         folder = Path(scratch)
         request = _unpack(parcel, folder)
-        with machine.as_on_the_sender(parcel.variables):
+        with machine.as_on_the_sender(parcel.variables), speaking_to(parcel.interface):
             _, path = conduct(request, folder / "recording", False, None, None, recorded_as=parcel.request)
         return path.read_bytes()
 

@@ -17,6 +17,7 @@ from kit.core.record.words import Kind, Per, Resource
 from kit.core.request import Request
 from kit.core.units import printable
 from kit.core.verdict.findings import Finding, Verdict
+from kit.core.wording import option
 from kit.running.privacy.scrubber import restored
 from kit.running.targets import kind_of
 
@@ -57,7 +58,7 @@ def consent(request: Request) -> None:
     for line in _consequences(request):
         print(printable(line).replace("\n", "?"), file=sys.stderr)
     if not _user_agrees():
-        raise InputError("Nothing was run. To go ahead without the question, pass --yes.")
+        raise InputError(f"Nothing was run. To go ahead without the question, pass {option('yes')}.")
 
 
 def _consequences(request: Request) -> list[str]:

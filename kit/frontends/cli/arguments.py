@@ -161,5 +161,5 @@ def options_named(args: argparse.Namespace, names: Iterable[str]) -> dict[str, A
     options = {name: getattr(args, name) for name in names}
     for name in options:
         if OPTIONS[name].kind is dict:
-            options[name] = pairs_of(options[name] or [], flag_of(name))
+            options[name] = pairs_of(options[name] or [], name)
     return options

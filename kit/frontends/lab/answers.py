@@ -8,6 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kit.core import wording
 from kit.core.errors import InputError
 from kit.core.options import OPTIONS, Size
 from kit.core.request import Request, pairs_of, split_words
@@ -90,10 +91,14 @@ def request_of(source: Source, answers: Answers, target: object = None) -> Reque
     terms = [f"{_quoted(name)}={sizes}" for name, sizes in _entries(answers, "shapes").items()]
     options.setdefault("shapes", " ".join(terms) or None)
     options["feeds"] = _entries(answers, "feeds")
-    options["settings"] = _entries(answers, "settings") | pairs_of(_words(str(answers.get(MORE_SETTINGS, ""))), "--set")
+    options["settings"] = _entries(answers, "settings") | pairs_of(
+        _words(str(answers.get(MORE_SETTINGS, ""))), "settings"
+    )
     if source is Source.SERVER and not (options.get("program") or options.get("pid")):
+        program, pid = wording.option("program"), wording.option("pid")
         raise InputError(
-            "Say which server to measure: give --program, or --pid if it is running already.", option="program"
+            f"Say which server to measure: give {program}, or {pid} if it is running already.",
+            option="program",
         )
     return Request.of(target, **options)
 
@@ -142,7 +147,7 @@ def _parsed(option: str, value: Value) -> object:
     if option == "requirements":
         return _words(str(value))
     if option == "env":
-        return pairs_of(_words(str(value)), "--env")
+        return pairs_of(_words(str(value)), "env")
     return value
 
 

@@ -225,7 +225,7 @@ class Form:
     def show_inputs(self, model: str, inputs: ModelInputs) -> None:
         """A field for each dimension and each input, with the kit's guesses, and a preview of the schedule."""
         lines = [f"{recipe['name']}: {recipe['why']}" for recipe in inputs.recipes]
-        lines += [guess for guess in inputs.guesses if "was chosen" not in guess]  # the placeholders show those
+        lines += inputs.guesses
         preview = html.text("\n".join(lines), html.MUTED)
         if inputs.space.axes:
             figure = schedule_preview([inputs.schedule.shape(i) for i in range(min(inputs.length, PREVIEWED_STEPS))])

@@ -47,7 +47,7 @@ def _about(recording: Path) -> str:
         run = load(recording)
     except InputError:
         return recording.name
-    return f"{short_name(run.recording.request.target)}: {run.verdict.headline.partition(' (')[0]} ({recording.name})"
+    return f"{short_name(run.recording.request.target)}: {run.verdict.title} ({recording.name})"
 
 
 def option_fields() -> dict[Key, Field]:

@@ -17,6 +17,7 @@ from kit.core.record.words import Phase
 from kit.core.samplers.machine import portable
 from kit.core.samplers.tree import Tree, living
 from kit.core.units import KiB, size
+from kit.core.wording import option
 from kit.running.native import build
 
 from .history import History, losses
@@ -28,7 +29,6 @@ from .walk import ANY_NUMBER, Walk, walk
 ATTEMPTS = 3  # a pause may catch a thread inside malloc
 # The walk also counts each thread's own cache, and the padding of aligned blocks, which the ledger does not.
 AGREE_WITHIN, AGREE_WITHIN_SHARE = 512 * KiB, 0.02
-NO_BARRIER = "it has no ledger, so it could only be stopped as a debugger stops it, which --census allows"
 MOST_PROCESSES = 8  # the oldest; a pool's workers are alike, and each takes its time
 
 
@@ -67,7 +67,7 @@ class CensusTaker:
         """Raises NoCensus. With `names`, it also finds what has grown since the last such census, and what holds it."""
         self.naming_seconds = 0.0
         if self._consent is False:
-            raise NoCensus("--no-census forbids its pauses")
+            raise NoCensus(f"{option('census', False)} forbids its pauses")
         found: list[Held] | None = [] if names else None
         own = self._walk_all(self._measured.tree.own, found)
         children = {}
@@ -115,10 +115,13 @@ class CensusTaker:
         return walks
 
     def _walk(self, process: psutil.Process, ledger: Ledger | None, found: list[Held] | None) -> Walk:
+        census_program()  # where there is none, that is the reason to give
         if ledger and not ledger.directory.is_glibcs:
             raise NoCensus("it reads only glibc's malloc, and the process uses another allocator")
         if ledger is None and not self._consent:
-            raise NoCensus(NO_BARRIER)
+            raise NoCensus(
+                f"it has no ledger, so it could only be stopped as a debugger stops it, which {option('census')} allows"
+            )
         history = self._histories.get(process) or History(self._taken, self._can_tear_down)
 
         def take_in(done: Walk) -> None:

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kit.core.errors import InputError, unknown
-from kit.core.record.header import CHOSEN
 from kit.core.runners.base import UNBOUNDED, Dimension
 
 from .graph import Input
@@ -49,6 +48,7 @@ class Space:
     def __init__(self, inputs: Sequence[Input], given: list[Axis]) -> None:
         self.inputs = _fit_ranks(inputs, given)
         self.guesses: list[str] = []
+        self.chosen_sizes: list[str] = []
         bound = [self._bind(axis) for axis in given]
         self.axes = [axis for axis in bound if axis.names]
         self._follows: dict[str, str | ast.expr] = {}  # the name of another dimension, or a formula over others
@@ -175,7 +175,7 @@ class Space:
                     sizes = BATCH_SIZES_ALONE
                 (parsed,) = parse_spec(f"x={sizes}")  # not under its own name, which may hold any sign
                 self.axes.append(Axis((dim,), parsed.rows))
-                self.guesses.append(f"{dim}={sizes}{CHOSEN}")
+                self.chosen_sizes.append(f"{dim}={sizes}")
                 given.add(dim)
 
 

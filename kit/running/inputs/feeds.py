@@ -11,6 +11,7 @@ import numpy as np
 
 from kit.core.errors import InputError, unknown
 from kit.core.runners.base import Recipe
+from kit.core.wording import option
 
 from .dimensions import addressable
 from .graph import Input
@@ -88,7 +89,8 @@ def _guess_integers(spec: Input, inputs: Sequence[Input]) -> Recipe:
     rank = len(spec.dims or ())
     if spec.is_shape:
         raise InputError(
-            f"The model reads {spec.name!r} as a shape. Give its values, as in --feed {spec.name}=1,3,64,64.",
+            f"The model reads {spec.name!r} as a shape. "
+            f"Give its values, as in {option('feeds', {spec.name: '1,3,64,64'})}.",
             option="feeds",
         )
     if "position" in name and rank > 0:

@@ -12,7 +12,7 @@ import numpy as np
 from kit.core.errors import InputError
 from kit.core.protocol.inputs import Inputs
 from kit.core.record.entries import Item
-from kit.core.record.header import CHOSEN, ModelFacts, Sizes
+from kit.core.record.header import ModelFacts, Sizes
 from kit.core.request import Request
 from kit.core.runners.base import Recipe
 from kit.core.units import GiB, size
@@ -36,6 +36,7 @@ class ModelInputs(Inputs):
     def __init__(self, request: Request, signature: Signature, buckets: int | None) -> None:
         self._request, self._signature, self._is_bucketed = request, signature, buckets is not None
         self.guesses: list[str] = []
+        self._chosen_sizes: list[str] = []
         self._trace_sha256: str | None = None
 
         axes = self._given_axes()
@@ -47,6 +48,7 @@ class ModelInputs(Inputs):
             axes += self._demo_axes(DEMOS[request.target.removeprefix("demo:")].shapes, axes)
         self.space = Space(signature.inputs, axes)
         self.guesses += self.space.guesses
+        self._chosen_sizes += self.space.chosen_sizes
         self.recipes = feeds.recipes(self.space.inputs, request.feeds, sampled)
 
         self.schedule = Schedule(self._schedule_name(), self.space, request.seed, request.steps, buckets)
@@ -76,7 +78,7 @@ class ModelInputs(Inputs):
         known = addressable(inputs)
         taken = {known.get(name, known.get(inputs[0].name + name)) for axis in given for name in axis.names}
         terms = [term for term in shapes.split() if term.partition("=")[0] not in taken]
-        self.guesses += [term + CHOSEN for term in terms]
+        self._chosen_sizes += terms
         return parse_spec(" ".join(terms))
 
     def _schedule_name(self) -> str:
@@ -185,6 +187,7 @@ class ModelInputs(Inputs):
         inputs = [recipe.copy() for recipe in self.recipes]
         for recipe, spec in zip(inputs, self.space.inputs, strict=True):
             recipe["dims"] = list(spec.dims or ())
+        chosen = [f"{term} was chosen, as no sizes were given for it." for term in self._chosen_sizes]
         return ModelFacts(
             backend=backend,
             schedule=self.schedule.name,
@@ -193,6 +196,7 @@ class ModelInputs(Inputs):
             buckets={dim: bucket_edges(values, USUAL_BUCKETS) for dim, values in sizes.items()},
             inputs=inputs,
             outputs=list(self._signature.outputs),
-            guesses=self.guesses,
+            guesses=chosen + self.guesses,
             trace_sha256=self._trace_sha256,
+            chosen_sizes=self._chosen_sizes,
         )

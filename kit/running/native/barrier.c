@@ -32,7 +32,7 @@ static void nap(void) {
 static uint64_t await_opening(void) {
     uint64_t turn, heartbeat = 0, naps = 0;
     while ((turn = __atomic_load_n(&barrier.turn, __ATOMIC_ACQUIRE)) % 2) {
-        uint64_t latest = __atomic_load_n(&barrier.heartbeat, __ATOMIC_RELAXED);
+        uint64_t latest = turn + __atomic_load_n(&barrier.heartbeat, __ATOMIC_RELAXED); /* a new pause is life too */
         if (latest != heartbeat) naps = 0;
         heartbeat = latest;
         if (++naps < NAPS_WITHOUT_A_HEARTBEAT) nap();

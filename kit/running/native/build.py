@@ -40,7 +40,7 @@ class Part(NamedTuple):
         done = subprocess.run([*compiler, "-O2", *units, *self.flags, "-o", folder / self.product], capture_output=True)
         complaint = done.stderr.decode(errors="replace")
         if cache.is_about_space(complaint):
-            raise InputError(f"the disk is too full to build the {self.name}. {cache.make_room().rstrip('.')}")
+            raise InputError(f"the disk is too full to build the {self.name}. {cache.make_room()}")
         if done.returncode:
             failure = f"{compiler[0]} could not build the {self.name} ({last_lines(complaint, 1)})"
             raise InputError(f"{failure}. Install the C library's headers")

@@ -23,6 +23,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import InvalidVersion, Version
 
 from kit.core.errors import InputError
+from kit.core.wording import option
 from kit.running import cache, waiting
 
 LONGEST_COMPLAINT = 600  # characters of uv's, which can list every release that it tried
@@ -63,9 +64,11 @@ def make_environment(base: str, asked: list[str], needed: list[str]) -> str:
                     return
             _uv(doing, *command, "--", *asked, *needed)
         except InputError as error:
-            way_out = "Check the names and versions. An old release may need an older Python, given with --python."
+            way_out = (
+                f"Check the names and versions. An old release may need an older Python, given with {option('python')}."
+            )
             if cache.is_about_space(error.args[0]):
-                way_out = cache.make_room()
+                way_out = f"{cache.make_room()}."
             raise InputError(
                 f"{' '.join(asked + needed)} could not be installed. {way_out}", error.args[0], "requirements"
             ) from None

@@ -25,6 +25,7 @@ from kit.core.record.words import Outcome
 from kit.core.samplers.machine import portable
 from kit.core.samplers.tree import Tree
 from kit.core.units import KiB
+from kit.core.wording import spoken_to
 from kit.running.heap.ledgers import SharedLedger
 from kit.running.worker import replies
 
@@ -90,7 +91,7 @@ class Worker:
             while replies.HELLO not in self._pending:
                 self._pending += self._receive()
             self._pending = self._pending.partition(replies.HELLO)[2]
-            return self.ask("start", replies.Started, portable=portable())
+            return self.ask("start", replies.Started, portable=portable(), interface=spoken_to().value)
         except Ended as ended:
             if ended.how not in (Outcome.RAISED, Outcome.EXITED):
                 raise

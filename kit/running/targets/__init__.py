@@ -10,6 +10,7 @@ from kit.core.errors import InputError
 from kit.core.request import Request
 from kit.core.runners import model_suffixes
 from kit.core.target_kinds import TARGETS, TargetKind
+from kit.core.wording import option
 from kit.running.inputs import files, hub
 
 from .base import Planned
@@ -55,10 +56,14 @@ def _other_command(target: str) -> str | None:
     if target.startswith(("http://", "https://")):
         return (
             "To measure a server, give requests for it, and its process: "
-            "`python -m kit run requests.jsonl --url URL --pid N`, or --program COMMAND in place of --pid."
+            "`python -m kit run requests.jsonl --url URL --pid N`, "
+            f"or {option('program', placeholder='COMMAND')} in place of {option('pid')}."
         )
     if suffix in LOG_SUFFIXES:
-        return f"If it is a log of memory, use `python -m kit read {quoted}`. A trace of shapes goes in --shapes."
+        return (
+            f"If it is a log of memory, use `python -m kit read {quoted}`. "
+            f"A trace of shapes goes in {option('shapes')}."
+        )
     if suffix == ".recording":
         return f"To see a recording's verdict, use `python -m kit show {quoted}`."
     if shutil.which(target) or (os.path.isfile(target) and os.access(target, os.X_OK) and not suffix):

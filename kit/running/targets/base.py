@@ -17,6 +17,7 @@ from kit.core.record.file import Writer
 from kit.core.record.header import PlanFacts
 from kit.core.request import Request
 from kit.core.runners.base import Backend, Setting, Settings
+from kit.core.wording import option
 from kit.running.inputs import files
 from kit.running.scratch import Scratch
 
@@ -125,11 +126,13 @@ def parse_settings(request: Request, known: Mapping[str, Setting], variables: Ma
     """`variables` are those of the environment that users may take for settings."""
     for name in request.env:
         if name in known:
-            raise InputError(f"{name} does nothing as an environment variable. Give it as a setting, with --set.")
+            raise InputError(
+                f"{name} does nothing as an environment variable. Give it as a setting, with {option('settings')}."
+            )
     settings = {name: setting.default for name, setting in known.items() if setting.default is not None}
     for name, value in request.settings.items():
         if name in variables:
-            raise InputError(f"{name} is an environment variable, not a setting. Give it with --env.")
+            raise InputError(f"{name} is an environment variable, not a setting. Give it with {option('env')}.")
         if name not in known:
             raise unknown("setting", name, known)
         settings[name] = known[name].parse(name, value)

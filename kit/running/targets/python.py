@@ -11,6 +11,7 @@ from functools import cached_property
 from kit.core.errors import InputError
 from kit.core.protocol.budget import Budget
 from kit.core.protocol.subject import Subject
+from kit.core.wording import option
 from kit.running.process.environments import Environment, can_import, environment
 from kit.running.worker_subject import Job, WorkerSubject
 
@@ -36,7 +37,7 @@ class PythonTarget(Target):
         if self.request.owner and sys.platform != "win32" and not can_import(self.environment, "memray"):
             python = self.environment.python
             raise InputError(
-                f"Finding the owner needs memray. Run `{python} -m pip install memray`, or drop --owner.",
+                f"Finding the owner needs memray. Run `{python} -m pip install memray`, or drop {option('owner')}.",
                 option="owner",
             )
         return self.environment.notes

@@ -18,6 +18,7 @@ from ...core.gpu import GPU_CODE
 from ...core.lazy import LazyTable, load
 from ...core.protocol.batch import Limits
 from ...core.runners import BACKENDS
+from ...core.wording import Interface, speak_to
 from . import containers, replies
 from .calling import Callers, collect_garbage
 from .followed import Followed
@@ -47,7 +48,8 @@ class Commands:
         self._callers: Callers | None = None
         self._named = vars(sys.modules.setdefault(replies.ROOTS, types.ModuleType(replies.ROOTS)))
 
-    def start(self, portable: bool) -> replies.Started:
+    def start(self, portable: bool, interface: str) -> replies.Started:
+        speak_to(Interface(interface))
         self._samplers = samplers = Samplers(portable)
         return replies.Started(os.getpid(), platform.python_version(), samplers.heap, samplers.columns)
 

@@ -6,6 +6,7 @@ import ctypes
 from typing import Any
 
 from ...core.errors import InputError
+from ...core.wording import option
 from .workloads import UsersCode
 
 
@@ -17,7 +18,7 @@ class NativeWorkload(UsersCode):
         except OSError as error:
             raise InputError(
                 f"The workload could not be loaded ({error}). If it needs another library, "
-                "link it with -Wl,-rpath,FOLDER, or give --env LD_LIBRARY_PATH=FOLDER."
+                f"link it with -Wl,-rpath,FOLDER, or give {option('env', {'LD_LIBRARY_PATH': 'FOLDER'})}."
             ) from None
         self._setup = _exported(library, "setup", "void *setup(void)")
         self._setup.restype, self._setup.argtypes = ctypes.c_void_p, []

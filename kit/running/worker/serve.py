@@ -18,7 +18,7 @@ from .workloads import StepFailed
 def _failure(error: BaseException) -> Failed:
     """What went wrong, and the last line of the user's own code on the way there."""
     if isinstance(error, InputError):
-        return Failed(error.args[0], is_wrong_input=True)  # the parent words it for the user
+        return Failed(error.args[0], is_wrong_input=True)
     if isinstance(error, StepFailed):
         return Failed(str(error), text=error.answer)
     name = type(error).__name__

@@ -18,8 +18,6 @@ from .caches import ALLOW_FOR_IT, UNTIL_A_TRIM
 from .retries import OWN_FIGURE, SHARED_DEVICE
 from .words import Words, gauge_and_trend, span
 
-EXPERIMENT = "python -m kit run requests.jsonl"
-
 
 def watched_rise(rise: Finding, e: Evidence) -> Words:
     (gauge, trend), row = gauge_and_trend(rise), e.observed
@@ -61,15 +59,18 @@ def _next_step(e: Evidence, gauge: Judged) -> str:
     if e.observed.phase == Phase.LOG:
         return (
             "A log cannot settle it. While the process is running, `python -m kit watch --pid PID --census` looks for "
-            f'lost blocks. For a server, `{EXPERIMENT} --program "COMMAND"` repeats the same requests.'
+            'lost blocks. For a server, `python -m kit run requests.jsonl --program "COMMAND"` repeats the same '
+            "requests."
         )
     if request.pid and not request.census and gauge.resource != "gpu":
         return f"To look for lost blocks, run `python -m kit watch --pid {request.pid} --census`."
     if not any(reading.figures.get(LISTENING) for reading in e.main.readings):
         return "To settle it, put its loop in a workload file for `python -m kit run WORKLOAD`, which repeats the work."
     if request.pid:
-        return f"To settle it, repeat the same requests: `{EXPERIMENT} --pid {request.pid} --url URL --census`."
-    return f"To settle it, repeat the same requests: `{EXPERIMENT} --program {shlex.quote(request.target)}`."
+        command = f"`python -m kit run requests.jsonl --pid {request.pid} --url URL --census`"
+    else:
+        command = f"`python -m kit run requests.jsonl --program {shlex.quote(request.target)}`"
+    return f"To settle it, repeat the same requests: {command}."
 
 
 def free_in_a_census(retention: Finding, e: Evidence) -> Words:
