@@ -31,6 +31,7 @@ def unmeasured_peers(subject: Subject) -> str | None:
     ports = sorted(int(peer) for peer in strangers if peer.isdecimal())
     where = f", on port {ports[0]}" if ports else ""
     return (
-        f"What was measured talks to another process{where}. That process went unmeasured, so this verdict says nothing "
-        f"of it. To measure a server, give its command with {option('program')}, or its id with {option('pid')}."
+        f"What was measured talks to another process{where}. That process went unmeasured, so this verdict says "
+        f"nothing of it. To measure a server, give its command with {option('program')}, "
+        f"or its id with {option('pid')}."
     )
