@@ -19,9 +19,8 @@ from rivals import RIVALS
 
 import kit
 from kit.core.evidence.levels import Evidence
-from kit.core.record.gauges import LIVE
 from kit.core.verdict.findings import KINDS
-from kit.core.verdict.reach import limit_by_the_clock
+from kit.core.verdict.reach import limits
 
 
 def ask_rival(name: str, workload: Path) -> str:
@@ -37,12 +36,7 @@ def ask_rival(name: str, workload: Path) -> str:
 
 def stated_limit(run: kit.Run, leak: Part) -> float:
     """The one that the verdict gives for this sort of leak. That for a step covers new inputs too."""
-    evidence = Evidence(run.recording)
-    if leak.per == "second":
-        return limit_by_the_clock(evidence, LIVE)
-    if leak.per == "load":
-        return evidence.loads[LIVE].limit if LIVE in evidence.loads else 0  # such a miss is always counted
-    return run.verdict.limits.get(leak.resource, 0)
+    return limits(Evidence(run.recording), leak.per or "step").get(leak.resource, 0)
 
 
 def trial(seed: int, seconds: float, rivals: bool, keep: Path | None, again: bool) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from kit.core.evidence.rows import Row
 from kit.core.evidence.series import EXPLAINS, change
 from kit.core.evidence.trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 from kit.core.record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
-from kit.core.record.words import Outcome, Per, Phase
+from kit.core.record.words import Outcome, Per, Phase, Role
 from kit.core.units import MiB
 
 from .findings import Basis, Estimate, Finding
@@ -30,7 +30,7 @@ def leak_findings(e: Evidence) -> list[Finding]:
             if gauge not in per_step and (row.ended or _is_plenty(gauge, trend) or _was_accepted(e, row)):
                 per_step[gauge] = _per_step(e, row, gauge, trend)
     found = [*per_step.values(), *(_by_clock(e, gauge, trend) for gauge, trend in e.table.idle.growing.items())]
-    if not any(finding.lost and finding.phase != e.control.replay.source for finding in found):
+    if not any(finding.lost and finding.phase != Role.CONTROL for finding in found):
         found += _lost_besides(e)
     return sorted(_with_lost_in_children(e, found) + _per_load(e), key=_importance)
 

@@ -22,7 +22,7 @@ MUCH_OF_RSS = 1 / 10  # less free memory than this share is no reason for what a
 
 
 def observed_findings(e: Evidence) -> list[Finding]:
-    row, broken = e.observed, broken_run(e)
+    row, broken = e.observed, next(broken_run(e), None)
     findings = _rising(row)
     if row.lost:
         leak = by_census(row.lost, row.axis.per, row)
