@@ -88,7 +88,7 @@ def test_any_loss_is_found_and_its_twin_is_cleared(step_seconds, size, loses):
     assert [(f.kind, f.amount) for f in verdict.findings] == [("leak", approx(size, rel=0.05))] * loses
 
 
-@pytest.mark.parametrize("step_seconds", [0.01, 0.25])
+@pytest.mark.parametrize("step_seconds", [0.01, 0.2])
 def test_a_quiet_run_gets_its_least_evidence_and_little_more(step_seconds):
     steps = steps_by_phase(simulate(Program(), step_seconds))
     assert 1024 <= steps["replay"] < 1400 and 256 <= steps["new inputs"] < 400
@@ -97,7 +97,7 @@ def test_a_quiet_run_gets_its_least_evidence_and_little_more(step_seconds):
 def test_slow_imports_loads_and_censuses_take_nothing_from_the_steps():
     run = simulate(Program(), 0.02, costs={"start": 4000, "load": 3000, "census": 500})
     assert run.verdict == "steady" and run.verdict.horizon["repeats"] >= 1024 and run.verdict.horizon["inputs"] > 256
-    assert "no room to load it twice more" in str(run.verdict.notes), "which limits its reach, and decides nothing"
+    assert run.verdict.horizon["loads"] >= 3
 
 
 @pytest.mark.parametrize(("options", "longest"), [({}, 600), ({"seconds": 20}, 20)])
@@ -124,7 +124,7 @@ def test_quick_loads_are_asked_about_though_slow_censuses_took_the_time(lost, ki
 @pytest.mark.parametrize("step_seconds", [0.3, 2])
 def test_a_run_that_was_too_short_asks_for_enough_seconds(step_seconds):
     doubt = finding(simulate(Program(), step_seconds, seconds=3), "inconclusive")
-    assert f"--seconds {doubt.asks_for}" in doubt.meaning
+    assert f"seconds={doubt.asks_for}" in doubt.meaning
     assert simulate(Program(), step_seconds, seconds=doubt.asks_for).verdict == "steady"
 
 

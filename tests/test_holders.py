@@ -12,13 +12,13 @@ import pytest
 from helpers import ROOT, MiB, cli, cli_json, finding, investigate, other_python, watched
 from hypothesis import given
 from hypothesis import strategies as st
-from kit.core.verdict.summary import MOST_WORDS, summary_of
 from pytest import approx
 
 import kit
 from kit.core.record.entries import Held, Holder
 from kit.core.verdict.holders import name_of, shares_in
 from kit.core.verdict.sentences.advice import advice_for
+from kit.core.verdict.sentences.summary import MOST_WORDS, lines_of, within_the_limit
 from kit.running.heap import copy
 from kit.running.heap.census import walk_checked
 from kit.running.heap.cpp_classes import shortened
@@ -233,7 +233,7 @@ def test_the_advice_follows_the_classes(kind, class_name, words):
 def test_a_summary_is_short_whatever_goes_into_it(texts):
     run = kit.load(LEAK)
     found = replace(run.verdict.findings[0], holder=texts[0], owner=None, advice=texts[1] + texts[2])
-    summary = summary_of([found], run.recording)
+    summary = "\n".join(within_the_limit(lines_of(found, [found.evidence], run.recording)))
     assert summary.startswith("Leak: ") and len(summary.split()) <= MOST_WORDS
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import KiB, MiB
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kit.core.evidence.trend import classify, classify_from_cold
@@ -127,6 +127,7 @@ def test_whatever_fills_and_stops_is_flat(seed, full_at, size, noise):
 
 
 @given(seeds, st.floats(1.8, 6), st.integers(1, 3000), st.floats(0, 0.3), st.floats(0, 4.3))
+@example(seed=0, size=1.8125, period=2444, full_at=0.009765625, noise=0)
 def test_a_leak_is_sized_whatever_its_period_its_cache_and_its_noise(seed, size, period, full_at, noise):
     rate = 10**size
     y = X // period * period * rate + np.minimum(X, full_at * END) * 1000

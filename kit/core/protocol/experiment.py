@@ -22,6 +22,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kit.core.evidence.lost import FEWEST_BLOCKS
+from kit.core.evidence.rows import Gap
 from kit.core.evidence.table import FEWEST_LOADS, Table
 from kit.core.record.entries import Note
 from kit.core.record.gauges import LIVE, PYTHON_THREADS
@@ -235,7 +236,8 @@ class Experiment:
         # Outputs that vary would fill the process's caches a little further on each load.
         lap = [] if self._warmth.outputs_vary else self.lap[: max(1, int(fits))]
         driver.phase = Phase.RELOAD
-        question = self._plan.after_a_leak(Phase.RELOAD) if self._is_proved else self._plan.loads()
+        is_decided = self._is_proved or driver.table().replay.gap is Gap.TOO_LITTLE  # no load could clear it
+        question = self._plan.after_a_leak(Phase.RELOAD) if is_decided else self._plan.loads()
         work = Loads(driver, self._pace, self._first_input, lap, self._load_seconds, self._name_what_loads_leave)
         self._ask(question, work)
         if LIVE in driver.table().loads.growing and driver.last.after == Mark.TEARDOWN:

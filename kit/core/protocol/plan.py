@@ -40,11 +40,13 @@ SCHEDULE_SECONDS = 30
 # --- Caps, as shares. Those of a question are of the time that is left.
 
 FOR_THE_SCHEDULE, FOR_GIVEN_STEPS = 1 / 8, 1 / 2
-FOR_THE_LEAST, FOR_A_QUIET_LOOK = 1 / 2, 1 / 3
+FOR_THE_LEAST = 2 / 3  # the new inputs are a quarter as many, and come twice
+FOR_A_QUIET_LOOK = 1 / 3
 FOR_RISING_REPEATS = 3 / 4  # nothing matters more than whether they stop
 FOR_NEW_INPUTS = 0.45  # under half, so that the same inputs fit again
 FOR_TIMERS = 1 / 4  # a workload's own threads may wake only now and then, which no count of steps can hurry
 ALWAYS_LEFT = 1 / 12  # of the whole, even if the imports took all of that: no question can be done without
+OVERTIME = 1 / 4  # of the whole, which the fewest new inputs may take however late it is
 MOST_FOR_LOADS = 1 / 3  # of the whole is kept back for them
 
 
@@ -111,7 +113,8 @@ class Plan:
         return Question(Phase.REPLAY, least, quiet, rising, proved, for_timers)
 
     def new_inputs(self) -> Question:
-        least = Look(FEWEST_NEW + FEWEST_LAPS, self.left), Look(LEAST_NEW, FOR_NEW_INPUTS * self.left)
+        fewest = Look(FEWEST_NEW + FEWEST_LAPS, max(self.left, OVERTIME * self._budget.seconds))
+        least = fewest, Look(LEAST_NEW, FOR_NEW_INPUTS * self.left)
         quiet = self._quiet(self._quiet_repeats / 2, self._quiet_seconds / 2)
         rising = Look(OPEN_TIMES_QUIET * quiet.work, FOR_NEW_INPUTS * self._left_to_look)
         return Question(Phase.NEW_INPUTS, least, quiet, rising)
