@@ -198,7 +198,7 @@ SHARED_ERROR = "def fail():\n    try: raise ERROR\n    except KeyError: pass\nER
         ("state.append(numpy.ones(1000)[:2])", "import numpy", "Keep a copy()"),
         ("state.append(numpy.ones(1000)[:2].copy())", "import numpy", "Bound that list"),
         ("fail()", SHARED_ERROR, "Raise a new one"),
-        ("ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytes(150)))", "", "--owner"),
+        ("ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytes(150)))", "", "owner=True"),
     ],
 )
 def test_the_advice_fits_what_was_found(workload, step, top, words):

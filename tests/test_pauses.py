@@ -155,7 +155,7 @@ def test_no_signal_is_lost_in_a_debuggers_pauses():
 def test_a_process_without_the_ledger_is_paused_only_on_request():
     command = ["env", "-u", "LD_PRELOAD", "sleep", "600"]
     unasked = kit.watch(command, seconds=1)
-    assert not unasked.recording.main.censuses and "--census allows" in unasked.recording.notes[0]
+    assert not unasked.recording.main.censuses and "census=True allows" in unasked.recording.notes[0]
     assert watched(command, 1, censuses=1, census=True)
 
 

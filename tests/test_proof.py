@@ -274,7 +274,7 @@ def test_reachable_growth_gets_the_budget_and_its_holder_is_named(workload, tmp_
     run = investigate(workload("app.TRACES.append(bytes(500))", top="import app"), 4, owner=True)
     leak = finding(run, "leak", lost=False, holder="app.TRACES")
     assert re.search(r"or a buffer of more than [\d,]+ entries", leak.meaning)
-    assert "replay" in run.info["end"]["detail"]
+    assert run.verdict.horizon["repeats"] > 4 * 1024, "it was followed, in case it is a buffer"
 
 
 @pytest.mark.parametrize(

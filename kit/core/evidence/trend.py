@@ -224,8 +224,9 @@ def _classify(x: np.ndarray, y: np.ndarray, floor: Floor, noise: float, fewest: 
         found = [trend for start in starts if (trend := _growth(x, view, start, floor, noise))]
         sure = [trend for trend in found if trend.growing]
         if sure and recurring and view is y:
-            longest = sure[:2]  # which hold the most stairs. Only the second leaves out a cache at the very start.
-            return replace(min(longest, key=lambda trend: trend.spread), stairs=True)
+            # The longest tails hold the most stairs. The second leaves out a cache at the very start.
+            agreeing = [trend for trend in sure[:2] if abs(trend.rate / sure[0].rate - 1) < THREE_AGREE]
+            return replace(min(agreeing, key=lambda trend: trend.spread), stairs=True)
         if sure:
             return min(sure, key=lambda trend: trend.spread)
         doubts += found
