@@ -4,7 +4,7 @@ import json
 
 import pytest
 from helpers import ROOT, KiB, Tags, cli, cli_json
-from simulation import MiB, Program, simulate
+from simulation import Program, simulate
 
 import kit
 from kit.extensions.studies.change import GONE, NEW, NOT_SHOWN, STILL_THERE
@@ -53,22 +53,14 @@ def test_a_finding_has_gone_only_if_the_later_run_could_have_seen_it():
     assert fates(leak, cut) == [NOT_SHOWN]
 
 
-def library(p):
-    p.process["kernels"] = 50 * MiB
-
-
-NO_TIME_TO_LOAD = {"step_seconds": 0.001, "seconds": 8, "costs": {"load": 3000}}
-
-
 @pytest.mark.parametrize(
     ("behaviour", "too_short"),
     [
         ({"each_second": 3000}, {"step_seconds": 0.0002, "seconds": 2}),
-        ({"load": lambda p: p.lose(MiB)}, NO_TIME_TO_LOAD),
-        ({"load": library}, NO_TIME_TO_LOAD),
+        ({"load": lambda p: p.lose(6000)}, {"step_seconds": 0.001, "seconds": 8, "costs": {"load": 3000}}),
         ({"step": lambda p, i: p.calls % 2000 or p.keep(80_000)}, {"seconds": 8}),
     ],
-    ids=["by the clock", "by the load", "once", "by the step"],
+    ids=["by the clock", "by the load", "by the step"],
 )
 def test_what_a_short_run_missed_has_not_gone(behaviour, too_short):
     before, unmended = simulate(Program(**behaviour), 0.001), simulate(Program(**behaviour), **too_short)

@@ -166,7 +166,7 @@ def test_a_full_disk(workload, tmp_path):
     os.unlink(f"{path}.pids")
 
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (90_000, 90_000))
 
     done = cli("run", path, "--out", tmp_path / "r", preexec_fn=small_disk, env={"PYTHONDONTWRITEBYTECODE": "1"})
     assert done.returncode == 3 and "Free some space" in " ".join(done.stdout.split())

@@ -22,6 +22,8 @@ from pytest import approx
 
 import kit
 from kit.core.record.gauges import LIVE, PROCESSES
+from kit.extensions.programs.guest import COMMANDS
+from kit.extensions.programs.helpers import GUEST, copy_the_kit
 from kit.extensions.programs.ports import Destination, Holder, holder_of
 from kit.extensions.programs.requests import read_requests
 from kit.running.inputs.files import locate
@@ -345,3 +347,13 @@ def test_which_listener_gets_a_connection(monkeypatch, bound, asked, is_here, ho
     assert holder_of(destination, [process]) == holder
     everyones.append(SimpleNamespace(laddr=(asked, 80), status=psutil.CONN_LISTEN, pid=None))
     assert holder_of(destination, [process]) != Holder.MEASURED
+
+
+def test_the_code_for_a_servers_inside_runs_on_a_bare_python_and_imports_little(tmp_path):
+    """The server's helper thread swallows any error, and one that came at each reading would look like growth."""
+    copy_the_kit(tmp_path)
+    code = "mailbox = memoryview(bytearray(1 << 20))\n"
+    code += "".join(GUEST.format(folder=str(tmp_path), command=command) for command in COMMANDS)
+    code += "print(sum(name.startswith('_leak_or_cache') for name in sys.modules))"
+    done = subprocess.run([sys.executable, "-I", "-S", "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0 and int(done.stdout) < 20, done

@@ -34,8 +34,3 @@ def has_nvml() -> bool:
 def uses_cuda() -> bool:
     """Without this, other people's work on the GPU would be charged to a workload that never touches it."""
     return if_loaded(CUDA_DRIVER) is not None
-
-
-def torch_uses_a_gpu() -> bool:
-    cuda: Any = sys.modules.get("torch.cuda")
-    return hasattr(cuda, "memory_stats_as_nested_dict") and cuda.is_initialized()  # another thread may be importing it

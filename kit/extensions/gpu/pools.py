@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from ...core.gpu import torch_uses_a_gpu
+from ...core.torch_gpu import torch_uses_a_gpu
 from ...running.worker.code_names import KIT
 from ...running.worker.frames import Frame, telling_frames
 from ...running.worker.replies import Allocation

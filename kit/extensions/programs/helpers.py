@@ -20,11 +20,6 @@ from kit.running.worker.code_names import KIT
 
 from .guest import FOR_FIGURES
 
-GUEST_FILES = [
-    "extensions/programs/guest.py",
-    "extensions/gpu/pools.py",
-    *(f"running/worker/{name}.py" for name in ("calling", "containers", "code_names", "frames", "replies")),
-]
 RUN_PYTHON, TRIM = range(2)  # as in ledger.h
 PATIENCE, POLL = 5, 0.0005  # seconds for a command; Python may have to wait for a long call to give up its lock
 # Seconds. A younger process may be a job that is about to drop its privileges, which a second thread can make fatal.
@@ -43,11 +38,7 @@ class Helpers:
     def __init__(self, ledgers: Ledgers) -> None:
         """Once the server is ready. The guest's code goes beside the ledger, where any user can read it."""
         self._ledgers, self._folder = ledgers, ledgers.library.scratch.path / "guest"
-        for name in GUEST_FILES:
-            (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(KIT, name), self._folder / name)
-        for path in (self._folder, *self._folder.rglob("*")):
-            path.chmod(0o755)
+        copy_the_kit(self._folder)
         self._first_seen = dict.fromkeys(ledgers.by_pid, time.monotonic() - YOUNGEST)
         self._running: dict[int, Part] = {}
         self._find_or_ask_for()
@@ -123,6 +114,12 @@ class Helpers:
         if not self._running or len(self._ledgers.by_pid) < len(self._ledgers.tree.own):
             return {}
         return {MALLOC: total}
+
+
+def copy_the_kit(folder: Path) -> None:
+    shutil.copytree(KIT, folder, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
+    for path in (folder, *folder.rglob("*")):
+        path.chmod(0o755)
 
 
 def _live(ledger: Ledger) -> int:

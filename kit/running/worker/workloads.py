@@ -11,9 +11,10 @@ import types
 from typing import Any
 
 from ...core.errors import InputError
-from ...core.gpu import GPU_CODE, NO_GPU, NO_NVML, has_nvml, torch_uses_a_gpu, uses_cuda
+from ...core.gpu import GPU_CODE, NO_GPU, NO_NVML, has_nvml, uses_cuda
 from ...core.runners import BACKENDS
 from ...core.runners.base import Model
+from ...core.torch_gpu import torch_uses_a_gpu
 from .calling import Finisher
 from .peers import Peers
 from .replies import STATE, Gpu
