@@ -3,6 +3,8 @@
 A `Program` says what a step does to memory. It has the behaviours of benchmarks/generator.py that need no real heap.
 """
 
+import copy
+import itertools
 import random
 from collections import Counter
 from dataclasses import replace
@@ -18,7 +20,7 @@ from kit.core.protocol.subject import Subject
 from kit.core.record import gauges
 from kit.core.record.container import Container
 from kit.core.record.entries import USUAL_ABILITIES, Census, Cohort, End, Losses, ProcessStart, Steps
-from kit.core.record.header import Header, Machine, PlanFacts
+from kit.core.record.header import Header, Machine, ModelFacts, PlanFacts
 from kit.core.record.recording import Recording
 from kit.core.record.words import Ending, HeapSampler, Outcome, Role
 from kit.core.request import Request
@@ -27,6 +29,7 @@ from kit.core.verdict.pinning import free_space_piles_up
 
 MiB, GiB = 1 << 20, 1 << 30
 AT_THE_START = 20 * MiB
+SCHEDULE_OF_A_MODEL = 100  # steps
 # Each cost as a number of steps, so that a slower machine is slower at everything.
 COSTS = SimpleNamespace(start=200, load=100, reading=1, census=40)
 
@@ -45,12 +48,14 @@ class Clock:
 class Program:
     """`model` is what teardown frees, and `process` what it does not. Both hold sizes in bytes, under any key."""
 
-    def __init__(self, step=None, load=None, each_second=0):
-        self.step, self.load, self.each_second = step, load, each_second
+    def __init__(self, step=None, load=None, each_second=0, noise=0):
+        """`noise` is the most that a step leaves live until the next."""
+        self.step, self.load, self.each_second, self.noise = step, load, each_second, noise
         self.model, self.process, self.containers = {}, {}, {}
         self.output = ""  # the shape of the latest step's
         self.kept = self.lost = self.lost_blocks = self.descriptors = self.calls = 0
-        self.free_resident = self.pinned = self.garbage = 0
+        self.free_resident = self.pinned = self.garbage = self.passing = 0
+        self.in_disguise = False  # whether teardown frees what looks lost
         self.dice = random.Random(0)
 
     def lose(self, size):
@@ -73,11 +78,35 @@ class Program:
             self.keep(size)
 
 
+class Shapes(Inputs):
+    """A model's inputs. Each has a shape of its own, until the pool runs out and only the values are new."""
+
+    has_shapes = True
+
+    def __init__(self, steps, pool):
+        super().__init__(steps or SCHEDULE_OF_A_MODEL)
+        self.pool = pool
+
+    def scheduled(self, position):
+        return position
+
+    def new(self, used):
+        start = max(used) + 1
+        return itertools.chain(range(start, self.pool), [None], itertools.count(max(start, self.pool)))
+
+    def size(self, i):
+        return 1 + i % self.pool
+
+    def item(self, i):
+        return i, [[self.size(i)]], i
+
+
 class Simulated(Subject):
     abilities = USUAL_ABILITIES
 
-    def __init__(self, program, budget, step_seconds, costs):
+    def __init__(self, program, inputs, budget, step_seconds, costs):
         self.program, self.budget, self.step_seconds, self.costs = program, budget, step_seconds, costs
+        self.inputs = inputs
         self.tree = SimpleNamespace(own=[], children=set(), find_children=lambda at_once=False: None)
         self.probes = [self.read]
         self.rows, self.cohorts, self.counted = [], [], []
@@ -88,7 +117,7 @@ class Simulated(Subject):
     def live(self):
         p = self.program
         by_the_clock = int(self.budget.now() * 10) * p.each_second // 10
-        return AT_THE_START + p.kept + p.lost + p.garbage + by_the_clock + sum(p.process.values())
+        return AT_THE_START + p.kept + p.lost + p.garbage + p.passing + by_the_clock + sum(p.process.values())
 
     def resident(self):
         rss = (self.live() + self.program.free_resident) // 4096 * 4096
@@ -122,6 +151,9 @@ class Simulated(Subject):
 
     def teardown(self):
         self.program.model, self.program.containers, self.program.kept = {}, {}, 0
+        if self.program.in_disguise:
+            self.program.lost = self.program.lost_blocks = 0
+            self.cohorts = []
 
     def trim(self):
         self.program.free_resident = 0
@@ -133,6 +165,7 @@ class Simulated(Subject):
             self.program.calls += 1
             if self.program.step:
                 self.program.step(self.program, i)
+            self.program.passing = self.program.dice.randint(0, self.program.noise) if self.program.noise else 0
             self.take(1)
             rss = self.resident()[gauges.RSS]
             self.rows.append((i, self.live(), rss, self.program.output))
@@ -147,7 +180,8 @@ class Simulated(Subject):
             return []
         (inputs, live, rss, outputs), self.rows = zip(*self.rows, strict=True), []
         figures = {gauges.ALLOCATED: live, gauges.FREED: [0] * len(live), gauges.RSS: rss}
-        return [Steps(phase, inputs, [self.step_seconds * 1e9] * len(inputs), figures, outputs=outputs)]
+        shapes = [str(self.inputs.size(i)) for i in inputs] if self.inputs.has_shapes else None
+        return [Steps(phase, inputs, [self.step_seconds * 1e9] * len(inputs), figures, shapes, outputs)]
 
     def count_containers(self):
         return {name: container.entries for name, container in self.program.containers.items()}
@@ -171,11 +205,23 @@ class Simulated(Subject):
 
 
 def simulate(
-    program, step_seconds=0.005, progress=lambda now: None, stop=None, costs=None, deployed=None, count=None, **options
+    program,
+    step_seconds=0.005,
+    progress=lambda now: None,
+    stop=None,
+    costs=None,
+    deployed=None,
+    count=None,
+    pool=None,
+    **options,
 ):
-    """`deployed` is what the program does with Python's own allocator. A `count` limits its inputs."""
+    """`deployed` is what the program does with Python's own allocator.
+
+    A `count` limits its inputs. With a `pool`, it is a model that has so many input shapes.
+    """
     request, clock = Request.of("simulated.py", **options), Clock()
-    recording = Recording(Header(None, None, request, PlanFacts(), Machine()))
+    model = ModelFacts("onnxruntime", "random", pool, {}, {}, [], [], []) if pool else None
+    recording = Recording(Header(None, None, request, PlanFacts(model=model), Machine()))
     budget = Budget(request.longest_seconds, request.max_memory or 4 * GiB, stop, request.seconds_to_look, clock)
     costs, writer = (
         SimpleNamespace(**vars(COSTS) | (costs or {})),
@@ -184,12 +230,16 @@ def simulate(
 
     def started(program, role):
         inputs = Listed(request.steps, count) if count else Inputs(request.steps)
-        driver = Driver(Simulated(program, budget, step_seconds, costs), inputs, budget, writer, progress)
+        inputs = Shapes(request.steps, pool) if pool else inputs
+        driver = Driver(Simulated(program, inputs, budget, step_seconds, costs), inputs, budget, writer, progress)
         driver.start(role)
         return Experiment(driver, request, budget.seconds, trusts_census=role != Role.RETRY)
 
     try:
-        started(program, Role.MAIN).run()
+        afresh, first = copy.deepcopy(program), started(program, Role.MAIN)
+        first.run()
+        if first.was_misled:
+            started(afresh, Role.RETRY).run()
         if deployed and (free := free_space_piles_up(Evidence(recording))):
             started(deployed, Role.DEPLOYED).as_deployed(recording.main, free.phase)
         recording.add(End(Outcome.FINISHED, limits_met(recording.main, budget), budget.now(), complete=True))

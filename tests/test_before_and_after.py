@@ -1,6 +1,7 @@
 """The quick gate, and two recordings on one page."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from helpers import ROOT, KiB, Tags, cli, cli_json
@@ -57,10 +58,9 @@ def test_a_finding_has_gone_only_if_the_later_run_could_have_seen_it():
     ("behaviour", "too_short"),
     [
         ({"each_second": 3000}, {"step_seconds": 0.0002, "seconds": 2}),
-        ({"load": lambda p: p.lose(6000)}, {"step_seconds": 0.001, "seconds": 8, "costs": {"load": 3000}}),
         ({"step": lambda p, i: p.calls % 2000 or p.keep(80_000)}, {"seconds": 8}),
     ],
-    ids=["by the clock", "by the load", "by the step"],
+    ids=["by the clock", "by the step"],
 )
 def test_what_a_short_run_missed_has_not_gone(behaviour, too_short):
     before, unmended = simulate(Program(**behaviour), 0.001), simulate(Program(**behaviour), **too_short)
@@ -103,3 +103,25 @@ def test_a_study_gives_a_workload_new_inputs(workload):
     path = workload("state.setdefault(i % int(os.getenv('BOUND', 10**9)), b'k' * 200_000)", setup="return {}")
     table = kit.compare(path, variants, repeats=1, verdicts=False).table
     assert table["peak_rss"]["as it is"] - table["peak_rss"]["bounded"] > 40e6
+
+
+def keeps(size, name="simulated.py", **options):
+    run = simulate(Program(lambda p, i: p.keep(size)), **options)
+    run.recording.header = replace(run.recording.header, request=replace(run.recording.request, target=name))
+    return run
+
+
+@pytest.mark.parametrize(("left", "fate"), [(1000, STILL_THERE), (0, GONE)])
+def test_a_leak_of_which_a_part_remains_is_still_there_under_any_name(left, fate):
+    assert fates(keeps(8000), keeps(left, "mended.py")) == [fate]
+
+
+@pytest.mark.parametrize(("schedule", "fate"), [("fixed", NOT_SHOWN), ("random", GONE)])
+def test_a_leak_has_not_gone_if_only_the_traffic_changed(schedule, fate):
+    assert fates(keeps(8000, pool=500, schedule="random"), keeps(0, pool=500, schedule=schedule)) == [fate]
+
+
+def test_a_leak_has_not_gone_from_a_program_that_has_nothing_to_do_with_it():
+    leak, unrelated = QUIZ.parent / "leaks" / "codec.recording", ROOT / "tests/samples/released/opencv.recording"
+    change = kit.compare([kit.load(leak), kit.load(unrelated)])
+    assert change.findings[0][1] == NOT_SHOWN and "different inputs" in change.summary

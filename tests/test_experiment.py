@@ -1,5 +1,6 @@
 """The decisions of the experiment, in simulation: no test here reads the clock or starts a process."""
 
+import math
 import threading
 
 import pytest
@@ -229,3 +230,9 @@ def test_the_gate_takes_the_same_side_at_any_speed(step, side, speed):
     run = simulate(Program(step), SPEEDS[speed], max_growth=1024)
     assert side_of_run(run.recording, run.verdict, 1024) is side, run.verdict
     assert run.recording.main.count < 4000
+
+
+@pytest.mark.parametrize(("half_life", "kind"), [(900, "inconclusive"), (math.inf, "leak")])
+def test_a_cache_that_fills_ever_more_slowly_is_not_accused_by_a_short_recheck(half_life, kind):
+    program = Program(lambda p, i: p.keep(round(60_000 * 0.5 ** (p.calls / half_life))))
+    assert simulate(program, seconds=20).verdict == kind

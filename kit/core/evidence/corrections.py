@@ -30,7 +30,7 @@ from kit.core.units import MiB
 from . import containers
 from .lost import trend_of
 from .rows import Row
-from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, SECONDS, Series, Trends, change, pace
+from .series import CLEAR_OF_CREEP, EXPLAINS, INPUTS, SECONDS, STEPS, Series, Trends, change, pace
 from .trend import RISE_OVER_NOISE, TIGHT_SPREAD, State, Trend
 
 # So many trimmed readings give a trend of their own, without the untrimmed ones before them.
@@ -189,6 +189,17 @@ def _a_declared_bound_may_hold_the_gpus_growth(draft: Draft) -> None:
         draft.trends[GPU_LIVE] = draft.trends[GPU_LIVE].doubted()
 
 
+def _a_short_look_cannot_overrule_a_long_one(draft: Draft) -> None:
+    """What was slowing all through the replay still rises in the recheck, which is too short to see it slow."""
+    if draft.phase != Phase.RECHECK:
+        return
+    replay = Series(draft.process, draft.process.select(Phase.REPLAY, Mark.LAP), STEPS, draft.series.drifts)
+    for gauge, trend in draft.growing.items():
+        longer = replay.uncorrected().get(gauge)
+        if longer and longer.unclear and longer.span > trend.span and longer.low > trend.high:
+            draft.trends[gauge] = trend.doubted()
+
+
 def _a_census_proves_what_the_curve_cannot(draft: Draft) -> None:
     curve, row = draft.heap_by_steps, draft.repeats
     if curve and not curve.growing and row and row.lost:
@@ -249,6 +260,7 @@ CORRECTIONS: list[Callable[[Draft], None]] = [
     _rss_must_outlast_a_trim,
     _a_declared_bound_will_stop_its_share,
     _a_declared_bound_may_hold_the_gpus_growth,
+    _a_short_look_cannot_overrule_a_long_one,
     _a_census_proves_what_the_curve_cannot,
     _each_worker_has_its_cache_to_fill,
     _mappings_must_outgrow_what_a_pool_gives_back,

@@ -75,7 +75,7 @@ def _first_line(finding: Finding, recording: Recording) -> str:
     given = request.given if finding.resource not in COUNTED else None
     if not times:
         return f"{start}, and it has reached {size(given or 0)} already."
-    after = duration(times) if finding.per == "second" else f"{roughly(times)} {unit}s"
+    after = duration(times) if finding.per == "second" else f"{roughly(times)} {unit}{'s' * (round(times) != 1)}"
     effect = f"reaches {size(given)}" if given else f"adds {milestone(finding.amount, finding.resource)[0]}"
     if finding.pins:
         effect = f"pins {size(finding.pins)} of freed memory and so {effect}"
