@@ -15,7 +15,7 @@ from pathlib import Path
 
 import kit
 
-MOST_TIMES_BARE, LEAST_IN_STEPS, FEWEST_NEW, LONGEST_FOR_A_SERVICE = 4, 1 / 2, 256, 120
+MOST_TIMES_BARE, LEAST_IN_STEPS, FEWEST_NEW, LONGEST_FOR_A_SERVICE = 3, 1 / 2, 256, 120
 CONVOLUTIONS = """\
 import random
 import torch

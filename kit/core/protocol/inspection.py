@@ -27,21 +27,27 @@ class Inspector:
         self._censuses = Censuses(driver.subject.census_taker(consent), driver.budget.now, driver.record)
         self._named: Reading | None = None  # at the latest census that looked for holders
         self._counted: tuple[Reading, dict[int, int]] | None = None  # when the containers were, and their lengths
-        self._is_active = False
+        self._is_active = self._has_seen_a_rise = False
 
     def begin(self, is_active: bool = True) -> None:
         """At the first reading of a phase. Unless it `is_active`, it does nothing in that phase."""
         self._is_active, self._first, self._counted = is_active, self._driver.last, None
-        self._due_at_step = self._first.step + FIRST_LOOK
+        self._due_at_step, self._has_seen_a_rise = self._first.step + FIRST_LOOK, False
         if is_active and self._driver.phase != Phase.REPLAY:  # that one's was made after warming up
             self.census_unless_current()
 
     # --- Censuses
 
+    @property
+    def _is_wanted(self) -> bool:
+        """The recheck repeats inputs that a census has just cleared. It needs another only if the heap rises again."""
+        is_cleared = self._driver.phase == Phase.RECHECK and not self.has_losses and not self._has_seen_a_rise
+        return self._is_active and not is_cleared
+
     def after_batch(self) -> bool:
         """Whether it made a census."""
         step = self._driver.last.step
-        if not self._is_active or step < self._due_at_step:
+        if not self._is_wanted or step < self._due_at_step:
             return False
         is_wanted = self.is_suspicious or self._is_worth_a_look()
         self._due_at_step = self._first.step + WHILE_HEALTHY * (step - self._first.step)
@@ -58,7 +64,7 @@ class Inspector:
 
     def census_at_the_end(self, may_name: bool) -> bool:
         """Whether it made one. Lost blocks have no holder to name."""
-        return self._is_active and self.census_unless_current(may_name)
+        return self._is_wanted and self.census_unless_current(may_name)
 
     def census_unless_current(self, may_name: bool = True) -> bool:
         """Between two phases. If memory has risen, it looks for holders too, so each phase gets its own."""
@@ -116,6 +122,7 @@ class Inspector:
 
         Not if nearly all is lost: no container holds that, and the count leaves stale pointers that would hide some.
         """
+        self._has_seen_a_rise = True
         is_wanted = self._is_active and self._counted is None and trend.rise >= WORTH_A_COUNT
         if is_wanted and not row.is_lost(trend, NEARLY_ALL):
             self.count_containers()
