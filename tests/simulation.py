@@ -27,7 +27,7 @@ from kit.core.request import Request
 from kit.core.run import Run
 from kit.core.verdict.pinning import free_space_piles_up
 
-MiB, GiB = 1 << 20, 1 << 30
+KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
 AT_THE_START = 20 * MiB
 SCHEDULE_OF_A_MODEL = 100  # steps
 # Each cost as a number of steps, so that a slower machine is slower at everything.
@@ -48,8 +48,12 @@ class Clock:
 class Program:
     """`model` is what teardown frees, and `process` what it does not. Both hold sizes in bytes, under any key."""
 
-    def __init__(self, step=None, load=None, each_second=0, noise=0):
-        """`noise` is the most that a step leaves live until the next."""
+    def __init__(self, step=None, load=None, each_second=0, noise=0, figures=None, entries=()):
+        """`noise` is the most that a step leaves live until the next.
+
+        `figures` gives any other gauges at a reading, from the program and the time. `entries` go into the recording.
+        """
+        self.figures, self.entries = figures or (lambda p, now: {}), list(entries)
         self.step, self.load, self.each_second, self.noise = step, load, each_second, noise
         self.model, self.process, self.containers = {}, {}, {}
         self.output = ""  # the shape of the latest step's
@@ -132,6 +136,7 @@ class Simulated(Subject):
         garbage, p.garbage = p.garbage, 0
         counts = {gauges.DESCRIPTORS: 5 + p.descriptors, gauges.THREADS: 1, gauges.GARBAGE: garbage}
         counts |= {gauges.CHILD_DESCRIPTORS: 0, gauges.CHILD_THREADS: 0, gauges.MALLOC: self.live() + p.pinned}
+        counts |= p.figures(p, self.budget.now())
         return {**self.resident(), **counts, gauges.LIVE: self.live(), gauges.ALLOCATED: self.live(), gauges.FREED: 0}
 
     def describe(self, role):
@@ -177,7 +182,8 @@ class Simulated(Subject):
 
     def take_entries(self, phase):
         if not self.rows:
-            return []
+            entries, self.program.entries = self.program.entries, []
+            return entries
         (inputs, live, rss, outputs), self.rows = zip(*self.rows, strict=True), []
         figures = {gauges.ALLOCATED: live, gauges.FREED: [0] * len(live), gauges.RSS: rss}
         shapes = [str(self.inputs.size(i)) for i in inputs] if self.inputs.has_shapes else None

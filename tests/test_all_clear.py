@@ -93,3 +93,12 @@ def test_no_gate_passes_a_run_that_was_killed(workload, fail_on):
     path = workload("state.append(bytes(2**20))\nif len(state) == 40: os.kill(os.getpid(), 9)")
     with pytest.raises(AssertionError, match="[Ii]nconclusive"):
         kit.assert_no_leak(path, fail_on=fail_on)
+
+
+@pytest.mark.parametrize("step_seconds", [0.05, 0.1, 0.15, 0.2, 0.3, 0.5])
+@pytest.mark.parametrize("pool", [None, 500])
+@pytest.mark.parametrize("seconds", [3, 6, 10])
+def test_a_cache_with_no_limit_is_never_called_bounded_however_short_the_run(seconds, pool, step_seconds):
+    program, free = Program(lambda p, i: p.cache(i, MiB)), {"start": 0, "load": 0, "reading": 0, "census": 0}
+    verdict = simulate(program, step_seconds, seconds=seconds, pool=pool, costs=free).verdict
+    assert verdict.kind in ("growing-cache", "inconclusive"), verdict

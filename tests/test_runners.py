@@ -106,7 +106,7 @@ def test_a_spec_that_runs_out_bounds_the_cache_and_the_verdict_says_so():
 def test_a_cache_too_small_to_count_is_mentioned_when_the_shapes_run_out(tmp_path, plans_are_kept):
     model = dense(tmp_path / "m.onnx", 2, 50)
     options = {"backend": "onnxruntime", "settings": {"enable_mem_pattern": plans_are_kept}}
-    run = investigate(model, 5, {"shapes": 100}, shapes="n=1..100", **options)
+    run = investigate(model, 5, {"shapes": 100, "inputs": 256}, shapes="n=1..100", **options)
     assert run.verdict == "steady"
     assert ("more shapes may add more" in str(run.verdict.notes)) == plans_are_kept, run.verdict
 

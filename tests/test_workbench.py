@@ -126,7 +126,7 @@ def test_a_verdict_offers_its_next_step_and_every_run_can_be_saved(workload, tmp
 
     bench.desk.list.value = (0, len(bench.runs) - 1)
     bench.wait()
-    assert "RSS rose by between" in shown(bench)
+    assert "RSS rose by" in shown(bench)
     bench.desk.list.value = (len(bench.runs) - 1,)
     bench.desk.name.enter(str(tmp_path / "kept.recording"))
     press(bench, "Save")

@@ -146,7 +146,8 @@ class NewInputs(TableRow):
     @cached_property
     def trends(self) -> Trends:
         if self.schedule_stands_in:
-            return trends_of(Series(self.process, self.process.select(Phase.SCHEDULE), SHAPES, self.table.drifts))
+            readings = self.process.select(Phase.SCHEDULE) + (self.readings if self.process.has_shapes else [])
+            return trends_of(Series(self.process, readings, SHAPES, self.table.drifts))
         return trends_of(Series(self.process, self.readings, INPUTS, self.table.drifts))
 
     @cached_property
@@ -169,7 +170,7 @@ class NewInputs(TableRow):
 
     @cached_property
     def schedule_stands_in(self) -> bool:
-        """There was no room for more new work than the schedule's own, whose steps on a new shape count instead."""
+        """There was room for little more new work than the schedule's own, whose steps on a new shape count too."""
         if self.table.is_provisional:
             return False
         is_short = len(self.readings) < FEWEST_TO_GROW or (self.process.has_shapes and self.tried < FEWEST_NEW)

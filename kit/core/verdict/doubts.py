@@ -74,12 +74,6 @@ def _losses_or_a_ring(e: Evidence) -> Iterator[Finding]:
         yield Finding.doubt(LIVE, Basis.LOSSES_OR_A_RING, question=Phase.RECHECK, piling=piling)
 
 
-def _too_few_new_inputs(e: Evidence) -> Iterator[Finding]:
-    row = e.table.new_inputs
-    if row.gap is Gap.TOO_LITTLE and not e.table.replay.growing:
-        yield _gap_in(row)
-
-
 def _untrimmed_creep(e: Evidence) -> Iterator[Finding]:
     if e.untrimmed_creep:
         yield _unclear(e.table.new_inputs, ANONYMOUS, "input", e.untrimmed_creep, Basis.UNTRIMMED_CREEP)
@@ -110,7 +104,6 @@ OF_THE_STEPS: list[Check] = [
     _unfinished_recheck,
     _unproved_losses,
     _losses_or_a_ring,
-    _too_few_new_inputs,
 ]
 OF_THE_REST: list[Check] = [_untrimmed_creep, _unread_gpu, _unclear_loads]
 
