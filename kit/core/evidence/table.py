@@ -46,7 +46,10 @@ class Table:
         self.new_inputs = NewInputs(self, Phase.NEW_INPUTS)
         self.recheck = Repeats(self, Phase.RECHECK)
         self.loads = Loads(self, Phase.RELOAD)
-        self.rows = (self.replay, self.idle, self.one_input, self.new_inputs, self.recheck, self.loads)
+
+    @property
+    def rows(self) -> tuple[Row, ...]:
+        return self.replay, self.idle, self.one_input, self.new_inputs, self.recheck, self.loads
 
     def __getitem__(self, phase: Phase) -> Row:
         return next(row for row in self.rows if row.phase == phase)

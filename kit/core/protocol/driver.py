@@ -52,6 +52,7 @@ class Driver:
         self._writer, self._report = writer, report
         self._written = -math.inf
         self._scratch = 0.0
+        self._after_repeats: Table | None = None
 
     @property
     def process(self) -> Process:
@@ -63,7 +64,15 @@ class Driver:
 
     def table(self) -> Table:
         """Of the evidence so far."""
-        return Table(self.process, is_provisional=True)
+        table = Table(self.process, is_provisional=True)
+        if self._after_repeats:
+            table.replay, table.idle = self._after_repeats.replay, self._after_repeats.idle
+        return table
+
+    def close_the_repeats(self) -> Table:
+        """Every later row builds on the replay's and the idle phase's, which need not be judged again for each."""
+        self._after_repeats = self.table()
+        return self._after_repeats
 
     def can(self, ability: Ability) -> bool:
         return ability in self.subject.abilities

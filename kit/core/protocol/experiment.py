@@ -166,7 +166,7 @@ class Experiment:
         question = self._for_this_run(self._plan.replay(len(self.lap), self._pace.step_seconds(), has_own_threads))
         self._is_proved = self._ask(question, Laps(driver, self._pace, self.lap), self.lap) is Outlook.PROVED
         idle(driver, heap_is_suspect=self._is_proved)
-        table = driver.table()
+        table = driver.close_the_repeats()
         self._leaks = bool(table.replay.growing or table.idle.growing or self._is_proved)
 
     def _ask_of_one_input(self) -> None:
