@@ -9,6 +9,7 @@ import sys
 import time
 from html.parser import HTMLParser
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -17,11 +18,13 @@ import pytest
 from onnx import helper, numpy_helper
 
 import kit
+from kit.core.request import Request
 from kit.running.heap.ledgers import SharedLedger
 from kit.running.native import build
 
 ROOT = Path(__file__).parent.parent
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
+TO_LOOK_FURTHER = 1 / 3  # of the cap
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 CPU_BACKENDS = ["onnxruntime", "openvino", "opencv", "mnn"]
@@ -73,10 +76,14 @@ def with_enough(measure, seconds, needs, has_enough=lambda result: True):
 
 
 def investigate(target, seconds, needs=None, has_enough=lambda run: True, **options):
-    """`kit.investigate`, with a budget that grows on a slow machine. A verdict needs three loads."""
+    """`kit.investigate`, which ends soon after it has its least evidence: 1,024 repeats, 256 inputs and 3 loads.
+
+    `seconds` is only the cap, and it grows on a slow machine. `needs` asks for other counts.
+    """
 
     def measure(seconds):
-        run = kit.investigate(target, seconds=seconds, **options)
+        with mock.patch.object(Request, "seconds_to_look", seconds * TO_LOOK_FURTHER):
+            run = kit.investigate(target, seconds=seconds, **options)
         print(run.path)  # shown if the test fails
         return run, run.verdict.to_dict()
 

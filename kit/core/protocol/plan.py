@@ -17,12 +17,12 @@ from kit.core.verdict.leaks import ENOUGH_REPEATS
 
 from .budget import Budget
 
-# --- Counts. The further looks grow with the seconds that a run is given, but are never less than FEWEST_FURTHER.
+# --- Counts. The further looks grow with the seconds that a run is given.
 
 FEWEST_LAPS = 4  # which can show growth
 LEAST_REPEATS, LEAST_NEW = ENOUGH_REPEATS, 256
 REPEATS_OF_A_GATE = 512
-QUIET_REPEATS, FEWEST_FURTHER = 2**17, 2**13  # some leaks start late, or come once in a thousand steps
+QUIET_REPEATS = 2**17  # some leaks start late, or come once in a thousand steps
 OPEN_TIMES_QUIET = 2  # growth may be a buffer that is filling, so it is followed this much further
 FURTHEST_OF_A_GATE = 2**20
 LONG_LOOK = 2**14  # steps after a proof. A ring of disguised pointers looks lost as it fills, and few hold more.
@@ -78,7 +78,7 @@ class Plan:
         """The steps should be over at the time `until`."""
         self._budget, self._until = budget, until
         reach = budget.look / USUAL_SECONDS
-        self._quiet_repeats = max(FEWEST_FURTHER, reach * QUIET_REPEATS)
+        self._quiet_repeats = reach * QUIET_REPEATS
         self._quiet_seconds = max(1, reach) * (QUIET_SECONDS_OF_A_MODEL if is_of_a_model else QUIET_SECONDS)
         self._for_loads = 0.0
 
