@@ -178,7 +178,8 @@ def test_files_that_are_left_on_a_tmpfs(workload):
 
 
 def test_what_is_lost_for_each_new_input_is_a_leak_and_what_is_kept_a_cache(workload):
-    run = judged(workload("if i not in state: state[i] = bytes(2000); malloc(2008)", setup="return {}"))
+    path = workload("if i not in state: state[i] = bytes(2000); malloc(2008)", setup="return {}")
+    run = investigate(path, 3 * SECONDS, ENOUGH)  # stale pointers hide a larger share of a few losses
     assert finding(run, "leak", per="input", lost=True).amount == approx(2008, rel=0.3)
     assert finding(run, "growing-cache").amount == approx(2150, rel=0.3)
     assert "Nothing points to the" in run.verdict.summary and "blocks of 2,008 B" in run.verdict.summary
