@@ -118,7 +118,7 @@ def time_to_verdict(scratch: Path) -> Iterator[Row]:
     cases = [("demo:convnet", "openvino", None, 15), *((MINILM, backend, shapes, None) for backend in BACKENDS)]
     for target, backend, spec, limit in cases:
         write_job(scratch / "job.json", Request.of(target, backend=backend, shapes=spec), 32)
-        arguments = ["run", target, "--backend", backend, *(["--shapes", spec] if spec else [])]
+        arguments = ["run", target, "--fail-on", "leak", "--backend", backend, *(["--shapes", spec] if spec else [])]
         name = "MiniLM" if target == MINILM else target
         yield f"verdict, {name} on {backend}", wall(sys.executable, "-m", "kit", *arguments), limit, "s"
         start, command = (

@@ -175,7 +175,7 @@ class Experiment:
             return
         lap = laps.greediest(driver.process, Phase.REPLAY, 1) or self.lap[:1]
         self._begin(Phase.ONE_INPUT, Mark.LAP, looks_inside=False)
-        self._ask(self._plan.after_a_leak(Phase.ONE_INPUT), Laps(driver, self._pace, lap), lap)
+        self._ask(self._plan.after_a_leak(Phase.ONE_INPUT, self._is_proved), Laps(driver, self._pace, lap), lap)
 
     def _ask_of_new_inputs(self) -> None:
         driver = self._driver
@@ -183,7 +183,8 @@ class Experiment:
             if side_in(driver.table().replay, driver.max_growth) is not Side.ABOVE:
                 self._new_inputs(self._plan.new_inputs(), ROOM_FOR_NEW_INPUTS)
         elif self._leaks:
-            self._new_inputs(self._plan.after_a_leak(Phase.NEW_INPUTS), ROOM_AFTER_A_LEAK, looks_inside=False)
+            question = self._plan.after_a_leak(Phase.NEW_INPUTS, self._is_proved)
+            self._new_inputs(question, ROOM_AFTER_A_LEAK, looks_inside=False)
             if not self._is_proved and LIVE in driver.table().new_inputs.growing:
                 self._inspector.census(names=True)  # a cache grows beside the leak, and has a holder of its own
         else:
@@ -237,7 +238,7 @@ class Experiment:
         lap = [] if self._warmth.outputs_vary else self.lap[: max(1, int(fits))]
         driver.phase = Phase.RELOAD
         is_decided = self._is_proved or driver.table().replay.gap is Gap.TOO_LITTLE  # no load could clear it
-        question = self._plan.after_a_leak(Phase.RELOAD) if is_decided else self._plan.loads()
+        question = self._plan.quick_loads(self._load_seconds) if is_decided else self._plan.loads()
         work = Loads(driver, self._pace, self._first_input, lap, self._load_seconds, self._name_what_loads_leave)
         self._ask(question, work)
         if LIVE in driver.table().loads.growing and driver.last.after == Mark.TEARDOWN:

@@ -135,11 +135,14 @@ class Plan:
         rising = Look(OPEN_LOADS, max(self._left_to_look, FOR_A_QUIET_LOOK * self._budget.look))
         return Question(Phase.RELOAD, least, self._quiet(QUIET_LOADS, GLANCE), rising)
 
-    def after_a_leak(self, phase: Phase) -> Question:
-        if phase == Phase.RELOAD:
-            return Question(phase, (Look(FEWEST_LOADS, GLANCE),), Look(0, 0), Look(OPEN_LOADS, GLANCE))
-        glance = self._quiet(AFTER_A_LEAK, GLANCE)
+    def after_a_leak(self, phase: Phase, is_proved: bool) -> Question:
+        glance = self._quiet(AFTER_A_LEAK, GLANCE / 2 if is_proved else GLANCE)
         return Question(phase, (), glance, glance)
+
+    def quick_loads(self, load_seconds: float) -> Question:
+        """For a run that no load could clear. Unless the fewest fit in a glance, none is begun."""
+        seconds = GLANCE if (FEWEST_LOADS - 1) * load_seconds < GLANCE else 0
+        return Question(Phase.RELOAD, (Look(FEWEST_LOADS, seconds),), Look(0, 0), Look(OPEN_LOADS, seconds))
 
     def of_a_gate(self, question: Question) -> Question:
         """It ends as soon as it has its answer, and nothing in it goes by the clock."""
