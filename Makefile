@@ -21,7 +21,7 @@ $(READY): pyproject.toml
 	touch $@
 
 demo: setup
-	$(BIN)/python -m kit run demo:convnet --fail-on leak --out out/demo.recording --plot out/demo.png --force
+	$(BIN)/python -m kit run demo:convnet --out out/demo.recording --plot out/demo.png --force
 
 # Most tests wait for a time budget to pass, so three at once suit even two cores.
 test: setup

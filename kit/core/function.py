@@ -16,6 +16,7 @@ class Function(str):
     settings: dict[str, str]  # the caller's own, which hold unless others are given
     inputs: bytes | None  # a pickled list
     length: int | None  # of the inputs
+    sizes: list[int]  # of each input, if any has one
     path: list[str]  # where the caller's imports come from
     python: tuple[int, int]
 

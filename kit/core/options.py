@@ -63,6 +63,9 @@ class Options:
     )
     steps: int | None = _option(int, "Steps in the schedule", "the length of the schedule")
     callers: int = _option(int, "Callers at once", "threads that call at the same time", "2", default=1)
+    calls: int = _option(
+        int, "Calls to forecast", "how far the forecast looks; a million unless given", default=1_000_000
+    )
     seed: int = _option(int, "Seed", "for the schedule and the values", "1", default=0)
     owner: bool = _option(bool, "Find the owner", "also find the code that allocated what grew", "", RUN, WATCH)
     schedule_only: bool = _option(bool, "Only the schedule", "measure memory and latency, with no verdict")
@@ -83,7 +86,13 @@ class Options:
         str, "A step is a line with", "a regular expression; each line of output that matches is a step", "", WATCH
     )
     given: int | None = _option(
-        Size, "A limit that you have", "say when a rise would reach this limit", "2GiB", RUN, WATCH, READ
+        Size,
+        "A limit that you have",
+        "say whether memory stays within this, or when it gets there",
+        "2GiB",
+        RUN,
+        WATCH,
+        READ,
     )
     column: str | None = _option(str, "Column", "the series to read, if the log has several", "", READ)
     unit: str | None = _option(str, "Unit", "that of its numbers, if the log does not say", "MiB", READ)

@@ -30,6 +30,7 @@ USUAL_SECONDS, LONGEST_RUN = 60, 600
 # Far beyond any real use, so that a slip of the keyboard is refused before it fills the memory.
 MOST_STEPS = 10**7
 MOST_CALLERS = 256
+MOST_CALLS = 10**12
 LARGEST_SEED = 2**63
 LARGEST_PID = 2**31 - 1
 SMALLEST_GROWTH = 64  # bytes a call: the finest limit that resident memory can be held to
@@ -81,6 +82,7 @@ class Request(Options):
         if self.pid is not None:
             _check_whole_number("pid", self.pid, 1, LARGEST_PID)
         _check_whole_number("callers", self.callers, 1, MOST_CALLERS)
+        _check_whole_number("calls", self.calls, 1, MOST_CALLS)
         _check_whole_number("seed", self.seed, 0, LARGEST_SEED)
         if self.max_growth is not None and (self.max_growth < SMALLEST_GROWTH or self.schedule_only):
             raise InputError(
@@ -142,7 +144,7 @@ class Request(Options):
         variant = Request.of(**{"target": self.target, **options, **changes})
         old, new = self.target, variant.target
         if isinstance(old, Function) and isinstance(new, Function) and new.inputs is None:
-            new.inputs, new.length = old.inputs, old.length
+            new.inputs, new.length, new.sizes = old.inputs, old.length, old.sizes
         return variant
 
     def as_code(self) -> str:

@@ -80,7 +80,7 @@ class Run:
 
     def plot(self, *panels: str) -> Figure:
         """The usual figure, or just these panels: cumulative, gap, per-step, rss, gpu, replay, shapes, time,
-        account, loads, census, holder, objects."""
+        account, loads, census, holder, objects, forecast, size."""
         from .plots.plots import draw
 
         return draw(self.recording, self.verdict, panels)

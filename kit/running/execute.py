@@ -7,7 +7,7 @@ import datetime
 import sys
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from kit.core.protocol.driver import Driver
 from kit.core.protocol.experiment import Experiment
 from kit.core.protocol.limits import limits_met
 from kit.core.protocol.progress import Progress
+from kit.core.protocol.traffic import Warmth
 from kit.core.record.entries import End, Note, Owner
 from kit.core.record.file import DiskError, Writer
 from kit.core.record.header import Header, PlanFacts
@@ -28,8 +29,9 @@ from kit.core.record.words import Outcome, Role
 from kit.core.request import Request
 from kit.core.samplers import machine
 from kit.core.saving import refuse_existing
+from kit.core.verdict import capacities
 from kit.core.verdict.findings import Finding
-from kit.core.verdict.judge import judge, wants_control
+from kit.core.verdict.judge import has_a_leak_by_the_call, judge, wants_control
 from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced
 from kit.core.verdict.pinning import free_space_piles_up
 
@@ -43,7 +45,7 @@ BEFORE_A_CONTROL = 0.7  # of the time is for the first process, if a control may
 BEGUN_AGAIN = "Blocks that looked lost were freed later, so the experiment was begun again, and looked longer."
 QUICK_START = 1 / 8  # of the budget; a process that starts so soon may be run again once the time is up
 SECOND_RUNS = {
-    Role.CONTROL: "The control run with the caches off",
+    Role.CONTROL: "The control run with small caches",
     Role.DEPLOYED: "The run with Python's own allocator",
 }
 OWNER_SHARE, FEWEST_OWNER_SECONDS = 1 / 2, 20  # for each search, on top of the budget
@@ -57,12 +59,8 @@ def conduct(
     progress: Callable[[Progress], None] | None,
     stop: threading.Event | None,
     recorded_as: Request | None = None,
-    again: Sequence[int] = (),
 ) -> tuple[Recording, Path]:
-    """`recorded_as` is the user's own request, where this one names copies of its files.
-
-    `again` are inputs that take the place of the schedule, if only that is run.
-    """
+    """`recorded_as` is the user's own request, where this one names copies of its files."""
     report = progress or (lambda _: None)
     if out:
         refuse_existing(out, overwrite)
@@ -86,7 +84,7 @@ def conduct(
     plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
     writer = Writer(out or _new_path(), scrubber.header(_header(recorded_as or request, plan)), overwrite)
     writer.recording.unwritten.env, writer.recording.unwritten.request = request.env, request
-    return _end(writer, Conductor(target, writer, scrubber, cap or sys.maxsize, report, stop, again).conduct(notes))
+    return _end(writer, Conductor(target, writer, scrubber, cap or sys.maxsize, report, stop).conduct(notes))
 
 
 def _new_path() -> Path:
@@ -119,9 +117,8 @@ class Conductor:
         cap: int,
         report: Callable[[Progress], None],
         stop: threading.Event | None,
-        again: Sequence[int] = (),
     ) -> None:
-        self.target, self.request, self.again = target, target.request, again
+        self.target, self.request = target, target.request
         self.writer, self.recording, self.scrubber = writer, writer.recording, scrubber
         self.report, self.stop = report, stop
         self.budget = Budget(self.request.seconds, cap, stop)
@@ -161,40 +158,49 @@ class Conductor:
         self.writer.add(Note(self.scrubber.message(text)))
 
     def _measure(self, target: Target) -> None:
-        control = target.without_caches() if self.request.max_growth is None else None
-        with self._experiment(target, Role.MAIN, BEFORE_A_CONTROL if control else 1) as experiment:
+        may_follow = self.request.max_growth is None and capacities.for_a_control(self.recording)
+        with self._experiment(target, Role.MAIN, BEFORE_A_CONTROL if may_follow else 1) as experiment:
             if self.request.schedule_only:
-                return experiment.schedule_only(self.again)
+                return experiment.schedule_only()
             experiment.run()
         if experiment.was_misled:
             self.writer.add(Note(BEGUN_AGAIN, is_detail=True))
             with self._experiment(target, Role.RETRY) as experiment:
                 experiment.run()
         left = self.budget.seconds - self.budget.now()
-        if control and left > experiment.start_seconds and wants_control(self.recording):
-            self._run_again(control, Role.CONTROL, lambda again: again.control(experiment.lap))
+        if self.request.max_growth is None and left > experiment.start_seconds:
+            self._run_a_control(target, experiment.warmth)
         has_time = experiment.start_seconds < max(left, QUICK_START * self.budget.seconds)
         free = has_time and free_space_piles_up(Evidence(self.recording))
         if free and (deployed := target.as_deployed()):
             self._run_again(deployed, Role.DEPLOYED, lambda again: again.as_deployed(self.recording.main, free.phase))
 
-    def _run_again(self, target: Target, role: Role, part: Callable[[Experiment], None]) -> None:
+    def _run_a_control(self, target: Target, warmth: Warmth) -> None:
+        change, cache_share = capacities.for_a_control(self.recording) or (None, 0)
+        if change and wants_control(self.recording, cache_share > 0) and (control := target.changed_by(change)):
+            main, seeks = self.recording.main, not has_a_leak_by_the_call(Evidence(self.recording))
+            self._run_again(control, Role.CONTROL, lambda again: again.control(main, warmth, seeks), cache_share)
+
+    def _run_again(
+        self, target: Target, role: Role, part: Callable[[Experiment], None], cache_share: float = 0
+    ) -> None:
         try:
-            with self._experiment(target, role) as experiment:
+            with self._experiment(target, role, cache_share=cache_share) as experiment:
                 part(experiment)
         except (Ended, InputError) as error:
             _pass_on_a_stop(error)
             self._note(f"{SECOND_RUNS[role]} failed. {error.args[0]}")
 
     @contextlib.contextmanager
-    def _experiment(self, target: Target, role: Role, share: float = 1) -> Iterator[Experiment]:
+    def _experiment(self, target: Target, role: Role, share: float = 1, cache_share: float = 0) -> Iterator[Experiment]:
         """Its steps may go on for this share of the run's time."""
         with target.open(self.budget) as subject:
             driver = Driver(subject, target.inputs, self.budget, self.writer, self.report)
             try:
-                driver.start(role)
+                driver.start(role, cache_share)
                 until = (1 if self.request.schedule_only else share) * self.budget.seconds
-                yield Experiment(driver, self.request, until, trusts_census=role != Role.RETRY)
+                can_scale = share < 1 and bool(capacities.capacities_of(self.recording))
+                yield Experiment(driver, self.request, until, role != Role.RETRY, can_scale)
             except Ended as ended:
                 if ended.how == Outcome.STOPPED:
                     raise
@@ -212,8 +218,8 @@ class Conductor:
     def _find_owner(self, target: Target, finding: Finding) -> None:
         main = self.recording.main
         self.report(Progress("finding the owner", self.budget.now(), main.count, self.recording))
-        if finding.phase == Role.CONTROL:
-            target = target.without_caches() or target
+        if finding.phase == Role.CONTROL and (change := capacities.of_the_control(self.recording)):
+            target = target.changed_by(change) or target
         seconds = max(FEWEST_OWNER_SECONDS, OWNER_SHARE * self.budget.look)
         owner = Owner(finding.kind, finding.per, [], finding.resource)
         budget = Budget(OWNER_PATIENCE * seconds, self.budget.cap, self.stop)

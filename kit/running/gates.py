@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import tempfile
-from pathlib import Path
 from typing import Any
 
 from kit.core.errors import InputError, unknown
 from kit.core.record.recording import service_peak
-from kit.core.record.words import Ending, Outcome, Phase
-from kit.core.request import LONGEST_RUN, Request, TargetLike
+from kit.core.record.words import Ending
+from kit.core.request import Request, TargetLike
 from kit.core.run import Run
 from kit.core.units import parse_size, size
-from kit.core.verdict.failures import failure
 from kit.core.verdict.findings import KINDS, Verdict, rank
 from kit.core.verdict.growth_limit import Side, side_of_run
+from kit.core.verdict.sentences.forecast import calls
 from kit.core.wording import option
 from kit.running.investigate import investigate
-
-from .execute import conduct
 
 UNBOUNDED = "growing-cache"  # the mildest verdict that does not show memory to be bounded
 
@@ -67,36 +62,20 @@ def check_kind(kind: str) -> None:
 
 
 def is_as_bad(verdict: Verdict, kind: str) -> bool:
-    """An inconclusive run never passes. Retention that keeps rising has no limit in sight, like a growing cache."""
+    """An inconclusive run never passes.
+
+    Retention that keeps rising is as bad as a growing cache, and so is a bound that is above the given limit.
+    """
     is_unbounded = any(finding.has_no_plateau for finding in verdict.findings)
+    is_unbounded |= verdict.forecast is not None and verdict.forecast.reaches_given_after is not None
     worst_to_pass = max(rank(kind), rank("inconclusive"))
     return rank(verdict.kind) <= worst_to_pass or (is_unbounded and rank(UNBOUNDED) <= rank(kind))
 
 
-@functools.lru_cache(1)
-def deployed_peak(run: Run) -> int | None:
-    """The experiment trims, collects, and gives Python's objects to malloc. So its steps are run again without those.
-
-    None if they cannot be, because the run was opened from a file, or failed.
-    """
-    request, main = run.recording.unwritten.request, run.recording.main
-    if run.recording.request.schedule_only or run.verdict.is_observed or run.recording.request.pid:
-        return service_peak(main)
-    inputs = main.inputs[~main.during(Phase.RELOAD)].astype(int).tolist()
-    if request is None or not inputs or failure(run.recording):
-        return None
-    trial = request.but(schedule_only=True, owner=False, max_growth=None, seconds=LONGEST_RUN)
-    with tempfile.TemporaryDirectory() as folder:
-        again, _ = conduct(trial, Path(folder, "peak.recording"), False, None, None, again=inputs)
-    if again.end and again.end.how == Outcome.INTERRUPTED:
-        raise KeyboardInterrupt
-    if again.main.count < len(inputs):
-        return max(service_peak(main), service_peak(again.main))
-    return service_peak(again.main)
-
-
 def peak_of(run: Run) -> int:
-    return deployed_peak(run) or service_peak(run.recording.main)
+    """By the forecast, if it has one. A watch, a log or a schedule alone has only the peak that was measured."""
+    forecast = run.verdict.forecast
+    return forecast.peak if forecast else service_peak(run.recording.main)
 
 
 def over_budget(run: Run, budget: int | None) -> str:
@@ -106,9 +85,11 @@ def over_budget(run: Run, budget: int | None) -> str:
     peak = peak_of(run)
     if not peak:
         return f"The peak of RSS was not measured, so it cannot be held to the budget of {size(budget)}."
+    if peak > budget and (forecast := run.verdict.forecast):
+        over = f"over {calls(forecast.calls, run.recording)}"
+        return f"Memory will peak at {size(peak)} {over}, which is over the budget of {size(budget)}."
     if peak > budget:
-        caveat = "" if deployed_peak(run) else " That is the experiment's own peak, under PYTHONMALLOC=malloc."
-        return f"Memory peaked at {size(peak)}, which is over the budget of {size(budget)}.{caveat}"
+        return f"Memory peaked at {size(peak)}, which is over the budget of {size(budget)}."
     if any(end.ended == Ending.MEMORY for end in run.recording.main.phases.values()):
         return (
             f"The run was held back by its memory cap, so it cannot show that the peak stays within {size(budget)}. "

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 
 from kit.core.protocol.subject import Site, Subject
 from kit.core.record.words import Ability
+from kit.core.samplers import outside
 
 from .heap.census import CensusTaker
 from .heap.ledgers import SharedLedger
@@ -21,6 +22,9 @@ class ProcessSubject(Subject):
     def inherited_bytes(self, pids: Collection[int]) -> int:
         """Of live blocks that these processes have from a fork, and that a sum over them would count again."""
         return 0
+
+    def reset_peak(self) -> bool:
+        return outside.reset_peak(self.tree)
 
     def census_taker(self, consent: bool | None) -> CensusTaker:
         return CensusTaker(self, Ability.RELOAD in self.abilities, consent)

@@ -61,6 +61,7 @@ class Stage(Enum):
     IMPORT = "could not be imported"
     LOAD = "failed to load"
     STEP = "failed on step"
+    SIZE = "failed in input_size"
     TEARDOWN = "failed in teardown"
 
 
@@ -88,6 +89,7 @@ class WorkerSubject(ProcessSubject):
             self.probes += (partial(live_in_children, self.ledger),)
         self._stage = Stage.IMPORT
         self._versions: dict[str, str] = {}
+        self._tells_sizes = False
         self._columns = self._worker.started.columns
         self._gpu: GpuStatus | None = None
         self._gpu_recorded: GpuStatus | None = None
@@ -108,7 +110,7 @@ class WorkerSubject(ProcessSubject):
     def start(self) -> list[str]:
         job = {"kind": self._job.kind, "arguments": self._job.arguments}
         imported = self._worker.ask("imports", replies.Imported, **job, trim_each_step=self._trim_each_step)
-        self._versions = imported.versions
+        self._versions, self._tells_sizes = imported.versions, imported.tells_sizes
         if not imported.can_reload:
             self.abilities = tuple(ability for ability in self.abilities if ability != Ability.RELOAD)
         return imported.warnings
@@ -128,6 +130,14 @@ class WorkerSubject(ProcessSubject):
         ran = self._worker.ask("run", replies.Ran, items=items, laps=laps, limits=limits)
         self.sent_again = ran.sent_again
         return Ending(ran.cut) if ran.cut else None
+
+    def sizes(self, inputs: Sequence[int]) -> list[float]:
+        if not (self._tells_sizes and inputs):
+            return []
+        self._stage, before = Stage.SIZE, self._stage
+        sizes = self._worker.ask("sizes", replies.Sized, inputs=list(inputs)).sizes
+        self._stage = before
+        return sizes
 
     @property
     def steps_of_batch(self) -> int:

@@ -159,7 +159,20 @@ def _untouched(imported: Reading, reading: Reading) -> float:
     return (change(LIVE, imported, reading) or 0) - (change(ANONYMOUS, imported, reading) or 0)
 
 
-# --- On repeated work, other evidence may know better
+# --- Other evidence may know better
+
+
+def _a_full_cache_only_changes_its_entries(draft: Draft) -> None:
+    curve = draft.trends.get(LIVE)
+    if curve is None or not curve.rising or draft.series.axis.per not in ("step", "input"):
+        return
+    rest = 1 - containers.share_in_full_caches(draft.process, draft.phase)
+    if rest <= 1 - containers.HOLDS_ALL:
+        hidden = CLEAR_OF_CREEP * (1 - containers.HOLDS_ALL) * curve.rate
+        draft.trends[LIVE] = Trend(State.FLAT, curve.span, limit=max(LIVE.floors["step"].rate, hidden))
+    elif rest < 1:
+        rise, rate, low, high = (rest * each for each in (curve.rise, curve.rate, curve.low, curve.high))
+        draft.trends[LIVE] = replace(curve, rise=rise, rate=rate, low=low, high=high)
 
 
 def _a_declared_bound_will_stop_its_share(draft: Draft) -> None:
@@ -182,9 +195,7 @@ def _a_declared_bound_will_stop_its_share(draft: Draft) -> None:
 
 
 def _a_declared_bound_may_hold_the_gpus_growth(draft: Draft) -> None:
-    filling = draft.repeats and (
-        containers.filling(draft.process.containers.get(Phase.REPLAY)) or draft.repeats.filling
-    )
+    filling = draft.repeats and (containers.filling(draft.process, Phase.REPLAY) or draft.repeats.filling)
     if filling and not filling.beside_unbounded and filling.steps_to_full > 0 and GPU_LIVE in draft.growing:
         draft.trends[GPU_LIVE] = draft.trends[GPU_LIVE].doubted()
 
@@ -258,6 +269,7 @@ CORRECTIONS: list[Callable[[Draft], None]] = [
     _threads_explain_their_stacks,
     _blocks_and_mappings_explain_their_pages,
     _rss_must_outlast_a_trim,
+    _a_full_cache_only_changes_its_entries,
     _a_declared_bound_will_stop_its_share,
     _a_declared_bound_may_hold_the_gpus_growth,
     _a_short_look_cannot_overrule_a_long_one,

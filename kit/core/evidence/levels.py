@@ -15,7 +15,7 @@ from kit.core.units import KiB, MiB
 
 from .corrections import FEWEST_TRIMMED
 from .observed import Observed
-from .series import EXPLAINS, change
+from .series import EXPLAINS, INPUTS, SHAPES, change
 from .table import Repeats, Table
 from .trend import FEWEST_TO_GROW, Trend
 
@@ -31,8 +31,9 @@ class Evidence:
         self.recording, self.main = recording, recording.main
         model = recording.plan.model
         self.table = Table(self.main, model.pool if model else math.inf)
-        self.control = Table(recording.control or Process(ProcessStart()))  # with the runtime's caches off
+        self.control = Table(recording.control or Process(ProcessStart()))  # with the runtime's caches small, or off
         self.observed = Observed(self.main, Phase.LOG if recording.request.mode == "read" else Phase.WATCH)
+        self.new_work = SHAPES if self.main.has_shapes else INPUTS  # what fills a cache
         self.imported = self.main.first(Mark.IMPORT)
         self.first_step = self.main.first(Mark.FIRST_STEP)
         self.loaded = self.main.first(Mark.LOADED)
@@ -57,11 +58,12 @@ class Evidence:
 
     @cached_property
     def while_loaded(self) -> list[Reading]:
-        """The readings of the first load, from its first step on."""
+        """The readings of the first load, from its first step on, without those of the largest inputs."""
         if self.first_step is None:
             return []
         later = [reading for reading in self.main.readings if reading.time >= self.first_step.time]
-        return [reading for reading in later if reading.phase != Phase.RELOAD and reading.after != Mark.TEARDOWN]
+        others = (Phase.RELOAD, Phase.LARGEST)
+        return [reading for reading in later if reading.phase not in others and reading.after != Mark.TEARDOWN]
 
     def leaked(self, gauge: Judged, reading: Reading | None) -> float:
         """How much of the growth up to a reading is a leak's."""
@@ -72,7 +74,7 @@ class Evidence:
             return self._leaked_on_later_inputs(gauge, reading)
         grown = max(0, change(gauge, self.first_step, reading) or 0)
         expected = 0.0
-        if per_step and per_step.stairs:
+        if per_step and (per_step.stairs or (gauge is LIVE and self.table.replay.true_rate)):
             return grown
         if per_step:
             expected += per_step.rate * reading.step

@@ -114,7 +114,7 @@ class Row:
     @cached_property
     def filling(self) -> Filling | None:
         """Containers that declare a bound, and had not reached it."""
-        return containers.filling(self.process.containers.get(self.phase))
+        return containers.filling(self.process, self.phase)
 
 
 def first_of(pilings: Iterable[Piling | None]) -> Piling | None:

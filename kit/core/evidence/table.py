@@ -21,7 +21,7 @@ from kit.core.record.recording import Process
 from kit.core.record.words import Ability, Ending, Mark, Phase
 from kit.core.units import GiB
 
-from . import series
+from . import containers, pages, series
 from .clock import Clock
 from .corrections import trends_of
 from .lost import Piling
@@ -101,6 +101,20 @@ class Repeats(TableRow):
         if self.phase != Phase.REPLAY:
             drifts = drifts + self.table.filling_drifts
         return trends_of(Series(self.process, self.readings, STEPS, drifts), repeats=self)
+
+    @cached_property
+    def true_rate(self) -> float | None:
+        """Of a leak on the heap that keeps more than the ledger's slope shows, as a view of an arena's block does."""
+        heap = self.growing.get(LIVE)
+        if heap is None or heap.by_census:
+            return None
+        counted = containers.rate_with_arenas(self.process.containers.get(self.phase))
+        if counted and (heap.stairs or EXPLAINS * counted > heap.rate):
+            return counted
+        if any(gauge is not LIVE for gauge in self.growing):
+            return None  # the pages are that one's
+        outside = pages.rise_outside(self.readings, STEPS)
+        return heap.rate + outside.rate if outside.growing and outside.rate > heap.rate else None
 
     @property
     def has_enough(self) -> bool:

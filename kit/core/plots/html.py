@@ -60,6 +60,8 @@ def verdict_html(verdict: Verdict) -> str:
     parts += [text(brief, "margin-top:.5em") for brief in verdict.briefs]
     if verdict.said:
         parts.append(plain(code(verdict.said), "margin-top:.6em"))
+    if verdict.outlook:
+        parts.append(text(verdict.outlook, "margin-top:.6em"))
     parts.append(text(f"Verdict: {verdict.short_reach}", f"margin-top:.6em;{MUTED}"))
     details = []
     for finding in verdict.findings:

@@ -100,11 +100,13 @@ def evidence_panels(recording: Recording, verdict: Verdict) -> list[str]:
 
     was_measured = {
         "replay": len(main.select(Phase.REPLAY, Mark.LAP)) > 1,
+        "forecast": verdict.forecast is not None,
         "census": len(main.censuses) > 1,
         "shapes": True,
         "loads": len(main.select(after=Mark.TEARDOWN)) > 1,
         "account": True,
         "time": True,
+        "size": verdict.forecast is not None and len(verdict.forecast.curve.rungs) > 1,
     }
     narrow = [name for name, has_data in was_measured.items() if has_data]
     wide = ["cumulative", "gap", "per-step", "rss"]
@@ -112,9 +114,9 @@ def evidence_panels(recording: Recording, verdict: Verdict) -> list[str]:
     if first_step and any(gauge in first_step for gauge in gpu_gauges()):
         wide.append("gpu")
     deciding = _deciding_panel(verdict)
+    narrow.sort(key=lambda name: (name != deciding, name != "forecast"))
     if deciding not in narrow:
         return sorted(wide, key=lambda name: name != deciding) + narrow
-    narrow.sort(key=lambda name: name != deciding)
     return narrow[:NARROW_IN_A_ROW] + wide + narrow[NARROW_IN_A_ROW:]
 
 
@@ -134,7 +136,7 @@ def _deciding_panel(verdict: Verdict) -> str:
         return "account"
     if lead.phase == Phase.REPLAY:  # a buffer that filled as the same work went on
         return "replay"
-    if lead.kind == "bounded-cache":
+    if lead.kind == "bounded-cache" and not lead.ceiling:
         return "gap"
     return "shapes"
 

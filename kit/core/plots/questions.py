@@ -17,7 +17,7 @@ from kit.core.units import KiB, counted, size, time_unit
 from kit.core.verdict.account import MEANINGS, account, lost_by_part
 from kit.core.verdict.findings import Finding, Verdict
 
-from . import holder
+from . import forecast, holder
 from .drawing import (
     BLUE,
     GREEN,
@@ -120,7 +120,7 @@ def _what_is_lost(verdict: Verdict, lost: float, reachable: float) -> str:
         if leak.in_children:
             return "Not here, but in a child process"
         if leak.phase == Role.CONTROL:
-            return "With the runtime's caches off, yes"
+            return "With the runtime's caches cut down, yes"
         return f"Yes, at least {size(lost)}"
     if verdict.kind == "inconclusive" and lost > LEAST_OVER_STEPS:
         return "Unclear"
@@ -216,6 +216,8 @@ def where_rss_went(axes: Axes, recording: Recording, verdict: Verdict) -> None:
 
 
 PANELS: dict[str, Callable[[Axes, Recording, Verdict], None]] = {
+    "forecast": forecast.forecast,
+    "size": forecast.size_panel,
     "replay": replay,
     "shapes": shapes,
     "time": time,

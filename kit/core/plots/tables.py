@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from kit.core.record.format import entry_json
-from kit.core.record.gauges import ALLOCATED, FREED, LIVE, RSS
+from kit.core.record.gauges import ALLOCATED, FREED, LIVE, RSS, SIZE, Gauge
 from kit.core.record.recording import Process
 
 SIGHTS = ("first sight", "immediate repeat", "return")
 FIRST_SIGHT, IMMEDIATE_REPEAT, RETURN = range(len(SIGHTS))
-ALWAYS_IN_STEPS = (ALLOCATED, FREED, LIVE, RSS)  # even where they were not measured
+ALWAYS_IN_STEPS = (ALLOCATED, FREED, LIVE, RSS, SIZE)  # even where they were not measured
 FIRST_IN_READINGS = ("phase", "after", "step", "time", LIVE.key, RSS.key)
 
 
@@ -33,10 +33,22 @@ def sights(process: Process) -> np.ndarray:
     return found
 
 
+def in_each_step(process: Process, gauge: Gauge) -> np.ndarray:
+    """Of a running total. What came before a reading, such as a load, is not the next step's."""
+    totals = process.column(gauge)
+    before = np.concatenate([[np.nan], totals[:-1]])[: len(totals)]
+    for reading in process.readings:
+        if reading.step < len(totals) and gauge in reading:
+            before[reading.step] = reading[gauge]
+    return np.asarray(totals - before)
+
+
 def steps_table(process: Process) -> pd.DataFrame:
     columns = {"phase": process.phase_names, "input": process.inputs.astype(int), "seconds": process.nanoseconds / 1e9}
     for gauge in (*ALWAYS_IN_STEPS, *process.step_gauges):
         columns[gauge.key] = process.column(gauge)
+    for gauge in (ALLOCATED, FREED):
+        columns[f"{gauge.key}_in_step"] = in_each_step(process, gauge)
     if process.has_shapes:
         columns["shape"] = process.shapes
     if process.has_outputs:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from kit.core.evidence.series import change
 from kit.core.evidence.table import Table
@@ -12,7 +13,7 @@ from kit.core.record import gauges
 from kit.core.record.entries import Entry, Item, Items, Note, PhaseEnd, Reading, Steps
 from kit.core.record.file import Writer
 from kit.core.record.gauges import Figures, Gauge
-from kit.core.record.recording import Process
+from kit.core.record.recording import Process, held_elsewhere
 from kit.core.record.words import Ability, Ending, Mark, Outcome, Phase, Role
 from kit.core.samplers import outside
 
@@ -52,6 +53,8 @@ class Driver:
         self._writer, self._report = writer, report
         self._written = -math.inf
         self._scratch = 0.0
+        self._sizes: dict[int, float] = {}
+        self._peak, self._peak_was_reset = 0.0, False
         self._after_repeats: Table | None = None
 
     @property
@@ -77,7 +80,7 @@ class Driver:
     def can(self, ability: Ability) -> bool:
         return ability in self.subject.abilities
 
-    def start(self, role: Role) -> None:
+    def start(self, role: Role, cache_share: float = 0) -> None:
         """Both readings are trimmed, so that what the imports freed is never counted later."""
         self.budget.meanwhile = lambda: None
         before = None
@@ -85,7 +88,7 @@ class Driver:
             before = self._take_reading(Mark.START, trim=True)
             warnings = self.subject.start()
         finally:
-            self._writer.add(self.subject.describe(role))
+            self._writer.add(replace(self.subject.describe(role), cache_share=cache_share))
             if before:
                 self._writer.add(before)
         self.budget.meanwhile = self._keep_up
@@ -115,6 +118,7 @@ class Driver:
             more_on_the_gpu=self._gpu_allowance(room),
         )
         self._record_items(inputs)
+        self.sizes_of(inputs)
         began, before = self.budget.now(), self.steps
         try:
             return self.subject.run(inputs, laps, limits)
@@ -123,6 +127,17 @@ class Driver:
             made = self.steps - before
             if made >= LARGE_BATCH:
                 self.quick_step_seconds = (self.budget.now() - began) / made
+
+    def sizes_of(self, inputs: Sequence[int]) -> dict[int, float]:
+        """Of those whose size is known."""
+        unknown = [i for i in dict.fromkeys(inputs) if i not in self._sizes]
+        found = map(self.inputs.size, unknown) if self.inputs.has_sizes else self.subject.sizes(unknown)
+        self._sizes.update(zip(unknown, found, strict=False))
+        return {i: self._sizes[i] for i in inputs if i in self._sizes}
+
+    def reset_peak(self) -> None:
+        """The next reading then also has the peak since now."""
+        self._peak_was_reset = self.subject.reset_peak()
 
     def _gpu_allowance(self, share: float) -> float:
         room = self.budget.gpu.room(self.subject.tree)
@@ -202,9 +217,8 @@ class Driver:
 
     def _held_elsewhere(self) -> float:
         """Memory that counts against the cap, and is not in the subject's RSS."""
-        figures, imported = self.last.figures, self.process.first(Mark.IMPORT)
-        left_on_tmpfs = max(0, change(gauges.TMPFS, imported, self.last) or 0)
-        return figures.get(gauges.CHILDREN_OWN, 0) + figures.get(gauges.SHARED, 0) + left_on_tmpfs
+        left_on_tmpfs = max(0, change(gauges.TMPFS, self.process.first(Mark.IMPORT), self.last) or 0)
+        return held_elsewhere(self.last) + left_on_tmpfs
 
     def _take_reading(self, after: Mark, trim: bool) -> Reading:
         tree = self.subject.tree
@@ -220,11 +234,20 @@ class Driver:
             with contextlib.suppress(*outside.UNREADABLE):
                 self.subject.probes[0](tree, {})  # if the subject has died, a probe on its inside says how
             raise Ended(Outcome.UNREADABLE, f"The process's figures could not be read ({error}).") from None
+        if gauges.PEAK in figures:
+            figures |= self._peaks(figures[gauges.PEAK])
         if self._scratch:
             figures[gauges.SCRATCH] = self._scratch
         if trimmed:
             self._scratch = 0
         return Reading(self.phase, after, round(self.budget.now(), 4), figures, trimmed)
+
+    def _peaks(self, by_the_kernel: float) -> Figures:
+        """A reset must not make the peak of the whole run fall."""
+        self._peak = max(self._peak, by_the_kernel)
+        recent = {gauges.RECENT_PEAK: by_the_kernel} if self._peak_was_reset else {}
+        self._peak_was_reset = False
+        return {gauges.PEAK: self._peak, **recent}
 
     def _trimmed(self) -> Figures:
         inside = self.subject.trim()
@@ -249,4 +272,7 @@ class Driver:
             if isinstance(entry, Steps):
                 self.steps += len(entry.inputs)
                 self.budget.note_call(max(entry.nanoseconds) / 1e9)
+                if self._sizes:
+                    sizes = list(map(self._sizes.get, entry.inputs))
+                    entry = replace(entry, figures={**entry.figures, gauges.SIZE: sizes})
             self._writer.add(entry)

@@ -8,30 +8,32 @@
     one input    If not: even when the shape never changes?
     new inputs   Does new work keep adding?
     recheck      If so, however slightly: does that same work add again?
+    largest      How high is the peak, with every caller on the largest input?
     teardown     What does a trim give back, and what outlives the model?
     reload       Does each load leave more behind?
 
-A lap is one pass over the inputs that are replayed. The control is a second process, with the runtime's caches off.
-Another, with Python's own allocator, is left alone if malloc's free space piles up.
+A lap is one pass over the inputs that are replayed. The control is a second process, in which the runtime's caches are
+so small that they soon fill. Another, with Python's own allocator, is left alone if malloc's free space piles up.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from kit.core.evidence.lost import FEWEST_BLOCKS
 from kit.core.evidence.rows import Gap
 from kit.core.evidence.table import FEWEST_LOADS, Table
 from kit.core.record.entries import Note
-from kit.core.record.gauges import LIVE, PYTHON_THREADS
+from kit.core.record.gauges import LIVE, PYTHON_THREADS, SIZE
 from kit.core.record.recording import Process
 from kit.core.record.words import LAP, Ability, Ending, Mark, Phase, Role
 from kit.core.request import Request
 from kit.core.verdict.growth_limit import Side, side_in
 
-from . import laps, largest_shape, traffic
+from . import guessed_shapes, laps, largest_inputs, traffic
 from .driver import Driver
 from .idle import idle
 from .inspection import Inspector
@@ -46,19 +48,24 @@ from .work import Laps, Loads, NewInputs, Work
 ROOM_FOR_SHAPES, ROOM_FOR_NUMBERS, ROOM_FOR_ONLY_THE_SCHEDULE = 1 / 4, 1 / 8, 0.95
 ROOM_FOR_NEW_INPUTS, ROOM_AFTER_A_LEAK = 0.7, 1 / 2
 SIGHTINGS = 2  # of a shape, on which a runtime may allocate
-CONTROL_LAP = 8  # without caches every change of shape is slow and does a first sight's work, so a few are enough
 LEAST_IN_A_LOAD = GLANCE / 16  # seconds of steps, or as long as the load itself took if that is more
 
 
 class Experiment:
-    def __init__(self, driver: Driver, request: Request, until: float, trusts_census: bool = True) -> None:
-        """Its steps should be over at the time `until`. Unless it `trusts_census`, lost blocks end no phase early."""
+    def __init__(
+        self, driver: Driver, request: Request, until: float, trusts_census: bool = True, can_scale: bool = False
+    ) -> None:
+        """Its steps should be over at the time `until`. Unless it `trusts_census`, lost blocks end no phase early.
+
+        If it `can_scale`, a control will tell where the runtime's caches stop, so they need not be followed there.
+        """
         self._driver, self._request, self._inputs = driver, request, driver.inputs
         self._trusts_census = trusts_census
-        self._plan = Plan(driver.budget, until, is_of_a_model=driver.inputs.has_shapes)
+        self._plan = Plan(driver.budget, until, driver.inputs.has_shapes, can_scale)
         self._pace, self._inspector = Pace(driver), Inspector(driver, request.census)
         self._leaks = self._is_proved = False
         self.lap: list[int] = []
+        self.warmth = traffic.Warmth(second_sighting_adds=False, outputs_vary=False, is_settled=True)
         self.was_misled = False  # the replay ended early on losses that did not last, so the run must be made again
 
     def run(self) -> None:
@@ -73,24 +80,29 @@ class Experiment:
         if driver.can(Ability.RELOAD) and not self.was_misled:
             self._ask_of_loads()
 
-    def schedule_only(self, again: Sequence[int] = ()) -> None:
-        """Just the user's traffic, or an earlier run's `again`: enough for memory and latency, but no verdict."""
-        driver, inputs = self._driver, again or self._inputs.traffic()
+    def schedule_only(self) -> None:
+        """Just the user's traffic: enough for memory and latency, but no verdict."""
+        driver, inputs = self._driver, self._inputs.traffic()
         self._load(inputs[0])
         seconds, room = self._plan.left, ROOM_FOR_ONLY_THE_SCHEDULE
         made = traffic.run_schedule(driver, self._inspector, range(1, len(inputs)), inputs.__getitem__, seconds, room)
         # The same input twice shows whether the model is random, and another that its outputs are not constant.
         driver.fingerprint([0, 0, min(1, made - 1)])
 
-    def control(self, lap: list[int]) -> None:
-        """The questions that a cache can blur, asked again with the caches off."""
-        self._load(lap[0])
-        self._driver.finish(Ending.DONE)
-        self.lap = lap[:: math.ceil(len(lap) / CONTROL_LAP)]
+    def control(self, main: Process, warmth: traffic.Warmth, looks_for_a_leak: bool) -> None:
+        """Fill the small caches, which shows where the real ones stop. A lap that they cannot hold then makes the
+        runtime build its kernels again and again, so a leak that a cache would hide comes out."""
+        driver = self._driver
+        self.warmth, self._pace = warmth, Pace(driver, first_batches=1)
+        largest = main.inputs[np.nan_to_num(main.column(SIZE)).argmax()]
+        self._load(int(largest))  # or buffers that follow the size would be taken for the caches
+        traffic.warm(driver, [self._first_input], self._plan.left)
+        self._new_inputs(self._plan.of_small_caches(), ROOM_FOR_NEW_INPUTS, looks_inside=False)
+        if not looks_for_a_leak:
+            return
+        self.lap, self._pace = laps.of_a_control(driver, self._pace), Pace(driver)
         self._ask_of_repeats()
-        if not self._leaks:
-            self._new_inputs(self._plan.new_inputs(), ROOM_FOR_NEW_INPUTS)
-        elif self._inspector.has_losses:
+        if self._inspector.has_losses:
             self._tear_down()  # which tests them
 
     def as_deployed(self, worker: Process, phase: Phase) -> None:
@@ -119,7 +131,7 @@ class Experiment:
         if driver.can(Ability.RELOAD):
             self._plan.keep_time_for_loads(self._load_seconds)
         if from_the_smallest:
-            largest_shape.climb(driver)
+            guessed_shapes.climb(driver)
         self._inspector.begin(is_active=inputs.has_shapes)  # a model's schedule is new work, so it may lose blocks
         positions = range(0 if from_the_smallest else 1, inputs.length)
         seconds = self._plan.seconds_for_the_schedule(steps_were_given=bool(request.steps))
@@ -153,17 +165,20 @@ class Experiment:
 
     def _ask_of_repeats(self) -> None:
         driver = self._driver
-        self._warmth = traffic.warm(driver, self.lap, self._plan.left / 2)
-        if self._warmth.outputs_vary and not self._warmth.is_settled:
+        self.warmth = traffic.warm(driver, self.lap, self._plan.left / 2)
+        if self.warmth.outputs_vary and not self.warmth.is_settled:
             # The outputs are new on most calls. Those of a few inputs repeat soonest, and small ones' most of all.
             self.lap = self._inputs.smallest_pair()
         # A ring of disguised pointers is best told from a leak if it fills after the first census.
         self._inspector.census_unless_current()
-        if driver.process.start.role != Role.CONTROL:
+        is_a_control = driver.process.start.role == Role.CONTROL
+        if not is_a_control:
             leave_alone(driver, self.lap, self._pace)
         self._begin(Phase.REPLAY, Mark.LAP, looks_inside=True)
         has_own_threads = bool(driver.last.figures.get(PYTHON_THREADS))
         question = self._for_this_run(self._plan.replay(len(self.lap), self._pace.step_seconds(), has_own_threads))
+        if is_a_control:
+            question = self._plan.of_a_control(question, len(self.lap))
         self._is_proved = self._ask(question, Laps(driver, self._pace, self.lap), self.lap) is Outlook.PROVED
         idle(driver, heap_is_suspect=self._is_proved)
         table = driver.close_the_repeats()
@@ -179,6 +194,8 @@ class Experiment:
 
     def _ask_of_new_inputs(self) -> None:
         driver = self._driver
+        if not self._inputs.has_sizes:  # then they come in turn, and if they get ever larger, a buffer follows them
+            largest_inputs.climb(driver, self._request.calls)
         if driver.max_growth:  # a leak that is small enough does not settle a gate
             if side_in(driver.table().replay, driver.max_growth) is not Side.ABOVE:
                 self._new_inputs(self._plan.new_inputs(), ROOM_FOR_NEW_INPUTS)
@@ -198,7 +215,7 @@ class Experiment:
             return driver.finish(Ending.EXHAUSTED)
         if looks_inside and driver.table().replay.filling and not driver.max_growth:
             self._inspector.count_containers()  # beside a buffer, the curve may not show a small cache
-        times = SIGHTINGS if self._warmth.second_sighting_adds else 1
+        times = SIGHTINGS if self.warmth.second_sighting_adds else 1
         self._ask(self._for_this_run(question), NewInputs(driver, self._pace, times, room))
 
     def _recheck(self) -> None:
@@ -208,7 +225,7 @@ class Experiment:
             return
         new_inputs_rise = any(trend.rising for trend in driver.table().new_inputs.trends.values())
         widest = self._plan.widest_recheck(self._pace.step_seconds(), new_inputs_rise)
-        if lap := laps.to_recheck(driver, self.lap, widest, self._warmth.outputs_vary):
+        if lap := laps.to_recheck(driver, self.lap, widest, self.warmth.outputs_vary):
             self._begin(Phase.RECHECK, Mark.INPUTS, looks_inside=True)
             self._ask(self._plan.recheck(len(lap)), Laps(driver, self._pace, lap), lap)
 
@@ -221,6 +238,9 @@ class Experiment:
         if inspector.has_losses:
             are_many = driver.process.censuses[-1].census.own.young >= FEWEST_BLOCKS
             inspector.census(names=are_many)  # the second look that the latest losses need
+        if driver.process.start.role != Role.CONTROL:
+            largest_inputs.climb(driver, self._request.calls)
+            driver.phase = Phase.TEARDOWN
         if driver.can(Ability.RELOAD):
             driver.teardown()
             if inspector.has_losses:
@@ -235,7 +255,7 @@ class Experiment:
             return
         fits = self._pace.steps_in(max(self._load_seconds, LEAST_IN_A_LOAD))
         # Outputs that vary would fill the process's caches a little further on each load.
-        lap = [] if self._warmth.outputs_vary else self.lap[: max(1, int(fits))]
+        lap = [] if self.warmth.outputs_vary else self.lap[: max(1, int(fits))]
         driver.phase = Phase.RELOAD
         is_decided = self._is_proved or driver.table().replay.gap is Gap.TOO_LITTLE  # no load could clear it
         question = self._plan.quick_loads(self._load_seconds) if is_decided else self._plan.loads()

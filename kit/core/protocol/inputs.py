@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Iterator, Sequence
 
 from kit.core.record.entries import Item
 from kit.core.record.words import LAP
 
 TRIAL = 256  # steps of a study's run, each on a new input so that a cache can show
+SIZED_IN_TURN = 2**16  # inputs are asked for their size one by one, and later ones at ever wider gaps
+GOLDEN_THOUSANDTHS = 618  # the golden ratio as a whole number, since a pool can be too large for a float
+
+
+def golden_stride(pool: int) -> int:
+    """Stepping by the golden ratio spreads any run of steps evenly over the pool."""
+    stride = max(1, pool * GOLDEN_THOUSANDTHS // 1000)
+    while math.gcd(stride, pool) > 1:  # with a common factor, some would never come
+        stride += 1
+    return stride
 
 
 class Inputs:
     """Inputs that the target makes from their number alone, driven in laps of 0 to 31."""
 
     has_shapes = False  # whether the kit knows their shapes, and so which are alike and which are large
+    has_sizes = False  # whether `size` knows theirs. If not, the subject may.
     count: int | None = None  # if there are only so many
     are_guessed = False  # whether it chose some of their sizes itself
 
@@ -34,7 +46,7 @@ class Inputs:
 
     def new(self, used: Collection[int]) -> Iterator[int | None]:
         """Inputs other than these. None marks where the last unseen shape has come."""
-        return itertools.count(max(used, default=-1) + 1)
+        return (i for i in itertools.count() if i not in used)
 
     def item(self, i: int) -> Item | tuple[int]:
         """What the worker makes the input from."""
@@ -45,6 +57,11 @@ class Inputs:
 
     def size(self, i: int) -> int:
         return 0
+
+    def may_be_largest(self, calls: int) -> Sequence[int]:
+        """Inputs of all sizes that so many calls would bring. Those that must not be missed come first."""
+        far_apart = [(calls - 1) >> shift for shift in range(calls.bit_length())]
+        return [*far_apart, *range(min(calls, SIZED_IN_TURN))]
 
     def smallest(self) -> int:
         return 0
@@ -67,15 +84,24 @@ class Listed(Inputs):
 
     count: int
 
-    def __init__(self, steps: int | None, count: int) -> None:
+    def __init__(self, steps: int | None, count: int, sizes: Sequence[int] = ()) -> None:
         super().__init__(steps)
-        self.count = count
+        self.count, self._sizes, self.has_sizes = count, sizes, bool(sizes)
+
+    def size(self, i: int) -> int:
+        return self._sizes[i] if self._sizes else 0
+
+    def may_be_largest(self, calls: int) -> Sequence[int]:
+        return range(self.count if self._sizes else 0)
 
     def scheduled(self, position: int) -> int:
         return position % min(LAP, self.count)
 
     def new(self, used: Collection[int]) -> Iterator[int | None]:
-        return iter(range(max(used, default=-1) + 1, self.count))
+        """However few of them are taken, they come from all over the list, and across its sizes."""
+        by_size = sorted((i for i in range(self.count) if i not in used), key=self.size)
+        stride = golden_stride(len(by_size) or 1)
+        return (by_size[k * stride % len(by_size)] for k in range(len(by_size)))
 
     def smallest_pair(self) -> list[int]:
         return super().smallest_pair()[: self.count]

@@ -142,9 +142,10 @@ class Inspector:
         (start, lengths), end = self._counted, self._driver.last
         if lengths and end.step > start.step:
             with self._driver.as_scratch():
-                grown = self._driver.subject.grown_containers(lengths)
+                found = self._driver.subject.grown_containers(lengths)
+            grown, full = [each for each in found if each.added], [each for each in found if not each.added]
             added = change(LIVE, start, end) or 0
-            self._driver.record(Containers(self._driver.phase, end.step - start.step, added, grown))
+            self._driver.record(Containers(self._driver.phase, end.step - start.step, added, grown, full))
 
     def finish(self) -> None:
         self._censuses.note_what_is_missing(self._driver.process)

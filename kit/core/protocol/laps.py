@@ -22,6 +22,7 @@ LAP_ROOM = 1 / 16  # of the memory that is left, likewise, if every lap adds as 
 SLOW = 1 / 2  # if the least evidence would take this share of that time, the lap has mostly small shapes
 QUICK_OUTPUTS = 500  # inputs must fit in a lap, for a recheck of outputs that vary to get past their new shapes
 SHORTEST_LAP = 2  # so that the shape changes
+CONTROL_LAP = 8, 96  # the fewest inputs, and the most. The largest of the small caches has 78 entries.
 SKEW_TO_SMALL = 3  # a power: half of the lap then comes from the smallest eighth of the shapes
 SLIGHTLY = 1 / 64  # of a floor's total: for the heap, a few small blocks
 GREEDY_SHARE = 1 / 4  # of a lap that cannot hold the whole stretch goes to the inputs that added most
@@ -35,6 +36,15 @@ def of_a_model(driver: Driver, pace: Pace, loaded_level: float) -> list[int]:
         fits = min(fits, LAP_ROOM * (driver.budget.cap - loaded_level) / added_by_a_step)
     is_slow = pace.steps_in(SLOW * driver.budget.look) < LEAST_REPEATS
     return _spread_over_shapes(driver.process, driver.inputs, fits, mostly_small=is_slow)
+
+
+def of_a_control(driver: Driver, pace: Pace) -> list[int]:
+    """Its first new inputs. They should be more than the small caches hold, so that each evicts another."""
+    new = driver.process.inputs[driver.process.during(Phase.NEW_INPUTS)].astype(int).tolist()
+    fewest, most = CONTROL_LAP
+    widest = most if driver.process.start.cache_share else fewest
+    count = int(np.clip(pace.steps_in(2 * LAP_TIME * driver.budget.look), fewest, widest))
+    return list(dict.fromkeys(new))[:count] or [int(driver.process.inputs[0])]
 
 
 def to_recheck(driver: Driver, lap: list[int], fits: float, outputs_vary: bool) -> list[int]:

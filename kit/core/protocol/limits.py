@@ -14,7 +14,7 @@ SCARCE = {Ending.DESCRIPTORS: "descriptors", Ending.THREADS: "threads", Ending.M
 
 
 def limits_met(process: Process, budget: Budget) -> str:
-    ended = {phase: end.ended for phase, end in process.phases.items() if phase != Phase.ONE_INPUT}
+    ended = {phase: end.ended for phase, end in process.phases.items() if phase not in (Phase.ONE_INPUT, Phase.LARGEST)}
 
     def by(ending: Ending) -> list[Phase]:
         return [phase for phase in ended if ended[phase] == ending]

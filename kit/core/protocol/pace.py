@@ -27,8 +27,8 @@ SHORTEST_JITTER = 0.7  # a batch is cut to a random share above this, as a fixed
 
 
 class Pace:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, driver: Driver, first_batches: int = FIRST_BATCHES) -> None:
+        self._driver, self._first_batches = driver, first_batches
         self._jitter = random.Random(0)
 
     def step_seconds(self) -> float:
@@ -40,7 +40,7 @@ class Pace:
 
     def batch(self, done: float, until: float) -> float:
         """The steps to make next, for a question that has made so many and must end by that time."""
-        wanted = max(OF_THE_DONE * done, min(done, FIRST_BATCHES))
+        wanted = max(OF_THE_DONE * done, min(done, self._first_batches))
         in_time = self.steps_in(OF_THE_TIME * (until - self._driver.budget.now()))
         fits = min(in_time, self._fit_the_descriptors(), self._fit_the_memory(), LARGEST_BATCH)
         return min(wanted, fits) * self._jitter.uniform(SHORTEST_JITTER, 1)

@@ -28,6 +28,8 @@ FURTHEST_OF_A_GATE = 2**20
 LONG_LOOK = 2**14  # steps after a proof. A ring of disguised pointers looks lost as it fills, and few hold more.
 AFTER_A_LEAK = 2**11  # steps or inputs; the verdict is settled, so later questions only add detail
 RECHECK_LAPS = 10  # must fit: a second sighting, four that can show growth, and as much again for the censuses
+NEW_BEFORE_A_CONTROL = 1024  # by then, the kernels that many shapes share have all been built
+TO_FILL_SMALL_CACHES = 192  # inputs, which is more than twice as many as the largest of them has entries
 QUIET_LOADS, OPEN_LOADS = 32, 128  # a pool of the latest models grows like a leak, and none holds so many
 
 # --- Caps, in seconds
@@ -74,12 +76,13 @@ class Question:
 
 
 class Plan:
-    def __init__(self, budget: Budget, until: float, is_of_a_model: bool) -> None:
+    def __init__(self, budget: Budget, until: float, is_of_a_model: bool, can_scale: bool) -> None:
         """The steps should be over at the time `until`."""
         self._budget, self._until = budget, until
         reach = budget.look / USUAL_SECONDS
         self._quiet_repeats = reach * QUIET_REPEATS
         self._quiet_seconds = max(1, reach) * (QUIET_SECONDS_OF_A_MODEL if is_of_a_model else QUIET_SECONDS)
+        self._most_new = max(1, reach) * NEW_BEFORE_A_CONTROL if can_scale else math.inf
         self._for_loads = 0.0
 
     def keep_time_for_loads(self, load_seconds: float) -> None:
@@ -116,8 +119,18 @@ class Plan:
         fewest = Look(FEWEST_NEW + FEWEST_LAPS, max(self.left, OVERTIME * self._budget.seconds))
         least = fewest, Look(LEAST_NEW, FOR_NEW_INPUTS * self.left)
         quiet = self._quiet(self._quiet_repeats / 2, self._quiet_seconds / 2)
-        rising = Look(OPEN_TIMES_QUIET * quiet.work, FOR_NEW_INPUTS * self._left_to_look)
+        rising = Look(min(self._most_new, OPEN_TIMES_QUIET * quiet.work), FOR_NEW_INPUTS * self._left_to_look)
         return Question(Phase.NEW_INPUTS, least, quiet, rising)
+
+    def of_small_caches(self) -> Question:
+        least = Look(TO_FILL_SMALL_CACHES, FOR_NEW_INPUTS * self.left)
+        rising = Look(NEW_BEFORE_A_CONTROL, FOR_NEW_INPUTS * self._left_to_look)
+        return Question(Phase.NEW_INPUTS, (least,), Look(0, 0), rising)
+
+    def of_a_control(self, replay: Question, lap: int) -> Question:
+        """Its every step does a first sight's work, and what starts late was the first process's to find."""
+        fewest, least = replay.least
+        return replace(replay, least=(fewest, least._replace(work=max(FEWEST_LAPS * lap, LEAST_NEW))), quiet=Look(0, 0))
 
     def widest_recheck(self, step_seconds: float, new_inputs_rise: bool) -> float:
         """In inputs. Where the new ones came out flat, only a few of them are in question."""

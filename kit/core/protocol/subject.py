@@ -65,6 +65,14 @@ class Subject(ABC):
     def take_entries(self, phase: Phase) -> list[Entry]:
         """The steps that it has made since it was last asked, and anything else for the recording."""
 
+    def sizes(self, inputs: Sequence[int]) -> list[float]:
+        """Of as many of these, from the first on, as it can soon tell."""
+        return []
+
+    def reset_peak(self) -> bool:
+        """Make the kernel count the true peak of RSS afresh. False if the kit cannot, or may not."""
+        return False
+
     def trim(self) -> Figures | None:
         """With Ability.TRIM. Returns what only the inside can tell of the result, or None if it could not."""
         raise NotImplementedError

@@ -13,3 +13,4 @@ class Container:
     entry_bytes: float  # an estimate
     bound: int | None  # the most entries that it says it will hold
     is_opaque: bool = True  # its entries may hold more than Python can tell
+    arena_bytes: float = 0  # what an entry also keeps taken in a runtime's own memory, where malloc may not see it

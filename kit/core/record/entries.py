@@ -24,6 +24,7 @@ class ProcessStart:
     heap: HeapSampler | None = None
     versions: dict[str, str] = field(default_factory=dict)
     abilities: tuple[Ability, ...] = USUAL_ABILITIES
+    cache_share: float = 0  # of a control: how much of their capacities the runtime's caches had
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,15 @@ class Containers:
     steps: int
     live_added: float  # in those steps
     grown: list[Container]
+    full: list[Container] = field(default_factory=list)  # those at their bound, which can still get larger entries
+
+
+@dataclass(frozen=True)
+class Largest:
+    """The size of the largest input that is known, whether or not it could then be tried."""
+
+    size: float
+    label: str  # which names it for people
 
 
 @dataclass(frozen=True)
@@ -271,6 +281,7 @@ Entry = (
     | PhaseEnd
     | Census
     | Containers
+    | Largest
     | Exit
     | Items
     | GpuStatus

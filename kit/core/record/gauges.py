@@ -87,6 +87,8 @@ COUNTED: tuple[Resource, ...] = ("descriptors", "threads")
 # Recorded, and not judged.
 RSS = Gauge("rss", "RSS")
 PEAK = Gauge("peak", "true peak of RSS")
+RECENT_PEAK = Gauge("recent_peak", "true peak of RSS since the reading before")  # only among the largest inputs
+SIZE = Gauge("size", "the input's size")  # of each step
 ALLOCATED = Gauge("allocated", "allocated")
 FREED = Gauge("freed", "freed")
 ALLOCATIONS = Gauge("allocations", "blocks allocated")

@@ -20,6 +20,7 @@ from .entries import (
     GpuStatus,
     Item,
     Items,
+    Largest,
     Note,
     Owner,
     PhaseEnd,
@@ -75,6 +76,7 @@ class Process:
         self.phases: dict[Phase, PhaseEnd] = {}  # those that finished
         self.censuses: list[Taken] = []
         self.containers: dict[Phase, Containers] = {}
+        self.largest: Largest | None = None
         self.exits: list[Exit] = []
         self.items: dict[int, Item] = {}  # a model's early inputs
         self.gpu: GpuStatus | None = None
@@ -210,8 +212,12 @@ def first_load(process: Process) -> list[Reading]:
 def service_peak(process: Process) -> int:
     """What a container must hold: the first load's peak, with the children's memory and that in memfd and tmpfs."""
     readings = first_load(process)
-    elsewhere = max((r.figures.get(CHILDREN_OWN, 0) + r.figures.get(SHARED, 0) for r in readings), default=0)
-    return peak(readings) + int(elsewhere)
+    return peak(readings) + int(max(map(held_elsewhere, readings), default=0))
+
+
+def held_elsewhere(reading: Reading) -> float:
+    """Memory that counts against a container's limit, and is not in the RSS of the process itself."""
+    return reading.figures.get(CHILDREN_OWN, 0) + reading.figures.get(SHARED, 0)
 
 
 @dataclass
@@ -266,6 +272,8 @@ class Recording:
                 self.processes[-1].censuses.append(Taken(entry, self.processes[-1].readings[-1]))
             case Containers():
                 self.processes[-1].containers[entry.phase] = entry
+            case Largest():
+                self.processes[-1].largest = entry
             case Exit():
                 self.processes[-1].exits.append(entry)
             case Items():

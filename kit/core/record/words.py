@@ -38,6 +38,7 @@ class Phase(Word):
     ONE_INPUT = "one input"
     NEW_INPUTS = "new inputs"
     RECHECK = "recheck"
+    LARGEST = "largest"
     TEARDOWN = "teardown"
     RELOAD = "reload"
     WATCH = "watch"  # all of a run on a program whose work the kit does not steer
@@ -65,7 +66,7 @@ class Role(Word):
 
     MAIN = "main"
     RETRY = "retry"  # takes the place of the main one, which stopped early on losses that teardown then freed
-    CONTROL = "control"  # the same work with the runtime's caches off
+    CONTROL = "control"  # the same work with the runtime's caches made small, or switched off
     DEPLOYED = "deployed"  # the stretch that is left alone, again, with Python's own allocator
 
 

@@ -7,7 +7,7 @@ import importlib
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypedDict, Union
 
@@ -141,6 +141,34 @@ class Remedy:
 
 
 @dataclass(frozen=True)
+class Capacity:
+    """The most entries that one of a runtime's caches will hold."""
+
+    name: str
+    usual: int
+    code: str  # that sets it, with the word ENTRIES in place of the number
+    is_a_variable: bool = True  # of the environment; otherwise it is a setting
+    least: int = 0
+
+    def in_force(self, settings: Mapping[str, Any], env: Mapping[str, str]) -> int:
+        given = str((env if self.is_a_variable else settings).get(self.name, ""))
+        return int(given) if WHOLE_NUMBER.fullmatch(given) else self.usual
+
+    def at(self, entries: int, name: str = "") -> Remedy:
+        entries = max(self.least, entries)
+        name, code = name or f"{self.name}={entries}", self.code.replace("ENTRIES", str(entries))
+        if self.is_a_variable:
+            return Remedy(name, code, env={self.name: str(entries)})
+        return Remedy(name, code, {self.name: entries})
+
+
+def scaled(capacities: Sequence[Capacity], share: float, settings: Mapping[str, Any], env: Mapping[str, str]) -> Remedy:
+    """Each at this share of what it has now."""
+    first, *others = (each.at(round(share * each.in_force(settings, env))) for each in capacities)
+    return sum(others, first)
+
+
+@dataclass(frozen=True)
 class Backend:
     name: str
     module: str
@@ -158,6 +186,7 @@ class Backend:
     known_load_errors: Mapping[str, str] = field(default_factory=dict)  # likewise, but only while a model is loaded
     if_unreadable: str = ""  # advice for a model that cannot be read, where the error is not a known one
     caches_off: Remedy | None = None
+    capacities: tuple[Capacity, ...] = ()  # if each of its caches has one
     remedies: tuple[Remedy, ...] = ()
     # Packages that these settings need as well, each with a module to import before measuring.
     also_needs: Callable[[Settings], dict[str, str | None]] = lambda settings: {}

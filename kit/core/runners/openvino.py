@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from ..errors import unknown
-from .base import Backend, DescribedInput, Description, Dimension, Model, Remedy, Setting, Settings
+from .base import Backend, Capacity, DescribedInput, Description, Dimension, Model, Remedy, Setting, Settings
 
 VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")  # they hand the work to real ones
 OF_THE_CORE = ("CACHE_DIR", "CACHE_MODE", "ALLOW_AUTO_BATCHING", "AUTO_BATCH_TIMEOUT")  # which a device need not list
@@ -121,16 +121,19 @@ def _dims(port: Any) -> list[Dimension | None] | None:
     return [dim.get_length() if dim.is_static else None for dim in shape]
 
 
-RUNTIME_CACHE_OFF = Remedy(
-    "runtime cache off",
-    'compiled = core.compile_model(model, "CPU", {"CPU_RUNTIME_CACHE_CAPACITY": "0"})',
-    {"CPU_RUNTIME_CACHE_CAPACITY": 0},
+RUNTIME_CACHE = Capacity(
+    "CPU_RUNTIME_CACHE_CAPACITY",
+    5000,
+    'compiled = core.compile_model(model, "CPU", {"CPU_RUNTIME_CACHE_CAPACITY": "ENTRIES"})',
+    is_a_variable=False,
 )
-ONEDNN_CACHE_OFF = Remedy(
-    "oneDNN cache off",
-    'os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "0"  # before importing openvino',
-    env={"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"},
+ONEDNN_CACHE = Capacity(
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY",
+    1024,
+    'os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "ENTRIES"  # before importing openvino',
 )
+RUNTIME_CACHE_OFF = RUNTIME_CACHE.at(0, "runtime cache off")
+ONEDNN_CACHE_OFF = ONEDNN_CACHE.at(0, "oneDNN cache off")
 ONE_CALLER = "release_memory() raises while another request is running, so it suits one caller only."
 RELEASE_MEMORY = Remedy(
     "release_memory", "compiled.release_memory()  # after each call", {"release_memory": True}, warning=ONE_CALLER
@@ -173,6 +176,7 @@ BACKEND = Backend(
         r"no release_memory": "Drop the release_memory setting, or use a newer release.",
     },
     caches_off=CACHES_OFF,
+    capacities=(ONEDNN_CACHE, RUNTIME_CACHE),
     remedies=(RUNTIME_CACHE_OFF, ONEDNN_CACHE_OFF, RELEASE_MEMORY, CACHES_OFF, CACHES_OFF + RELEASE_MEMORY),
     open_setting=open_setting,
     check_settings=check_settings,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..errors import InputError
-from .base import UNBOUNDED, Backend, DescribedInput, Description, Model, Remedy, Setting, Settings
+from .base import UNBOUNDED, Backend, Capacity, DescribedInput, Description, Model, Remedy, Setting, Settings
 
 
 class Torch:
@@ -109,6 +109,10 @@ def _described(node: Any, program: Any, names: dict[Any, str]) -> DescribedInput
 # The default is PyTorch's own. Either of the others would hide a leak of autograd's graphs from one who uses neither.
 MODE = Setting("The gradient mode of each call", ("inference_mode", "no_grad", "enable_grad"), "enable_grad")
 CACHES_OFF = Remedy.by_variables("oneDNN's caches off", LRU_CACHE_CAPACITY="1", ONEDNN_PRIMITIVE_CACHE_CAPACITY="0")
+CAPACITIES = tuple(
+    Capacity(name, 1024, f'os.environ["{name}"] = "ENTRIES"  # before importing torch', least=least)
+    for name, least in (("LRU_CACHE_CAPACITY", 1), ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", 0))
+)
 ON_THE_GPU = (
     Remedy.by_variables("expandable segments", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True"),
     Remedy.by_variables("large blocks kept whole", PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:128"),
@@ -137,6 +141,7 @@ BACKEND = Backend(
     },
     if_unreadable="It must be a file of torch.export.save, from this release of PyTorch or earlier.",
     caches_off=CACHES_OFF,
+    capacities=CAPACITIES,
     remedies=(CACHES_OFF,),
     also_needs=lambda settings: {"nvidia-ml-py": None} if settings["device"].startswith("cuda") else {},
     loads_once={".pt2": "torch.export.load keeps some KiB of each load in PyTorch's caches, so it was called once."},

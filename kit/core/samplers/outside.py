@@ -29,6 +29,7 @@ UNREADABLE = (psutil.Error, OSError, KeyError)
 MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (?!---)", re.MULTILINE)
 SIZES = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 NO_LIMIT = 1e6  # descriptors
+RESET_PEAK = "5"  # see clear_refs in proc(5)
 
 
 def resident(tree: Tree, known: Figures) -> Figures:
@@ -75,6 +76,19 @@ def _overlap(processes: list[psutil.Process], total: float) -> float:
 
 def _sizes(path: str) -> dict[bytes, int]:
     return {name: int(value) * KiB for name, value in SIZES.findall(Path(path).read_bytes())}
+
+
+def reset_peak(tree: Tree) -> bool:
+    """Whether the kernel now counts the peak of each of its processes afresh."""
+    if portable():
+        return False
+    try:
+        for process in tree.own:
+            Path(f"/proc/{process.pid}/clear_refs").write_text(RESET_PEAK)
+    except OSError:
+        return False
+    tree.most_overlap = [], 0
+    return True
 
 
 def huge_pages(tree: Tree) -> Figures:

@@ -17,6 +17,7 @@ from kit.core.record.entries import Reading
 from kit.core.record.gauges import ANONYMOUS, GARBAGE, LEAST_COUNTED, LIVE, MALLOC, MAPPED, Judged
 from kit.core.record.words import Ability, Ending, Mark, Phase, Resource
 
+from .ceilings import bounded_if_they_fit, declared_bound, with_ceilings
 from .findings import Basis, Estimate, Finding
 
 # New output shapes are still coming if one came in this last share of the work.
@@ -38,13 +39,18 @@ def cache_findings(e: Evidence) -> list[Finding]:
     # While one cache on the host still grows, the others there cannot be said to have levelled off. So on the GPU.
     sides = {finding.resource == "gpu" for finding in growing}
     bounded = [finding for finding in _bounded_caches(e) if (finding.resource == "gpu") not in sides]
-    if declared := _declared_bound(e):  # whose level so far is no cache of its own
-        bounded = [declared, *(f for f in bounded if f.gauge is not LIVE or f.amount > declared.amount + LEAST_COUNTED)]
-    return growing + bounded + _garbage(e)
+    supported = [cache for cache in growing if is_supported(e, cache)]
+    growing = with_ceilings(e, supported) + [cache for cache in growing if cache not in supported]
+    if declared := declared_bound(e):  # whose level so far is no cache of its own
+        full_size = declared.ceiling.size if declared.ceiling else 0
+        bounded = [declared, *(f for f in bounded if f.gauge is not LIVE or f.amount > full_size + LEAST_COUNTED)]
+    return bounded_if_they_fit(e, growing + bounded) + _garbage(e)
 
 
 def is_supported(e: Evidence, cache: Finding) -> bool:
     """Whether enough new work was done to say that it grows, or that it has stopped."""
+    if cache.ceiling:
+        return True
     if cache.basis is Basis.RISE_ON_OUTPUT_SHAPES:
         return e.while_loaded[-1].shapes >= FEWEST_NEW
     if cache.basis is Basis.RISE_ON_GUESSED_SHAPES:
@@ -112,6 +118,8 @@ def _still_adds(e: Evidence, gauge: Judged, trend: Trend) -> bool:
 
 def _repeats_explain(e: Evidence, gauge: Judged, trend: Trend) -> bool:
     """Growth that repeats cause too, or may cause, is not the new inputs' doing."""
+    if gauge is LIVE and e.table.replay.true_rate:
+        return trend.stairs or not trend.growing  # the arena that the leak fills has taken more
     if gauge in e.table.replay.growing:
         return False  # that has been subtracted
     repeated = (row.trends.get(gauge) for row in (e.table.replay, e.table.recheck))
@@ -194,19 +202,6 @@ def _last(readings: Sequence[Reading], share: float) -> list[Reading]:
 
 
 # --- With a bound
-
-
-def _declared_bound(e: Evidence) -> Finding | None:
-    """A container that was still filling at the end, and says where it will stop."""
-    for row in (e.table.replay, e.table.recheck, e.table.new_inputs):
-        filling = row.filling
-        if filling is None or filling.steps_to_full <= 0 or not filling.is_sized:
-            continue
-        error, name = containers.ESTIMATE_ERROR * filling.full_size, containers.name_of(filling.largest)
-        estimate = Estimate(filling.full_size, filling.full_size - error, filling.full_size + error)
-        facts = {"holder": name, "holder_path": [name], "still_to_fill": filling.rate * filling.steps_to_full}
-        return Finding.about(LIVE, "bounded-cache", None, estimate, Basis.DECLARED_BOUND, phase=row.source, **facts)
-    return None
 
 
 def _garbage(e: Evidence) -> list[Finding]:

@@ -6,9 +6,10 @@ import copy
 import textwrap
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
-from typing import Any, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from kit.core.evidence.lost import Piling
+from kit.core.evidence.series import Axis
 from kit.core.evidence.trend import Trend
 from kit.core.record.entries import Holder, Objects, Stack
 from kit.core.record.gauges import Judged
@@ -17,12 +18,15 @@ from kit.core.units import size
 
 from .amounts import WHERE, count_of, number, quantity, rate
 
+if TYPE_CHECKING:
+    from .forecast import Forecast
+
 # In order of precedence: the verdict is the first kind that a run has.
 KINDS: dict[Kind, str] = {
     "leak": "Doing the same work again keeps adding.",
     "inconclusive": "A leak can be neither shown nor ruled out.",
     "growing-cache": "The same inputs add nothing, but new ones still do.",
-    "bounded-cache": "Memory rose, then levelled off.",
+    "bounded-cache": "Memory rose, and has levelled off or will.",
     "allocator-retention": "Memory was freed, but the allocator keeps it resident.",
     "one-time": "The first load leaves something behind, and later loads add nothing.",
     "steady": "Nothing grows.",
@@ -49,6 +53,7 @@ class Basis(Enum):
     RISE_ON_NEW_INPUTS = auto()
     RISE_ON_OUTPUT_SHAPES = auto()  # then those are what `per` counts
     RISE_ON_GUESSED_SHAPES = auto()  # until the kit's own shapes ran out
+    RISE_BENEATH = auto()  # in the control, with the runtime's caches full
     TABLE_BESIDE_A_BUFFER = auto()
     LEVEL = auto()
     DECLARED_BOUND = auto()
@@ -88,6 +93,10 @@ class Estimate(NamedTuple):
         return cls(amount, amount, amount)
 
     @classmethod
+    def within(cls, amount: float, share: float) -> Estimate:
+        return cls(amount, (1 - share) * amount, (1 + share) * amount)
+
+    @classmethod
     def roughly(cls, amount: float) -> Estimate:
         """For growth that has no even pace."""
         return cls(amount, amount / 2, amount * 2)
@@ -95,6 +104,20 @@ class Estimate(NamedTuple):
     @classmethod
     def of(cls, trend: Trend) -> Estimate:
         return cls(trend.rate, min(trend.low, trend.rate), max(trend.high, trend.rate))
+
+
+Cause = Literal["capacity", "shapes", "declared"]
+
+
+class Ceiling(NamedTuple):
+    """Where a cache that is still growing will stop."""
+
+    cause: Cause
+    axis: Axis  # what fills it
+    until: float  # so many of those, from the first on
+    rate: float  # bytes for each
+    taken: float  # bytes, so far
+    size: float  # and once it is full
 
 
 class Horizon(TypedDict):
@@ -141,7 +164,8 @@ class Finding:
     piling: Piling | None = field(default=None, repr=False)
     shares: list[tuple[Holder, float]] = field(default_factory=list, repr=False)  # of the growth
     pins: float = field(default=0, repr=False)  # bytes of freed memory, for each `per`
-    still_to_fill: float = field(default=0, repr=False)  # of a declared bound
+    ceiling: Ceiling | None = field(default=None, repr=False)
+    in_arena: bool = field(default=False, repr=False)  # its amount is what it keeps taken, and not the ledger's slope
     asks_for: int | None = field(default=None, repr=False)  # the seconds that should settle a doubt
     in_children: bool = field(default=False, repr=False)
 
@@ -160,6 +184,11 @@ class Finding:
     def has_no_plateau(self) -> bool:
         """A leak, a growing cache, or retention that keeps rising."""
         return self.per is not None and self.kind != "inconclusive"
+
+    @property
+    def is_by_the_call(self) -> bool:
+        """Whether it is memory on the host that each call adds. The forecast says where that leads."""
+        return self.per in ("step", "input") and self.resource in WHERE and self.resource != "gpu"
 
     @property
     def amount_text(self) -> str:
@@ -210,10 +239,12 @@ class Verdict:
     limits: dict[Resource, float]  # the smallest steady leak a step that would have shown
     notes: list[str]
     is_observed: bool = False  # the kit did not steer the work, and the limits are by the second
+    forecast: Forecast | None = None
     summary_lines: list[str] = field(default_factory=list)  # the kind and the size, the cause, and the next action
     briefs: list[str] = field(default_factory=list)  # what the short form says after the summary
     reach: str = ""  # how far the run looked, and how closely
     short_reach: str = ""
+    outlook: str = ""  # the forecast, in words
     said: str = ""  # by code that failed. Only the run itself has it, since it may hold the user's data.
 
     @property
@@ -238,6 +269,7 @@ class Verdict:
         return {
             "verdict": self.kind,
             "summary": self.summary,
+            "forecast": self.forecast and self.forecast.to_dict(),
             "findings": [finding.to_dict() for finding in self.findings],
             "horizon": self.horizon,
             "smallest_leak": self.limits,
@@ -263,7 +295,7 @@ class Verdict:
         return "\n\n".join([*parts, _wrapped([self.reach, *self.notes], "")])
 
     def __str__(self) -> str:
-        parts = [_wrapped([self.summary], ""), _wrapped(self.briefs, ""), self.said]
+        parts = [_wrapped([self.summary], ""), _wrapped(self.briefs, ""), self.said, _wrapped([self.outlook], "")]
         return "\n\n".join(filter(None, [*parts, _wrapped([f"Verdict: {self.short_reach}"], "")]))
 
     __repr__ = __str__

@@ -28,7 +28,7 @@ def with_holders(findings: list[Finding], recording: Recording) -> list[Finding]
     named: list[Finding] = []
     for finding in findings:
         leaks = [holder.path for each in named if each.kind == "leak" for holder, _ in each.shares]
-        if not (leaks and finding.kind == "growing-cache"):
+        if not (leaks and finding.kind == "growing-cache") or finding.holder:
             named.append(_with_holder(finding, recording, []))
         elif not _is_the_leaks(finding, recording.main, leaks):
             named.append(_with_holder(finding, recording, leaks))
@@ -59,8 +59,9 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
         return replace(finding, objects=lost[-1] if lost else [])
 
     comparisons = _comparisons(finding, process)
-    if finding.kind == "growing-cache":  # a buffer that follows the largest shape may have grown far more beside it
-        most = finding.amount * process.readings[-1].inputs / LEAST_SEEN
+    is_filling = finding.kind == "growing-cache" or finding.ceiling is not None
+    if is_filling:  # a buffer that follows the largest shape may have grown far more beside it
+        most = (finding.ceiling.rate if finding.ceiling else finding.amount) * process.readings[-1].inputs / LEAST_SEEN
         holders = [holder for held in comparisons for holder in held.holders]
         left_out = left_out + [holder.path for holder in holders if _is_a_buffer(holder) and holder.bytes > most]
     comparisons = [_without(held, left_out) for held in comparisons]
@@ -68,7 +69,7 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
     shares = shares_in(comparisons)
     if recording.plan.model:
         shares = [(_from_its_first_class(holder), share) for holder, share in shares]
-    if finding.kind == "growing-cache":
+    if is_filling:
         shares.sort(key=lambda each: _is_a_buffer(each[0]))
     if shares:
         first = shares[0][0]
@@ -125,7 +126,8 @@ def _comparisons(finding: Finding, process: Process) -> list[Held]:
     pairs = [(taken, held) for taken in process.censuses if (held := taken.census.held) and held.growth > 0]
     if finding.per is None or finding.basis is Basis.RISE_ON_GUESSED_SHAPES:
         found = [held for taken, held in pairs if taken.census.phase in FILL_CACHES]
-        is_seen = sum(held.growth for held in found) >= LEAST_SEEN * finding.amount
+        so_far = finding.ceiling.taken if finding.ceiling else finding.amount
+        is_seen = sum(held.growth for held in found) >= LEAST_SEEN * so_far
         return found if is_seen and finding.kind != "inconclusive" and finding.basis is not Basis.GARBAGE else []
     for taken, held in reversed(pairs):
         if taken.census.phase == _phase_of(finding) and 0 <= held.since < len(process.censuses):
@@ -133,7 +135,8 @@ def _comparisons(finding: Finding, process: Process) -> list[Held]:
             if finding.basis is Basis.RISE_ON_OUTPUT_SHAPES:
                 position = SHAPES.position
             length = position(taken.reading) - position(start)
-            return [held] if held.growth >= LEAST_SEEN * finding.amount * length else []
+            on_the_heap = finding.trend.rate if finding.in_arena and finding.trend else finding.amount
+            return [held] if held.growth >= LEAST_SEEN * on_the_heap * length else []
     return []
 
 

@@ -1,21 +1,24 @@
 """From a recording to its verdict. These are the five rules, and the first that applies gives the kind.
 
 1. Lost blocks pile up, and are no ring: a leak.
-2. Growth on repeats, when idle or by the load, beyond any declared bound: a leak.
+2. Growth on repeats, when idle or by the load, beyond any declared bound that fits: a leak.
 3. A broken run, too little evidence, or an unclear rise: inconclusive.
-4. Growth on new inputs: a growing cache.
+4. Growth on new inputs, with no ceiling that fits: a growing cache.
 5. Every question came out flat: the levels decide between a bounded cache, retention, a one-time cost and steady.
 """
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from kit.core.evidence.levels import Evidence
 from kit.core.record.recording import Recording
 
-from . import reach
+from . import capacities, reach
 from .caches import cache_findings, is_supported
 from .doubts import OF_THE_REST, OF_THE_STEPS, broken_run, doubts, unanswered
 from .findings import Basis, Finding, Verdict, rank
+from .forecast import forecast
 from .holders import with_holders
 from .leaks import leak_findings
 from .leftovers import leftover_findings
@@ -32,14 +35,17 @@ def judge(recording: Recording) -> Verdict:
     findings = observed_findings(e) if e.is_observed else _findings_of_an_experiment(e)
     findings = with_what_they_pin(sorted(findings, key=lambda finding: rank(finding.kind)))
     findings = [with_owner(finding, recording) for finding in with_holders(findings, recording)]
-    facts = Verdict(findings, reach.horizon(e), reach.limits(e), [], e.is_observed, said=recording.unwritten.said)
+    foretold = forecast(e, findings, may_have_a_limit=capacities.is_in_a_runtime(recording))
+    facts = Verdict(findings, reach.horizon(e), reach.limits(e), [], e.is_observed, foretold)
+    facts = replace(facts, said=recording.unwritten.said)
     return in_words(facts, e)
 
 
 def _findings_of_an_experiment(e: Evidence) -> list[Finding]:
     # Until the loaded phases are over, nothing can be said to have levelled off.
     caches, leftovers = (cache_findings(e), leftover_findings(e)) if e.loaded else ([], [])
-    if leaks := leak_findings(e):
+    leaks = leak_findings(e)
+    if any(finding.kind == "leak" for finding in leaks + caches):  # a declared bound may be too high to count
         failed = [doubt for doubt in doubts(e, [broken_run]) if doubt.basis is Basis.FAILURE]
         # Beside a leak, what a cache has taken so far clears nothing, so it needs no support.
         caches = [cache for cache in caches if cache.kind == "bounded-cache" or is_supported(e, cache)]
@@ -69,11 +75,20 @@ def _is_faint(doubt: Finding, growing: list[Finding]) -> bool:
     return is_in_bytes_a_call and any(doubt.high <= FAINT * cache.low for cache in alike)
 
 
-def wants_control(recording: Recording) -> bool:
-    """Whether a cache may be hiding a leak, or blurring the question."""
+def has_a_leak_by_the_call(e: Evidence) -> bool:
+    return any(finding.per in ("step", "second") for finding in leak_findings(e))
+
+
+def wants_control(recording: Recording, can_scale: bool) -> bool:
+    """Whether a cache may be hiding a leak or blurring the question, or a control that `can_scale` could size it."""
     e = Evidence(recording)
-    if any(finding.per in ("step", "second") for finding in leak_findings(e)):
+    rising = (
+        [cache for cache in cache_findings(e) if cache.kind == "growing-cache" or cache.ceiling] if e.loaded else []
+    )
+    if can_scale and rising:
+        return True
+    if has_a_leak_by_the_call(e):
         return False
     if any(trend.unclear for trend in e.table.replay.trends.values()):
         return True
-    return any(f.kind == "growing-cache" and f.basis is not Basis.RISE_ON_GUESSED_SHAPES for f in cache_findings(e))
+    return any(cache.basis is not Basis.RISE_ON_GUESSED_SHAPES for cache in rising)

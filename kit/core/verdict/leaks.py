@@ -9,6 +9,7 @@ from kit.core.evidence.levels import Evidence
 from kit.core.evidence.lost import FOUND_SHARE, LEDGER_AGREES, Piling, trend_of
 from kit.core.evidence.rows import Row
 from kit.core.evidence.series import EXPLAINS, change
+from kit.core.evidence.table import Repeats
 from kit.core.evidence.trend import FEWEST_POINTS, FEWEST_TO_GROW, Trend
 from kit.core.record.gauges import ANONYMOUS, CHILD_LIVE, COUNTED, LIVE, MAPPED, Judged
 from kit.core.record.words import Outcome, Per, Phase, Role
@@ -21,6 +22,7 @@ PLENTY_OF_STEPS, PLENTY_OF_HANDLES, PLENTY_OF_BYTES = 50_000, 200, 512 * MiB
 ENOUGH_REPEATS = 1024  # for an answer; what follows only looks for a buffer's end, and the user may stop that
 # What later loads leave is taken for all of their steps' leak, or for none, if it is within this share of that.
 NEARLY = 1 / 4
+ARENA_ERROR = 1 / 10  # an arena rounds each block up, and pages come unevenly
 
 
 def leak_findings(e: Evidence) -> list[Finding]:
@@ -52,7 +54,7 @@ def _was_accepted(e: Evidence, row: Row) -> bool:
     return was_stopped and row is e.table.replay and laps[-1].step - laps[0].step >= ENOUGH_REPEATS
 
 
-def _per_step(e: Evidence, row: Row, gauge: Judged, trend: Trend) -> Finding:
+def _per_step(e: Evidence, row: Repeats, gauge: Judged, trend: Trend) -> Finding:
     if trend.by_census and row.lost:
         return _lost_on_repeats(e, row, row.lost)
     estimate, freed, on_change = Estimate.of(trend), None, None
@@ -62,6 +64,8 @@ def _per_step(e: Evidence, row: Row, gauge: Judged, trend: Trend) -> Finding:
         estimate = _over_all_inputs(e, gauge, trend) or estimate
     is_lost = row.is_lost(trend) if gauge is LIVE else None
     facts = {"lost": is_lost, "freed_by_teardown": False if is_lost else freed, "needs_shape_change": on_change}
+    if gauge is LIVE and (rate := row.true_rate):
+        estimate, facts["in_arena"] = Estimate.within(rate, ARENA_ERROR), True
     return Finding.about(gauge, "leak", "step", estimate, Basis.RISE_ON_REPEATS, phase=row.source, trend=trend, **facts)
 
 

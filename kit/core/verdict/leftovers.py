@@ -57,8 +57,10 @@ def _retention(e: Evidence) -> Finding | None:
     # What the kit's own collection freed would still be live in a service.
     garbage = max(reading.figures.get(GARBAGE, 0) for reading in readings if reading.time <= most.time)
     amount = _given_back(most) - garbage
-    if most.after == Mark.TEARDOWN:  # a leak that it freed has been reported as that
-        amount -= min(e.leaked(LIVE, e.loaded), max(0, change(LIVE, most, e.loaded) or 0)) * WITH_HEADERS
+    if most.after == Mark.TEARDOWN:  # a leak or a cache that it freed has been reported as that
+        last = e.main.readings[e.main.readings.index(most) - 1]
+        grown, freed = (max(0, change(LIVE, reading, last) or 0) for reading in (e.first_step, most))
+        amount -= min(grown, freed) * WITH_HEADERS
     if amount < max(LEAST_RESIDENT, EXPLAINS * garbage):
         return None
     return Finding.about(ANONYMOUS, "allocator-retention", None, Estimate.exactly(amount), Basis.TRIM)

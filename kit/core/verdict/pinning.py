@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kit.core.evidence.levels import Evidence
+from kit.core.evidence.pages import headers
 from kit.core.evidence.series import INPUTS, STEPS, Axis, change
 from kit.core.evidence.trend import State, Trend
 from kit.core.record.entries import Reading
@@ -47,14 +48,15 @@ def _piling(readings: list[Reading], axis: Axis, kept: float) -> FreeSpace | Non
 
     While blocks are being kept that could pin one, even a long rest is chance.
     """
-    free = {axis.position(each): each[MALLOC] - each[LIVE] for each in readings if MALLOC in each and LIVE in each}
+    readings = [each for each in readings if MALLOC in each and LIVE in each]
+    free = {axis.position(each): each[MALLOC] - each[LIVE] - headers(each) for each in readings}
     if len(free) <= 2 * PARTS:
         return None
     x, never_given_back = list(free), np.minimum.accumulate(list(free.values())[::-1])[::-1]
     rises = np.diff(np.interp(np.linspace(x[0], x[-1], PARTS + 1), x, never_given_back))
     pace, usual = float(rises.sum() / (x[-1] - x[0])), np.median(rises) if kept else rises.min()
     if usual < max(LEAST_RESIDENT, LEAST_SHARE * rises.mean()) or pace < kept:
-        return None  # less than what is kept can be the headers of its blocks
+        return None  # less than what is kept can be the room that its own tables leave as they grow
     return FreeSpace(readings[0].phase, axis, pace, kept)
 
 
@@ -77,6 +79,7 @@ def rising_retention(e: Evidence, gave_much_back: bool) -> Finding | None:
     if not length:
         return None  # the worker itself is left alone only on repeats
     live = max(free.kept * length, change(LIVE, start, end) or 0)  # no ledger counts what is in Python's own pools
+    live += max(0, headers(end) - headers(start))
     outran, mapped = ((change(gauge, start, end) or 0) - live for gauge in (ANONYMOUS, MALLOC))
     amount = outran / length
     if amount < LEAST_SHARE * free.rate:

@@ -11,7 +11,7 @@ import math
 import os
 import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from types import CodeType
 from typing import Any
 
@@ -21,6 +21,7 @@ from kit.core.function import PREFIX, Function
 from .module_state import Survey
 
 DEEPEST_CULPRIT = 6  # names within names; the outer ones are enough to find it by
+DEEPEST_PART = 3  # of an input, whose size is added up
 WAY_OUT = "Make it inside the function, on its first call, or write a workload file whose setup() makes it."
 
 
@@ -33,6 +34,7 @@ def pack(function: Callable[..., object], inputs: object) -> Function:
     packed.path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     packed.python = sys.version_info[:2]
     packed.inputs = packed.length = None
+    packed.sizes = []
     with _sent_whole_unless_importable(function) as sent_whole:
         packed.pickled = _pickled(function, name, WAY_OUT)
         survey = Survey(function, _dumps, sent_whole)
@@ -40,9 +42,20 @@ def pack(function: Callable[..., object], inputs: object) -> Function:
         packed.module_pickles = bytes(survey.pickles)
         if inputs is not None:
             listed = _listed(inputs)
-            packed.length = len(listed)
+            packed.length, sizes = len(listed), list(map(_size, listed))
+            packed.sizes = sizes if any(sizes) else []
             packed.inputs = _pickled(listed, "inputs", "Give plain data, such as texts, arrays or paths.")
     return packed
+
+
+def _size(given: object, depth: int = 0) -> int:
+    """Its bytes or its length. That of a batch or a record is the sum of its parts'."""
+    if isinstance(nbytes := getattr(given, "nbytes", None), int):
+        return nbytes
+    if isinstance(given, dict | list | tuple) and depth < DEEPEST_PART:
+        parts = given.values() if isinstance(given, dict) else given
+        return sum(_size(part, depth + 1) or 1 for part in parts)
+    return len(given) if isinstance(given, Sized) else 0
 
 
 def _gradient_mode() -> str:

@@ -33,7 +33,7 @@ class FunctionTarget(PythonTarget):
         if not self.function.takes_argument:
             self.inputs = Listed(request.steps, 1)
         elif self.function.length:
-            self.inputs = Listed(request.steps, self.function.length)
+            self.inputs = Listed(request.steps, self.function.length, self.function.sizes)
 
     def locate(self) -> None:
         return None

@@ -16,6 +16,7 @@ from kit.core.errors import InputError
 from kit.core.protocol.budget import Budget
 from kit.core.protocol.inputs import Listed
 from kit.core.request import Request, split_command
+from kit.core.runners.base import Remedy
 from kit.core.wording import option
 from kit.running.inputs import files
 from kit.running.process.launch import find_program
@@ -48,19 +49,24 @@ class Server(PythonTarget):
             find_program(split_command(request.program)[0], variables_of(request, False), "program")
         self._count, self._one_closes = 0, False
         if files.suffix_of(request.target) == REQUESTS:
+            sizes = []
             # By file, since the requests may be secret, and a command line or a recording is not.
             with open(self.scratch / "requests", "wb") as spool:
                 for each in read_requests(self.path):
                     pickle.dump(tuple(each), spool, protocol=4)
                     self._count += 1
+                    sizes.append(len(each.path) + len(each.body or b""))
                     self._one_closes |= each.headers.get("connection") == "close"
-            self.inputs = Listed(request.steps, self._count)
+            self.inputs = Listed(request.steps, self._count, sizes)
 
     def packages(self) -> list[tuple[str, ...]]:
         return []
 
     def usual_cap(self) -> int:
         return cap_beside(self.request.pid)
+
+    def changed_by(self, remedy: Remedy) -> Target | None:
+        return None if self.request.pid else super().changed_by(remedy)
 
     def as_deployed(self) -> Target | None:
         if self.request.pid:
@@ -99,7 +105,7 @@ class Server(PythonTarget):
             with budget.paused():
                 work = work_to_check(program, url)
             open_client = partial(self._client, url, budget)
-            subject = ServerSubject(program, output, open_client, request.census is not False, work)
+            subject = ServerSubject(program, output, open_client, request, work)
             on_failure.pop_all()
         if url and request.program:
             answers(url)  # a connection makes it allocate, which starts its helper before the first reading

@@ -24,6 +24,7 @@ from kit.core.record.entries import Entry, Note, ProcessStart
 from kit.core.record.gauges import LIVE, OVERLAP, RSS, Figures
 from kit.core.record.statuses import how_it_ended
 from kit.core.record.words import Ability, Ending, HeapSampler, Outcome, Phase, Resource, Role
+from kit.core.request import Request
 from kit.core.samplers import outside
 from kit.core.units import MiB, counted, size
 from kit.core.wording import option
@@ -117,13 +118,13 @@ class ServerSubject(ProcessSubject):
         program: Program,
         output: Output | None,
         open_client: Callable[[Sequence[int]], WorkerSubject],
-        may_pause: bool,
+        request: Request,
         work: Work | None,
     ) -> None:
         """Once it is ready. The client must get the descriptors that `open_client` is given."""
         self._program, self._output = program, output
         self.tree, self.ledger, self._ledgers = program.tree, program.ledger, program.ledgers
-        self._may_pause, self._work = may_pause, work
+        self._may_pause, self._is_the_users, self._work = request.census is not False, bool(request.pid), work
         self._notes = list(program.notes)
         self.abilities = (Ability.REPLAY, Ability.NEW_INPUTS)
         self._gpu = GpuProbes()
@@ -209,6 +210,12 @@ class ServerSubject(ProcessSubject):
             ending = self._client.run(inputs, laps, limits)
         self._work.check(self._client.steps_of_batch)
         return ending
+
+    def sizes(self, inputs: Sequence[int]) -> list[float]:
+        return self._client.sizes(inputs)
+
+    def reset_peak(self) -> bool:
+        return not self._is_the_users and super().reset_peak()
 
     def take_entries(self, phase: Phase) -> list[Entry]:
         entries = self._gpu.take_entries() + self._client.take_entries(phase)

@@ -53,7 +53,11 @@ class Results:
     trials: dict[str, list[Run]] = field(default_factory=dict)  # those that finished
     judged: dict[str, Run] = field(default_factory=dict)  # whole experiments, finished or not
     errors: dict[str, str] = field(default_factory=dict)
-    interrupted: bool = False
+    interrupt: KeyboardInterrupt | None = None  # it has the run that was under way, if that was made here
+
+    @property
+    def interrupted(self) -> bool:
+        return self.interrupt is not None
 
     @classmethod
     def awaiting(cls, labels: Iterable[str]) -> Results:
@@ -96,8 +100,8 @@ class Jobs:
         """One run, even if it breaks. Raises InputError if it cannot start, and KeyboardInterrupt on Ctrl-C."""
         results = Results()
         self.run_all([Job.experiment(label, request)], results)
-        if results.interrupted:
-            raise KeyboardInterrupt
+        if results.interrupt:
+            raise results.interrupt
         if label not in results.judged:
             raise InputError(results.errors[label])
         return results.judged[label]
@@ -112,8 +116,8 @@ class Jobs:
                     self._run_here(jobs, results)
                 else:
                     self._run_on(self._executor, jobs, results)
-        except KeyboardInterrupt:
-            results.interrupted = True
+        except KeyboardInterrupt as interrupt:
+            results.interrupt = interrupt
 
     def _run_here(self, jobs: Sequence[Job], results: Results) -> None:
         for number, job in enumerate(jobs, 1):

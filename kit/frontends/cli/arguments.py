@@ -15,7 +15,7 @@ METAVARS: dict[object, str] = {int: "N", float: "N", dict: "KEY=VALUE", Size: "S
 # With these, `repeat` is given what a recording leaves out.
 FOR_GAPS = ("program", "url", "ready", "step_on", "column", "requirements", "settings")
 STATUS = (
-    "Exit status: 0 memory is bounded, 1 a leak, a growing cache or over --max-peak, 2 wrong input, "
+    "Exit status: 0 memory is bounded, 1 a leak, a growing cache, or over --given or --max-peak, 2 wrong input, "
     "3 inconclusive or the program failed."
 )
 
@@ -147,7 +147,7 @@ def _result_options(sub: Parser) -> None:
     sub.add_argument(
         "--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one (default: growing-cache)"
     )
-    sub.add_argument("--max-peak", metavar="SIZE", help="exit with 1 if memory peaks above this budget")
+    sub.add_argument("--max-peak", metavar="SIZE", help="exit with 1 if memory will peak above this budget")
     sub.add_argument("--verbose", action="store_true", help="print the evidence, the limits and the account of RSS too")
     sub.epilog = STATUS
 

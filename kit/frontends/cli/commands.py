@@ -128,10 +128,7 @@ def limit(args: Namespace) -> int:
     with ProgressLine() as progress:
         result = kit.memory_limit(args.target, out=args.out, progress=progress, **options_of(args))
     _output(str(result), result.to_dict(), args)
-    status = _status(result.run)
-    if status == BOUNDED and result.bytes is None:
-        return UNDECIDED
-    return status
+    return _status(result.run)
 
 
 def bisect(args: Namespace) -> int:

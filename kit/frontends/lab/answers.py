@@ -49,6 +49,7 @@ OF_A_WORKER = (
     "seconds",
     "owner",
     "given",
+    "calls",
     "max_growth",
     "max_memory",
     "max_gpu_memory",

@@ -34,6 +34,7 @@ TABS = {
     "Settings": ("settings",),
     "Run": (
         "given",
+        "calls",
         "max_growth",
         "max_memory",
         "max_gpu_memory",

@@ -33,6 +33,7 @@ WHAT_IT_DID = {
     Phase.IDLE: "waited with no work",
     Phase.NEW_INPUTS: "tried new inputs",
     Phase.RECHECK: "ran those again",
+    Phase.LARGEST: "tried the largest inputs",
     Phase.RELOAD: "tore down and loaded again",
     Phase.WATCH: "watched the program do its own work",
     Phase.LOG: "read a log that another tool wrote",

@@ -16,6 +16,7 @@ from kit.core.record.recording import Process, Recording
 from kit.core.record.words import Per, Phase, Role
 from kit.core.run import Run
 from kit.core.runners.base import Backend, Recipe, Settings
+from kit.core.verdict import capacities
 from kit.core.verdict.findings import Verdict
 from kit.running.inputs.files import suffix_of
 from kit.running.native.workloads import SUFFIXES as NATIVE_SUFFIXES
@@ -251,9 +252,9 @@ def reproducer(run: Run) -> str:
     given = recording.request.env
     env = BASE_ENV | {name: value for name, value in given.items() if HIDDEN not in value}
     needed = [name for name in given if name not in env]
-    if backend and backend.caches_off and _comes_from(Role.CONTROL, run.verdict):
-        settings.update(backend.caches_off.settings)
-        env.update(backend.caches_off.env)
+    if _comes_from(Role.CONTROL, run.verdict) and (change := capacities.of_the_control(recording)):
+        settings.update(change.settings)
+        env.update(change.env)
     helpers: list[Any] = [calling.collect_garbage, calling.clear_type_cache, calling.live_by_psutil]
     workload = FILE_WORKLOAD
     if backend and recording.plan.model:

@@ -74,19 +74,20 @@ class Space:
     def along(self, fraction: float) -> Shape:
         """The shape that far between the smallest and the largest, with all dimensions rising together."""
         indices = []
-        for order in self._by_size:
+        for order in self.by_size:
             last = len(order) - 1
             indices.append(order[round(fraction * last)])
         return self.at(indices)
 
     @functools.cached_property
-    def _by_size(self) -> list[Sequence[int]]:
+    def by_size(self) -> list[Sequence[int]]:
+        """For each axis, its indices from the smallest to the largest."""
         return [_indices_by_size(axis) for axis in self.axes]
 
     def sizes(self) -> dict[str, Sequence[int]]:
         """The sizes of each dimension on its own, in rising order."""
         sizes: dict[str, Sequence[int]] = {}
-        for axis, order in zip(self.axes, self._by_size, strict=True):
+        for axis, order in zip(self.axes, self.by_size, strict=True):
             for column, name in enumerate(axis.names):
                 if isinstance(axis.rows, range):
                     sizes[name] = axis.rows

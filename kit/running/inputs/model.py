@@ -22,7 +22,7 @@ from .demos import DEMOS
 from .dimensions import Space, addressable
 from .graph import Signature
 from .samples import read_samples
-from .schedules import USUAL_BUCKETS, Schedule, bucket_edges, label
+from .schedules import LARGEST, USUAL_BUCKETS, Schedule, bucket_edges, label
 from .shapes import Axis, parse_spec
 
 LARGEST_FEED = 4 * GiB  # unless the memory cap is larger; more than this is taken for a slip in the shapes
@@ -31,7 +31,7 @@ FRUITLESS_SEARCH = 20_000  # millions of shapes may fall into buckets that have 
 
 
 class ModelInputs(Inputs):
-    has_shapes = True
+    has_shapes = has_sizes = True
 
     def __init__(self, request: Request, signature: Signature, buckets: int | None) -> None:
         self._request, self._signature, self._is_bucketed = request, signature, buckets is not None
@@ -166,7 +166,7 @@ class ModelInputs(Inputs):
 
     def item(self, i: int) -> Item:
         shape = self.schedule.shape(i)
-        seed_of_values = i if self._request.values == "fresh" else 0
+        seed_of_values = abs(i) if self._request.values == "fresh" else 0
         return Item(i, self.space.concrete(shape), shape.get("sample", seed_of_values))
 
     def label(self, i: int) -> str:
@@ -174,6 +174,9 @@ class ModelInputs(Inputs):
 
     def size(self, i: int) -> int:
         return sum(map(math.prod, self.item(i).shapes))
+
+    def may_be_largest(self, calls: int) -> Sequence[int]:
+        return self._fitting or [LARGEST, *self._scattered()]
 
     def smallest(self) -> int:
         return min(self._scattered(), key=self.size)

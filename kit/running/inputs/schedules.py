@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import bisect
-import math
 import random
 from collections.abc import Sequence
 
 from kit.core.errors import InputError, unknown
+from kit.core.protocol.inputs import golden_stride
 
 from .dimensions import Shape, Space
 
 USUAL_LENGTH = 128  # steps, unless the user or a trace says otherwise
 USUAL_BUCKETS = 8  # sizes for each dimension, when rounding up is tried as a remedy
 SPIKE_PERIOD = 32  # steps; the spike comes in the middle of each period, after some usual calls
-GOLDEN_THOUSANDTHS = 618  # the golden ratio as a whole number, since a pool can be too large for a float
+LARGEST = -1  # the number of the input that has the largest shape
 
 SCHEDULES = {
     "random": "Any shape, at random",
@@ -46,13 +46,20 @@ class Schedule:
         self.length = steps or self._natural_length()
         if name == "never-repeating" and self.length > self.pool:
             raise InputError(f"Only {self.pool:,} shapes exist, too few for {steps:,} steps. Widen the shapes.")
-        self._stride = _golden_stride(self.pool)
+        self._stride = golden_stride(self.pool)
         self._offset = random.Random(seed).randrange(self.pool)
 
     def shape(self, i: int) -> Shape:
+        if i == LARGEST:
+            return self._bucketed(self._largest())
         if i < self.length:
             return self._bucketed(self._planned(i))
         return self._bucketed(self._scattered(i))
+
+    def _largest(self) -> Shape:
+        if self.name == "trace":
+            return self._trace_row(self.space.by_size[0][-1])
+        return self._own_pool[-1] if self._own_pool else self.space.along(1)
 
     def _choose_pool(self) -> list[Shape]:
         """The few shapes that this schedule keeps to. It is empty if the schedule may use the whole space."""
@@ -113,14 +120,6 @@ class Schedule:
                 edges = self._buckets[dim]
                 rounded[dim] = edges[bisect.bisect_left(edges, extent)]
         return rounded
-
-
-def _golden_stride(pool: int) -> int:
-    """Stepping by the golden ratio spreads any run of steps evenly over the pool."""
-    stride = max(1, pool * GOLDEN_THOUSANDTHS // 1000)
-    while math.gcd(stride, pool) > 1:  # with a common factor, some shapes would never come
-        stride += 1
-    return stride
 
 
 def bucket_edges(sizes: Sequence[int], count: int) -> list[int]:

@@ -16,7 +16,7 @@ from kit.core.protocol.subject import Subject
 from kit.core.record.file import Writer
 from kit.core.record.header import PlanFacts
 from kit.core.request import Request
-from kit.core.runners.base import Backend, Setting, Settings
+from kit.core.runners.base import Backend, Remedy, Setting, Settings
 from kit.core.wording import option
 from kit.running.inputs import files
 from kit.running.scratch import Scratch
@@ -96,8 +96,8 @@ class Target(Planned, ABC):
         """Start one in which `kept_during` works."""
         raise InputError("This kind of target cannot be traced.")
 
-    def without_caches(self) -> Target | None:
-        """The same with its runtime's caches off, if it has any that are on."""
+    def changed_by(self, remedy: Remedy) -> Target | None:
+        """The same with these settings and variables too, if the kit starts it."""
         return None
 
     def as_deployed(self) -> Target | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from kit.running.inputs.model import ModelInputs
 from kit.running.process.packages import package_name
 from kit.running.worker_subject import Job, inspect
 
-from .base import TRIM, Target, parse_settings
+from .base import TRIM, parse_settings
 from .python import PythonTarget
 
 BUCKETS = {"buckets": Setting("Round each dimension up to one of this many sizes, as padding would", int)}
@@ -107,15 +106,6 @@ class ModelFile(PythonTarget):
         # Outputs could give the user's own data away.
         own_data = self.request.samples or any(value.endswith(".npy") for value in self.request.feeds.values())
         return Job("model", arguments, self.backend, outputs_may_be_kept=not own_data)
-
-    def without_caches(self) -> Target | None:
-        off = self.backend.caches_off
-        if off is None or off.is_part_of(self.settings, self.request.env):
-            return None
-        control = copy.copy(self)
-        control.settings = {**self.settings, **off.settings}
-        control.environment = replace(self.environment, variables={**self.environment.variables, **off.env})
-        return control
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:

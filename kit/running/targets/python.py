@@ -11,6 +11,7 @@ from functools import cached_property
 from kit.core.errors import InputError
 from kit.core.protocol.budget import Budget
 from kit.core.protocol.subject import Subject
+from kit.core.runners.base import Remedy
 from kit.core.wording import option
 from kit.running.process.environments import Environment, can_import, environment
 from kit.running.worker_subject import Job, WorkerSubject
@@ -45,6 +46,13 @@ class PythonTarget(Target):
     def open(self, budget: Budget) -> Subject:
         trim_each_step = bool(self.settings.get("trim"))
         return WorkerSubject(self.environment, budget, self.job(), self.inputs, self.request.callers, trim_each_step)
+
+    def changed_by(self, remedy: Remedy) -> Target | None:
+        changed = copy.copy(self)
+        changed.settings = {**self.settings, **remedy.settings}
+        changed.request = replace(self.request, env={**self.request.env, **remedy.env})
+        changed.environment = replace(self.environment, variables={**self.environment.variables, **remedy.env})
+        return changed
 
     def as_deployed(self) -> Target | None:
         if "PYTHONMALLOC" in self.request.env:

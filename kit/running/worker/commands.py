@@ -9,6 +9,7 @@ import platform
 import re
 import sys
 import threading
+import time
 import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -37,6 +38,7 @@ WORKLOADS: LazyTable[Callable[..., Workload]] = LazyTable(
     }
 )
 SERVER_SAMPLERS = ".extensions.programs.client:ServerSamplers"  # for a workload that is the client of a server
+LONGEST_SIZING = 1  # seconds, for one question about the sizes of inputs
 SAMPLED_VALUES = 64  # of each output: enough to notice a change, and too few to give a model away
 
 
@@ -68,7 +70,7 @@ class Commands:
         warnings = list(self._workload.warnings)
         if not self._samplers.sees_cxx():
             warnings.append("C++ allocations bypass malloc here, and show only in RSS.")
-        reply = replies.Imported(_versions(), warnings, self._workload.can_reload)
+        reply = replies.Imported(_versions(), warnings, self._workload.can_reload, self._workload.tells_sizes)
         # With the imported objects out of the collector's sight, a collection takes microseconds.
         collect_garbage()
         gc.freeze()
@@ -95,6 +97,16 @@ class Commands:
         assert self._workload
         cut = self._loop.run(self._states, self._callers, items, laps, Limits(*limits))
         return replies.Ran(cut, self._workload.sent_again)
+
+    def sizes(self, inputs: list[int]) -> replies.Sized:
+        assert self._workload
+        sizes, until = [], time.monotonic() + LONGEST_SIZING
+        with self._samplers.uncounted():
+            for i in inputs:
+                sizes.append(self._workload.size(i))
+                if time.monotonic() > until:
+                    break
+        return replies.Sized(sizes)
 
     def teardown(self) -> replies.Done:
         assert self._workload

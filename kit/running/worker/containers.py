@@ -51,17 +51,17 @@ def count(roots: list[tuple[str, Any]]) -> dict[int, int]:
 
 
 def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Container]:
-    """Those that are longer than `count` found them, the largest gain in bytes first."""
+    """Those that are longer than `count` found them, the largest gain in bytes first. Then those that are full."""
     gains = []
     for found in _search(roots):
         length = _length(found.thing)
         added = length and length - before.get(id(found.thing), length)  # or it was empty, or is itself a new entry
-        if added > 0:
+        if added > 0 or (length and length == _bound(found)):
             with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
                 parts: dict[int, Any] = {}
-                entry_bytes = _entry_bytes(found.thing, parts)
+                entry = _entry(found.thing, parts)
                 is_opaque = any(map(_is_opaque, parts.values()))
-                gain = Container("", length, added, entry_bytes, _bound(found), is_opaque)
+                gain = Container("", length, max(0, added), entry.own, _bound(found), is_opaque, entry.in_arena)
                 gains.append((gain, found, _path(found)))
     gains = sorted(gains, key=lambda each: -each[0].added * each[0].entry_bytes)[:SHOWN]
 
@@ -267,13 +267,23 @@ def _part_of_function(function: types.FunctionType, thing: Any) -> str:
 # --- The size of an entry
 
 
-def _entry_bytes(container: Any, seen: dict[int, Any]) -> float:
+class Entry(NamedTuple):
+    """In bytes."""
+
+    own: float
+    in_arena: float = 0
+
+    def plus(self, own: float) -> Entry:
+        return Entry(self.own + own, self.in_arena)
+
+
+def _entry(container: Any, seen: dict[int, Any]) -> Entry:
     """What one more entry costs: its place in the container, and the objects that only it refers to.
 
     The objects that were measured are left in `seen`, by their ids.
     """
     if type(container) is LruCache:
-        return _lru_entry_bytes(container, seen)
+        return _lru_entry(container, seen)
     length = _length(container)
     newest: Iterable[Any] = ()
     if issubclass(type(container), dict):
@@ -282,26 +292,39 @@ def _entry_bytes(container: Any, seen: dict[int, Any]) -> float:
         newest = ((entry,) for entry in reversed(container))
     elif issubclass(type(container), set):
         newest = ((entry,) for entry in container)
-    return sys.getsizeof(container) / length + _marginal_bytes(list(itertools.islice(newest, 2 * SAMPLE)), seen)
+    return _marginal(list(itertools.islice(newest, 2 * SAMPLE)), seen).plus(sys.getsizeof(container) / length)
 
 
-def _lru_entry_bytes(cache: Any, seen: dict[int, Any]) -> float:
+def _lru_entry(cache: Any, seen: dict[int, Any]) -> Entry:
     parts = gc.get_referents(cache)
     length = _length(cache)
     table = next((part for part in parts[::-1] if type(part) is dict and len(part) == length), {})
     if cache.cache_info().maxsize is None:
-        return _entry_bytes(table, seen) if table else 0
+        return _entry(table, seen) if table else Entry(0)
     # A bounded one gives the collector the key and the result of each link in turn, and the link's type if it has one.
     links = [part for part in parts[: 6 * SAMPLE] if not isinstance(part, type)]
     entries = list(zip(links[0::2], links[1::2]))[: min(length, 2 * SAMPLE)]
-    return sys.getsizeof(table) / length + LINK_OF_LRU + _marginal_bytes(entries, seen)
+    return _marginal(entries, seen).plus(sys.getsizeof(table) / length + LINK_OF_LRU)
 
 
-def _marginal_bytes(entries: list[tuple[Any, ...]], seen: dict[int, Any]) -> float:
+def _marginal(entries: list[tuple[Any, ...]], seen: dict[int, Any]) -> Entry:
     """The later half, without what it shares with the earlier."""
     half = len(entries) // 2
     _deep_bytes(entries[:half], seen)
-    return _deep_bytes(entries[half:], seen) / max(1, len(entries) - half)
+    shared = _lent_by_a_runtime(seen.values())
+    own = _deep_bytes(entries[half:], seen)
+    count = max(1, len(entries) - half)
+    return Entry(own / count, (_lent_by_a_runtime(seen.values()) - shared) / count)
+
+
+def _lent_by_a_runtime(things: Iterable[Any]) -> int:
+    """The data of arrays that do not own it, and keep it from being freed by a capsule, as ONNX Runtime's do."""
+    arrays = [thing for thing in things if _is_an_array(thing) and type(thing.base).__name__ == "PyCapsule"]
+    return sum({each.__array_interface__["data"][0]: each.nbytes for each in arrays}.values())
+
+
+def _is_an_array(thing: Any) -> bool:
+    return type(thing) is getattr(sys.modules.get("numpy"), "ndarray", None)
 
 
 def _deep_bytes(entries: list[tuple[Any, ...]], seen: dict[int, Any]) -> int:
@@ -314,7 +337,7 @@ def _deep_bytes(entries: list[tuple[Any, ...]], seen: dict[int, Any]) -> int:
             continue
         seen[id(thing)] = thing
         total += _block_bytes(thing)
-        pending += gc.get_referents(thing)
+        pending += [thing.base] if _is_an_array(thing) else gc.get_referents(thing)
     return total
 
 

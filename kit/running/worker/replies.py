@@ -45,6 +45,12 @@ class Imported:
     versions: dict[str, str]
     warnings: list[str]
     can_reload: bool
+    tells_sizes: bool
+
+
+@dataclass
+class Sized:
+    sizes: list[float]
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
+import numbers
 import os
 import sys
 import types
@@ -20,6 +21,7 @@ from .peers import Peers
 from .replies import STATE, Gpu
 
 MOST_OUTPUTS = 32  # a step that returns an ever longer list must not make every step look new
+LARGEST_SIZE = 2**63  # of an input; a recording holds no larger figure
 DEEPEST_OUTPUT = 2  # lists within lists; deeper ones hold data, not tensors
 
 
@@ -34,6 +36,7 @@ class Workload:
 
     warnings: list[str] = []
     sent_again = 0  # requests
+    tells_sizes = False
     _nvml: Any = None
     _pools: Any = None  # the module that reads the GPU's allocators
     _gpu_columns: tuple[str, ...] = ()
@@ -50,6 +53,10 @@ class Workload:
         return item[0]
 
     def step(self, state: Any, argument: Any) -> Any:
+        raise NotImplementedError
+
+    def size(self, i: int) -> float:
+        """Of an input, if it `tells_sizes`."""
         raise NotImplementedError
 
     def finish(self, outputs: Any) -> str:
@@ -161,6 +168,15 @@ class FileWorkload(UsersCode):
         self._teardown = None
         if hasattr(module, "teardown"):
             self._teardown = _function(module, "teardown", "state")
+        self.tells_sizes = callable(getattr(module, "input_size", None))
+        if self.tells_sizes:
+            self._input_size = _function(module, "input_size", "i")
+
+    def size(self, i: int) -> float:
+        size = self._input_size(i)
+        if not isinstance(size, numbers.Real) or not 0 <= float(size) < LARGEST_SIZE:
+            raise InputError(f"input_size({i}) must return a number of 0 or more, such as the length of that input.")
+        return float(size)
 
     def setup(self) -> Any:
         state = self._setup()

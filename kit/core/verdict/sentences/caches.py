@@ -9,6 +9,7 @@ from kit.core.evidence.table import FEWEST_NEW
 from kit.core.record.gauges import GPU_LIVE, GPU_PINNED, GPU_RESERVED, LIVE, MAPPED
 from kit.core.record.words import Mark, Phase
 from kit.core.units import counted, size
+from kit.core.verdict import capacities
 from kit.core.verdict.amounts import rate
 from kit.core.verdict.caches import has_flat_tail, share_that_outlives
 from kit.core.verdict.findings import Finding
@@ -19,6 +20,7 @@ from kit.core.wording import option
 from .words import Words, gauge_and_trend, projection, rose, span, subject
 
 ALLOW_FOR_IT = "Allow for it in the memory limit."
+NO_LIMIT = "No limit is in sight, so it can still end a service."
 UNTIL_A_TRIM = "The allocator reuses it, so it does not pile up. It counts against a memory limit until a trim."
 
 # --- With no limit in sight
@@ -28,18 +30,19 @@ def rise_on_new_inputs(cache: Finding, e: Evidence) -> Words:
     work = span(cache, "new input")
     if e.table.new_inputs.schedule_stands_in:
         work = f"{span(cache, 'distinct shape' if e.main.has_shapes else 'distinct input')} of the schedule"
-    return _growing(cache, e, "input", f"Over the last {work}, {rose(e, cache)}, with no limit in sight.")
+    return _growing(cache, e, f"Over the last {work}, {rose(e, cache)}.")
 
 
 def table_beside_a_buffer(cache: Finding, e: Evidence) -> Words:
-    return _growing(cache, e, "input", f"Over {span(cache, 'new input')}, {cache.holder} gained an entry for each.")
+    return _growing(cache, e, f"Over {span(cache, 'new input')}, {cache.holder} gained an entry for each.")
 
 
 def rise_on_guessed_shapes(cache: Finding, e: Evidence) -> Words:
     assert e.recording.plan.model
     ranges = " ".join(e.recording.plan.model.guessed_shapes)
     what = f"Live heap memory still rose with each new shape when the {span(cache, 'shape')} that the kit chose ran out"
-    return _growing(cache, e, "shape", f"{what} ({ranges}).", "Give the shapes that you serve, to see where it stops.")
+    way_out = "" if cache.ceiling else "Give the shapes that you serve, to see where it stops."
+    return _growing(cache, e, f"{what} ({ranges}).", way_out)
 
 
 def rise_on_output_shapes(cache: Finding, e: Evidence) -> Words:
@@ -47,30 +50,53 @@ def rise_on_output_shapes(cache: Finding, e: Evidence) -> Words:
         f"{e.while_loaded[-1].shapes:,} different shapes came, new ones were still coming at the end, and live heap "
         "memory rose with each."
     )
-    return _growing(cache, e, "shape", "The size of the outputs depends on the data.", what)
+    return _growing(cache, e, "The size of the outputs depends on the data.", what)
 
 
-def _growing(cache: Finding, e: Evidence, unit: str, *evidence: str) -> Words:
+def rise_beneath(cache: Finding, e: Evidence) -> Words:
+    what = (
+        f"In a control run with the runtime's caches small and full, {rose(e, cache)} over {span(cache, 'new input')}."
+    )
+    return Words([what], [NO_LIMIT])
+
+
+def _growing(cache: Finding, e: Evidence, *evidence: str) -> Words:
     gauge, _ = gauge_and_trend(cache)
     replayed = e.table.replay.trends.get(gauge)
     repeats = "Repeated work added nothing." if replayed and replayed.flat else ""
-    outlook = f"If it has no limit, that is {projection(cache, f'more distinct {unit}')}"
-    meaning = [f"{outlook}, so it can still end a service."]
+    meaning = [_where_it_stops(cache, e), projection(cache, "more distinct input")]
     if gauge is MAPPED:
-        meaning = [f"{outlook}.", f"Only {size(e.outside_malloc(e.first_step, e.loaded))} of it had become resident."]
+        meaning.append(f"Only {size(e.outside_malloc(e.first_step, e.loaded))} of it had become resident.")
     return Words([*evidence, repeats, _what_the_control_found(cache, e)], [*meaning, _who_holds_it(cache, e)])
+
+
+def _where_it_stops(cache: Finding, e: Evidence) -> str:
+    ceiling = cache.ceiling
+    if ceiling is None:
+        is_a_runtimes = cache.resource != "gpu" and capacities.is_in_a_runtime(e.recording)
+        return "The runtime's caches have a limit, which the run did not reach." if is_a_runtimes else NO_LIMIT
+    if ceiling.cause == "shapes":
+        return f"It is bounded only by the {ceiling.until:,.0f} shapes that you asked for, at {size(ceiling.size)}."
+    times = 1 / e.control.process.start.cache_share
+    return (
+        f"The runtime's caches have capacities. The control filled them at 1/{times:g} "
+        f"of those, which scales to {size(ceiling.size)}. Evictions then leave holes, so RSS creeps a little further."
+    )
 
 
 def _what_the_control_found(cache: Finding, e: Evidence) -> str:
     gauge, _ = gauge_and_trend(cache)
-    if e.recording.control is None:
+    if e.recording.control is None or not e.control.replay.readings:
         return ""
+    is_off = not e.control.process.start.cache_share
+    control = f"control run with the runtime's caches {'off' if is_off else 'made small'}"
     on_new, replayed = e.control.new_inputs.trends.get(gauge), e.control.replay.trends.get(gauge)
-    if on_new and on_new.flat and on_new.limit < EXPLAINS * cache.amount:
-        return "In a control run with the runtime's caches off, new inputs added nothing either."
+    rate = cache.ceiling.rate if cache.ceiling else cache.amount
+    if is_off and on_new and on_new.flat and on_new.limit < EXPLAINS * rate:
+        return f"In a {control}, new inputs added nothing either."
     if replayed is None or replayed.unclear:
-        return "A control run with the runtime's caches off was too short to look for a leak behind it."
-    return "A control run with the runtime's caches off found no leak behind it." if replayed.flat else ""
+        return f"A {control} was too short to look for a leak behind it."
+    return f"A {control} found no leak behind it." if replayed.flat else ""
 
 
 def _who_holds_it(cache: Finding, e: Evidence) -> str:
@@ -111,13 +137,17 @@ def level(cache: Finding, e: Evidence) -> Words:
 
 def declared_bound(cache: Finding, e: Evidence) -> Words:
     filling = e.table[Phase(cache.phase or Phase.REPLAY)].filling
-    assert filling
+    assert filling and cache.ceiling
     buffer = filling.largest
     evidence = [
         f"{buffer.name} was still filling at the end, with {buffer.entries:,} entries.",
         f"It declares a bound of {buffer.bound:,}, and at the size of its entries so far, that is "
-        f"{size(cache.amount)}.",
+        f"{size(cache.ceiling.size)}.",
     ]
+    if cache.kind != "bounded-cache":
+        limit = "your limit" if e.recording.request.given else "the run's memory cap"
+        advice = f"Lower its bound of {buffer.bound:,} entries, or keep less alive in each."
+        return Words(evidence, [f"That is more than {limit}, so the bound does not save it."], advice)
     return Words(evidence, ["Allow for it in the memory limit: the run did not see it full."])
 
 
@@ -154,7 +184,7 @@ def pinning(retention: Finding, e: Evidence) -> Words:
         "had in use.",
         "Small blocks that are kept can each pin a large one that was freed.",
     ]
-    return Words(evidence, [f"Without a trim, that is {projection(retention, unit)}."])
+    return Words(evidence, ["Without a trim, it goes on for as long as those are kept."])
 
 
 def gpu_reserve(retention: Finding, e: Evidence) -> Words:

@@ -38,12 +38,17 @@ def rise_on_repeats(leak: Finding, e: Evidence) -> Words:
     evidence = [
         f"{OCCASIONS[leak.phase]}, {rose(e, leak)} over {span(leak, 'step')}{manner} and had not stopped at the end."
     ]
+    if leak.in_arena:
+        evidence.append(
+            f"The ledger sees only {size(trend.rate)} of it a step. The rest lies in a block that was taken before, "
+            "such as a runtime's arena."
+        )
     if not leak.lost and not e.work_is_uneven:
         evidence.append("A cache would have stopped, as nothing was new.")
     if leak.phase == Phase.RECHECK:
         evidence.append("The inputs of the first lap do not set it off.")
     evidence += [ON_CHANGE[leak.needs_shape_change], BY_A_CENSUS[leak.lost] if gauge is LIVE else ""]
-    meaning = [f"That is {projection(leak, 'call')}.", FREED_BY_TEARDOWN[leak.freed_by_teardown]]
+    meaning = [projection(leak, "call"), FREED_BY_TEARDOWN[leak.freed_by_teardown]]
     if gauge is LIVE and not leak.lost:
         meaning.insert(0, _or_a_buffer(_entries_held(leak, e) or trend.span))
     return Words(evidence, meaning)
@@ -80,7 +85,7 @@ def rise_by_the_load(leak: Finding, e: Evidence) -> Words:
         f"{quantity(trend.rise, gauge.resource)} over the last {span(leak, 'load')}.",
         {True: "Nothing points to it.", False: "It is still reachable.", None: ""}[leak.lost],
     ]
-    return Words(evidence, [f"That is {projection(leak, 'load')}.", "A process that loads once never notices."])
+    return Words(evidence, [projection(leak, "load"), "A process that loads once never notices."])
 
 
 def lost_blocks(leak: Finding, e: Evidence) -> Words:
@@ -96,7 +101,7 @@ def lost_blocks(leak: Finding, e: Evidence) -> Words:
         f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, "
         f"over {duration(piling.span) if leak.per == 'second' else counted(piling.span, unit)}."
     ]
-    outlook = f"That is {projection(leak, 'call' if leak.per == 'step' else unit)}."
+    outlook = projection(leak, "call" if leak.per == "step" else unit)
     if e.is_observed:
         outlook = outlook_of_losses(e)
     meaning = [outlook, FREED_BY_TEARDOWN[False] if piling.outlived_teardown else UNTESTED]

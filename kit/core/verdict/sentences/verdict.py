@@ -10,9 +10,9 @@ from kit.core.units import MiB
 from kit.core.verdict.findings import Basis, Finding, Verdict, rank
 from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced, search_for
 
-from . import caches, doubts, leaks, notes, observed, reach
+from . import caches, doubts, forecast, leaks, notes, observed, reach
 from .advice import advice_for
-from .summary import Line, lines_of, restart_advice, within_the_limit
+from .summary import Line, lines_of, peak_in_words, restart_advice, within_the_limit
 from .words import Words, joined
 
 MATTERS = 32 * MiB  # a level that is not the verdict itself is left out of the short form below this
@@ -26,6 +26,7 @@ SENTENCES: dict[Basis | None, Callable[[Finding, Evidence], Words]] = {
     Basis.RISE_ON_NEW_INPUTS: caches.rise_on_new_inputs,
     Basis.RISE_ON_OUTPUT_SHAPES: caches.rise_on_output_shapes,
     Basis.RISE_ON_GUESSED_SHAPES: caches.rise_on_guessed_shapes,
+    Basis.RISE_BENEATH: caches.rise_beneath,
     Basis.TABLE_BESIDE_A_BUFFER: caches.table_beside_a_buffer,
     Basis.LEVEL: caches.level,
     Basis.DECLARED_BOUND: caches.declared_bound,
@@ -54,16 +55,17 @@ SENTENCES: dict[Basis | None, Callable[[Finding, Evidence], Words]] = {
 
 
 def in_words(verdict: Verdict, e: Evidence) -> Verdict:
-    findings, texts = [], []
+    findings: list[Finding] = []
+    texts: list[list[Line]] = []
     for finding in verdict.findings:
         words = SENTENCES[finding.basis](finding, e)
         findings.append(_worded(finding, words, verdict, e))
-        texts.append(lines_of(findings[-1], words.evidence, e.recording))
+        texts.append(lines_of(findings[-1], words.evidence, e, verdict.forecast, leads=not texts))
 
-    lines: list[Line] = [["Steady: nothing grows."]]
+    lines: list[Line] = [[f"Steady: nothing grows.{peak_in_words(verdict.forecast, e.recording)}"]]
     if findings:
         first, cause, advice = texts[0]
-        lines = [first, cause, [*advice, restart_advice(findings[0], e.recording)]]
+        lines = [first, cause, [*advice, restart_advice(findings[0], verdict.forecast, e.recording)]]
     if rank(verdict.kind) > rank("growing-cache") and (unasked := notes.unasked(e)):
         lines.append([f"The run could not ask {', or '.join(unasked)}."])
     summary = within_the_limit(lines)
@@ -81,6 +83,7 @@ def in_words(verdict: Verdict, e: Evidence) -> Verdict:
         notes=notes.notes(e, findings),
         summary_lines=summary,
         briefs=briefs + notes.warnings(e),
+        outlook=forecast.outlook(verdict.forecast, e),
         reach=reach.reach(verdict),
         short_reach=reach.short_reach(verdict),
     )
@@ -89,7 +92,7 @@ def in_words(verdict: Verdict, e: Evidence) -> Verdict:
 def _worded(finding: Finding, words: Words, verdict: Verdict, e: Evidence) -> Finding:
     meaning = list(words.meaning)
     if finding.pins:
-        meaning.append("RSS gets there far sooner: see the retention.")
+        meaning.append("RSS rises far faster: see the retention.")
     is_sought = e.recording.request.owner and finding.kind == verdict.kind and finding.kind in KINDS_WITH_OWNERS
     if is_sought and not finding.owner and (why := _why_no_owner(finding, e)):
         meaning.append(f"The search found no owner: {why}.")

@@ -16,7 +16,7 @@ from kit.core.verdict.findings import Finding
 OCCASIONS: dict[str | None, str] = {
     Phase.REPLAY: "While the same inputs were replayed",
     Phase.RECHECK: "While the new inputs were run again",
-    Role.CONTROL: "With the runtime's caches off, which hid it, and the same inputs replayed",
+    Role.CONTROL: "With the runtime's caches too small to hide it, and the same inputs replayed",
     Phase.NEW_INPUTS: "As new inputs came",
     Phase.WATCH: "While it was watched",
 }
@@ -54,8 +54,11 @@ def span(finding: Finding, unit: str) -> str:
 
 
 def projection(finding: Finding, unit: str) -> str:
+    """A sentence, for what the forecast of RSS does not cover."""
+    if finding.is_by_the_call or finding.per is None:
+        return ""
     level, count = milestone(finding.amount, finding.resource)
-    return f"{level} after {count} {unit}s"
+    return f"That is {level} after {count} {unit}s."
 
 
 def joined(sentences: Sequence[str]) -> str:
