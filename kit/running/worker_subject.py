@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -41,6 +42,7 @@ from .worker import replies
 from .worker.followed import Followed
 
 LONGEST_CONVERSION = 4 * 3600  # seconds; building an engine can take hours
+LONGEST_SIZING, SIZED_AT_ONCE = 1, 2048  # seconds, and inputs
 QUOTED_LINES = 5  # of a runtime's error
 
 
@@ -132,10 +134,12 @@ class WorkerSubject(ProcessSubject):
         return Ending(ran.cut) if ran.cut else None
 
     def sizes(self, inputs: Sequence[int]) -> list[float]:
-        if not (self._tells_sizes and inputs):
-            return []
-        self._stage, before = Stage.SIZE, self._stage
-        sizes = self._worker.ask("sizes", replies.Sized, inputs=list(inputs)).sizes
+        """They are asked for a few at a time, so that the question does not weigh in the worker's memory."""
+        sizes: list[float] = []
+        until, before, self._stage = time.monotonic() + LONGEST_SIZING, self._stage, Stage.SIZE
+        while self._tells_sizes and len(sizes) < len(inputs) and (seconds := until - time.monotonic()) > 0:
+            some = list(inputs[len(sizes) : len(sizes) + SIZED_AT_ONCE])
+            sizes += self._worker.ask("sizes", replies.Sized, inputs=some, seconds=seconds).sizes
         self._stage = before
         return sizes
 

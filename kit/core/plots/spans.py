@@ -98,7 +98,7 @@ class Timeline(Span):
         self._readings = [reading for reading in process.readings if reading.after in AROUND_LOADS]
         self._reading_steps = [reading.step for reading in self._readings]
 
-        phases = self._merge(process.phase_names, [_phase_name(reading) for reading in self._readings])
+        phases = self._merge(process.phase_names, [_phase_name(reading, process) for reading in self._readings])
         steps = self._merge(np.arange(process.count), self._reading_steps)
         is_start = np.ones(len(phases), bool)
         is_start[1:] = phases[1:] != phases[:-1]
@@ -155,7 +155,9 @@ class Timeline(Span):
             axes.set_ylim(low, high + ROOM_FOR_NAMES * (high - low))
 
 
-def _phase_name(reading: Reading) -> str:
+def _phase_name(reading: Reading, process: Process) -> str:
     if reading.phase == Phase.IMPORT:
         return Phase.LOAD.value  # the end of the imports is where the load starts
+    if reading.after == Mark.LOADED and Phase.LARGEST in process.phases:
+        return Phase.LARGEST.value  # which comes between that reading and the teardown itself
     return reading.phase.value

@@ -10,7 +10,7 @@ from kit.core.record.entries import Item
 from kit.core.record.words import LAP
 
 TRIAL = 256  # steps of a study's run, each on a new input so that a cache can show
-SIZED_IN_TURN = 2**16  # inputs are asked for their size one by one, and later ones at ever wider gaps
+SIZED_IN_TURN = 2**18  # inputs are asked for their size one by one, and later ones at ever wider gaps
 GOLDEN_THOUSANDTHS = 618  # the golden ratio as a whole number, since a pool can be too large for a float
 
 

@@ -26,7 +26,7 @@ def climb(driver: Driver, calls: int) -> None:
         return
     tried = float(np.nanmax(driver.process.column(SIZE), initial=0))
     rungs = _rungs(known, tried)
-    driver.record(Largest(known[rungs[-1]], driver.inputs.label(rungs[-1])))
+    driver.record(Largest(known[rungs[-1]], driver.inputs.label(rungs[-1]), len(known)))
     driver.phase = Phase.LARGEST
     driver.read(Mark.WAIT, trim=True)
     until = driver.budget.now() + TIME * driver.budget.look

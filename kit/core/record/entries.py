@@ -191,6 +191,7 @@ class Largest:
 
     size: float
     label: str  # which names it for people
+    among: int  # so many inputs had a known size
 
 
 @dataclass(frozen=True)

@@ -254,6 +254,11 @@ class Verdict:
         return self.findings[0].kind
 
     @property
+    def is_still_rising(self) -> bool:
+        """Whether memory may have been, as the run ended."""
+        return rank(self.kind) <= rank("growing-cache") or any(finding.ceiling for finding in self.findings)
+
+    @property
     def title(self) -> str:
         return self.findings[0].title if self.findings else "steady"
 

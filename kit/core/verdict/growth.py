@@ -15,6 +15,7 @@ from kit.core.record.entries import Reading
 from kit.core.record.gauges import ANONYMOUS, LEAST_RESIDENT, LIVE, MAPPED, THREADS
 from kit.core.record.words import Phase, Role
 
+from .capacities import is_in_a_runtime
 from .findings import Basis, Estimate, Finding
 
 RATE_ERROR = 1 / 10  # at least; other inputs than the run's add a little more or less
@@ -41,7 +42,8 @@ def growths_of(e: Evidence, findings: list[Finding]) -> list[Growth]:
     rising = [each for each in findings if each.has_no_plateau or each.ceiling]
     if findings and findings[0].kind == "inconclusive":
         rising += _what_may_grow(e, rising)
-    return [growth for finding in rising for growth in _of_a_finding(e, finding, rising)]
+    growths = [growth for finding in rising for growth in _of_a_finding(e, finding, rising)]
+    return growths + [holes for finding in findings if (holes := _holes_left_by(e, finding))]
 
 
 def seconds_a_call(e: Evidence) -> float:
@@ -73,11 +75,19 @@ def _of_a_finding(e: Evidence, finding: Finding, others: list[Finding]) -> Itera
     elif finding.ceiling is None:
         yield Growth(rate, axis.position)
     else:
-        full = finding.ceiling.until
-        yield Growth(rate, axis.position, stop=full)
-        if finding.ceiling.cause == "capacity":
-            holes = Estimate.roughly(HOLES * finding.ceiling.size / (FILLS_FOR_HOLES * full))
-            yield Growth(holes, axis.position, full, (1 + FILLS_FOR_HOLES) * full)
+        yield Growth(rate, axis.position, stop=finding.ceiling.until)
+
+
+def _holes_left_by(e: Evidence, cache: Finding) -> Growth | None:
+    """By a runtime's cache that is too small for the traffic, whether it will fill or filled during the run."""
+    if cache.ceiling and cache.ceiling.cause == "capacity":
+        size, full = cache.ceiling.size, cache.ceiling.until
+    elif cache.basis is Basis.LEVEL and cache.gauge is LIVE and not e.table.new_inputs.out_of_shapes:
+        size, full = cache.amount * is_in_a_runtime(e.recording), e.new_work.position(e.while_loaded[-1])
+    else:
+        return None
+    rate = Estimate.roughly(HOLES * size / (FILLS_FOR_HOLES * full))
+    return Growth(rate, e.new_work.position, full, (1 + FILLS_FOR_HOLES) * full) if size else None
 
 
 def _axis_of(e: Evidence, finding: Finding) -> Axis:

@@ -9,6 +9,7 @@ from kit.core.run import Run
 from kit.core.units import size
 from kit.core.wording import option
 
+from .fitting import Fit, is_worth_a_try
 from .jobs import failure
 from .ranking import Ranking, Tried
 from .table import MEDIAN_MS, PEAK_GPU, PEAK_RSS, RESTING_RSS, Row
@@ -20,6 +21,22 @@ MEMORY_FIGURES = {PEAK_GPU: "the GPU's peak", PEAK_RSS: "the peak", RESTING_RSS:
 class Advice(NamedTuple):
     words: str
     code: str = ""  # to paste into the user's own
+
+
+def on_fitting(run: Run, fit: Fit | None) -> list[Advice]:
+    """The forecast as it is, and how to bring that within the given limit."""
+    given, advice = size(run.recording.request.given or 0), [Advice(run.verdict.outlook)] * bool(run.verdict.outlook)
+    if fit:
+        forecast, times = fit.forecast, f"from {fit.before_ms:.3g} to {fit.after_ms:.3g} ms"
+        words = (
+            f"To stay within {given}, set these capacities. RSS then peaks at {size(forecast.peak)}, and at most at "
+            f"{size(forecast.high)}. Over the later half of {fit.steps:,} steps of your traffic, they take the mean "
+            f"step {times} ({fit.after_ms / fit.before_ms - 1:+.0%})."
+        )
+        advice.append(Advice(words, fit.remedy.code))
+    elif is_worth_a_try(run) and run.verdict.kind != "leak":
+        advice.append(Advice(f"No capacities of the runtime's caches were found that keep it within {given}."))
+    return advice
 
 
 def advise(run: Run, ranking: Ranking | None) -> list[Advice]:
@@ -44,7 +61,7 @@ def advise(run: Run, ranking: Ranking | None) -> list[Advice]:
     worse = [tried.remedy.name for tried in ranking.tried if tried.raises_peak]
     if worse:
         advice.append(Advice(f"These raise the peak: {', '.join(worse)}."))
-    if verdict.kind in ("growing-cache", "inconclusive"):
+    if verdict.is_still_rising:
         steps = ranking.baseline.steps
         advice.append(
             Advice(f"These figures are after {steps:,.0f} steps, and growth may go on. {option('steps')} sets that.")

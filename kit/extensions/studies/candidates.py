@@ -81,4 +81,5 @@ def _malloc_can_help(run: Run) -> bool:
         return False
     # Malloc can only give back what has been freed, which does nothing for a cache that keeps growing.
     kinds = {finding.kind for finding in run.verdict.findings}
-    return "allocator-retention" in kinds or "growing-cache" not in kinds
+    is_filling = "growing-cache" in kinds or any(finding.ceiling for finding in run.verdict.findings)
+    return "allocator-retention" in kinds or not is_filling

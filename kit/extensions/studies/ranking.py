@@ -80,8 +80,9 @@ def _assess(remedy: Remedy, row: Row, baseline: Row, results: Results) -> Tried:
     baseline_runs = results.trials[AS_IT_IS]
 
     growth = _growth_per_shape(runs)
-    before, kind = _growth_per_shape(baseline_runs), results.judged[AS_IT_IS].verdict.kind
-    was_growing = kind == "growing-cache" or (kind == "bounded-cache" and before * baseline.steps >= LEAST_RESIDENT)
+    before, verdict = _growth_per_shape(baseline_runs), results.judged[AS_IT_IS].verdict
+    was_filling = verdict.is_still_rising or before * baseline.steps >= LEAST_RESIDENT
+    was_growing = verdict.kind in ("growing-cache", "bounded-cache") and was_filling
     stops_growth = was_growing and growth < STOPPED_GROWTH * before
 
     saving = _saving(row)

@@ -18,7 +18,8 @@ from kit.core.request import Request, TargetLike
 from kit.core.run import Run
 from kit.core.saving import PathLike
 
-from .advice import advise
+from . import fitting
+from .advice import advise, on_fitting
 from .candidates import candidates
 from .compare import Comparison
 from .jobs import Job, Jobs, Results, check_repeats, failure, has_finished, schedule_alone, trial_seconds
@@ -35,14 +36,23 @@ FEWEST_STEPS = 64  # for the timings, however plain the growth
 
 
 class Remedies:
-    """`run` is the investigation as it is, `table` ranks what was tried, and `comparison` has every figure."""
+    """`run` is the investigation as it is, `table` ranks what was tried, and `comparison` has every figure.
 
-    def __init__(self, run: Run, comparison: Comparison | None = None, ranking: Ranking | None = None) -> None:
-        self.run = run
+    With a `given` limit, `fit` has the largest capacities of the runtime's caches that stay within it, if any do.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        comparison: Comparison | None = None,
+        ranking: Ranking | None = None,
+        fit: fitting.Fit | None = None,
+    ) -> None:
+        self.run, self.fit = run, fit
         self.comparison = comparison
         self._ranking = ranking
         self._heading = f"As it is: {run.verdict.headline}"
-        self._advice = advise(run, ranking)
+        self._advice = on_fitting(run, fit) + advise(run, ranking)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -78,6 +88,7 @@ class Remedies:
         return {
             **self.run.verdict.to_dict(),
             "baseline": baseline,
+            "fit": self.fit and self.fit.to_dict(),
             "remedies": json_rows(self.table.rename_axis("name")),
             "advice": [advice.words for advice in self._advice],
         }
@@ -126,7 +137,11 @@ def remedies(
     if run.verdict.kind == "leak" or failure(run) is not None:
         return Remedies(run)
 
-    if not request.steps:  # every variant must run the same steps, so find how many fit when nothing is changed
+    search = Results()
+    fit = fitting.largest_that_fit(jobs, run, request, search) if fitting.is_worth_a_try(run) else None
+    if not (
+        request.steps or search.interrupted
+    ):  # every variant must run the same steps, so find how many fit when nothing is changed
         seconds = trial_seconds(run, request)
         steps = _steps_that_fit(jobs, request.but(seconds=seconds))
         request = request.but(steps=steps, seconds=SLOWEST * seconds)
@@ -138,11 +153,11 @@ def remedies(
         trials[remedy.name] = Job.trial(remedy.name, changed)
 
     results = Results.awaiting(trials)
-    results.judged[AS_IT_IS] = run
+    results.judged[AS_IT_IS], results.interrupt = run, search.interrupt
     jobs.run_all(list(trials.values()), results)
     one_round = [trials[name] for name in _worth_repeating(rank(chosen, results))]
     jobs.run_all(one_round * (repeats - 1), results)
-    return Remedies(run, Comparison(results, jobs.folder), rank(chosen, results))
+    return Remedies(run, Comparison(results, jobs.folder), rank(chosen, results), fit)
 
 
 def _steps_that_fit(jobs: Jobs, request: Request) -> int | None:

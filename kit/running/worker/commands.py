@@ -38,7 +38,6 @@ WORKLOADS: LazyTable[Callable[..., Workload]] = LazyTable(
     }
 )
 SERVER_SAMPLERS = ".extensions.programs.client:ServerSamplers"  # for a workload that is the client of a server
-LONGEST_SIZING = 1  # seconds, for one question about the sizes of inputs
 SAMPLED_VALUES = 64  # of each output: enough to notice a change, and too few to give a model away
 
 
@@ -98,9 +97,10 @@ class Commands:
         cut = self._loop.run(self._states, self._callers, items, laps, Limits(*limits))
         return replies.Ran(cut, self._workload.sent_again)
 
-    def sizes(self, inputs: list[int]) -> replies.Sized:
+    def sizes(self, inputs: list[int], seconds: float) -> replies.Sized:
+        """Of as many as those seconds allow."""
         assert self._workload
-        sizes, until = [], time.monotonic() + LONGEST_SIZING
+        sizes, until = [], time.monotonic() + seconds
         with self._samplers.uncounted():
             for i in inputs:
                 sizes.append(self._workload.size(i))

@@ -64,7 +64,8 @@ def inputs_tried(e: Evidence) -> str:
     if main.largest is None:
         return f"The run tried {tried}, and a larger one may take more."
     if has_tried_the_largest(main):
-        return f"The run tried {tried}, including the largest."
+        of_which = "" if main.has_shapes or plan.count else f" of the {main.largest.among:,} whose sizes it asked for"
+        return f"The run tried {tried}, including the largest{of_which}."
     ended = main.phases.get(Phase.LARGEST)
     ways_out = {Ending.MEMORY: f" Raise {option('max_memory')}.", Ending.TIME: f" Give more {option('seconds')}."}
     times = main.largest.size / max(1, np.nanmax(main.column(SIZE), initial=0))
