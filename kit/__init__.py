@@ -14,7 +14,8 @@ from .core.errors import InputError
 
 if TYPE_CHECKING:
     from .core.run import Run, load
-    from .core.verdict.findings import Finding, Verdict
+    from .core.verdict.findings import Finding
+    from .core.verdict.verdict import Verdict
     from .extensions.programs.observe import read_log, watch
     from .extensions.studies.bisect import bisect
     from .extensions.studies.compare import compare
@@ -45,7 +46,8 @@ __all__ = [
 # Imported on first use, so that `import kit` and `--help` do not wait for numpy.
 _HOMES = {
     "core.run": ("Run", "load"),
-    "core.verdict.findings": ("Finding", "Verdict"),
+    "core.verdict.findings": ("Finding",),
+    "core.verdict.verdict": ("Verdict",),
     "running.investigate": ("investigate",),
     "running.gates": ("assert_no_leak",),
     "extensions.programs.observe": ("read_log", "watch"),

@@ -48,13 +48,15 @@ class Clock:
 class Program:
     """`model` is what teardown frees, and `process` what it does not. Both hold sizes in bytes, under any key."""
 
-    def __init__(self, step=None, load=None, each_second=0, noise=0, figures=None, entries=()):
+    def __init__(self, step=None, load=None, each_second=0, noise=0, figures=None, entries=(), size=None, own_peak=0):
         """`noise` is the most that a step leaves live until the next.
 
         `figures` gives any other gauges at a reading, from the program and the time. `entries` go into the recording.
+        `size` gives that of an input, and a step takes `own_peak` bytes for each unit of it while it lasts.
         """
         self.figures, self.entries = figures or (lambda p, now: {}), list(entries)
         self.step, self.load, self.each_second, self.noise = step, load, each_second, noise
+        self.size, self.own_peak = size, own_peak
         self.model, self.process, self.containers = {}, {}, {}
         self.output = ""  # the shape of the latest step's
         self.kept = self.lost = self.lost_blocks = self.descriptors = self.calls = 0
@@ -74,6 +76,12 @@ class Program:
             self.model[key] = size
             self.keep(size)
 
+    def cache_at_most(self, capacity, key, size):
+        """The oldest entry makes room."""
+        self.cache(key, size)
+        if len(self.model) > capacity:
+            self.keep(-self.model.pop(next(iter(self.model))))
+
     def append(self, name, size, bound=None, is_opaque=False):
         """To a container that a count can see."""
         container = self.containers.setdefault(name, Container(name, 0, 0, size, bound, is_opaque))
@@ -85,7 +93,7 @@ class Program:
 class Shapes(Inputs):
     """A model's inputs. Each has a shape of its own, until the pool runs out and only the values are new."""
 
-    has_shapes = True
+    has_shapes = has_sizes = True
 
     def __init__(self, steps, pool):
         super().__init__(steps or SCHEDULE_OF_A_MODEL)
@@ -95,8 +103,11 @@ class Shapes(Inputs):
         return position
 
     def new(self, used):
-        start = max(used) + 1
-        return itertools.chain(range(start, self.pool), [None], itertools.count(max(start, self.pool)))
+        shapes = (i for i in range(self.pool) if i not in used)
+        return itertools.chain(shapes, [None], itertools.count(max(max(used) + 1, self.pool)))
+
+    def may_be_largest(self, calls):
+        return [self.pool - 1, *range(min(self.pool, 1000))]
 
     def size(self, i):
         return 1 + i % self.pool
@@ -114,6 +125,14 @@ class Simulated(Subject):
         self.tree = SimpleNamespace(own=[], children=set(), find_children=lambda at_once=False: None)
         self.probes = [self.read]
         self.rows, self.cohorts, self.counted = [], [], []
+        self.peak = 0
+
+    def sizes(self, inputs):
+        return list(map(self.program.size, inputs)) if self.program.size else []
+
+    def reset_peak(self):
+        self.peak = 0
+        return True
 
     def take(self, steps):
         self.budget.clock.sleep(steps * self.step_seconds)
@@ -136,6 +155,7 @@ class Simulated(Subject):
         garbage, p.garbage = p.garbage, 0
         counts = {gauges.DESCRIPTORS: 5 + p.descriptors, gauges.THREADS: 1, gauges.GARBAGE: garbage}
         counts |= {gauges.CHILD_DESCRIPTORS: 0, gauges.CHILD_THREADS: 0, gauges.MALLOC: self.live() + p.pinned}
+        self.peak = counts[gauges.PEAK] = max(self.peak, self.resident()[gauges.RSS])
         counts |= p.figures(p, self.budget.now())
         return {**self.resident(), **counts, gauges.LIVE: self.live(), gauges.ALLOCATED: self.live(), gauges.FREED: 0}
 
@@ -173,6 +193,7 @@ class Simulated(Subject):
             self.program.passing = self.program.dice.randint(0, self.program.noise) if self.program.noise else 0
             self.take(1)
             rss = self.resident()[gauges.RSS]
+            self.peak = max(self.peak, rss + (self.program.own_peak and self.program.own_peak * self.program.size(i)))
             self.rows.append((i, self.live(), rss, self.program.output))
             if rss > limits.memory:
                 return Ending.MEMORY
@@ -219,15 +240,19 @@ def simulate(
     deployed=None,
     count=None,
     pool=None,
+    control=None,
+    cache_share=0,
     **options,
 ):
-    """`deployed` is what the program does with Python's own allocator.
+    """`deployed` is the program with Python's own allocator, and `control` with a `cache_share` of its caches.
 
     A `count` limits its inputs. With a `pool`, it is a model that has so many input shapes.
     """
     request, clock = Request.of("simulated.py", **options), Clock()
     model = ModelFacts("onnxruntime", "random", pool, {}, {}, [], [], []) if pool else None
-    recording = Recording(Header(None, None, request, PlanFacts(model=model), Machine()))
+    recording = Recording(
+        Header(None, None, request, PlanFacts(max_memory=request.max_memory or 4 * GiB, model=model), Machine())
+    )
     budget = Budget(request.longest_seconds, request.max_memory or 4 * GiB, stop, request.seconds_to_look, clock)
     costs, writer = (
         SimpleNamespace(**vars(COSTS) | (costs or {})),
@@ -238,20 +263,32 @@ def simulate(
         inputs = Listed(request.steps, count) if count else Inputs(request.steps)
         inputs = Shapes(request.steps, pool) if pool else inputs
         driver = Driver(Simulated(program, inputs, budget, step_seconds, costs), inputs, budget, writer, progress)
-        driver.start(role)
-        return Experiment(driver, request, budget.seconds, trusts_census=role != Role.RETRY)
+        driver.start(role, cache_share * (role == Role.CONTROL))
+        return Experiment(driver, request, budget.seconds, role != Role.RETRY, can_scale=cache_share > 0)
 
     try:
         afresh, first = copy.deepcopy(program), started(program, Role.MAIN)
         first.run()
         if first.was_misled:
             started(afresh, Role.RETRY).run()
+        if control:
+            started(control, Role.CONTROL).control(recording.main, first.warmth, looks_for_a_leak=True)
         if deployed and (free := free_space_piles_up(Evidence(recording))):
             started(deployed, Role.DEPLOYED).as_deployed(recording.main, free.phase)
         recording.add(End(Outcome.FINISHED, limits_met(recording.main, budget), budget.now(), complete=True))
     except Ended as ended:
         recording.add(End(ended.how, str(ended), budget.now()))
     return Run(recording, None)
+
+
+def soak(program, calls):
+    """The peak of RSS in a bare run, each of whose calls has a new input."""
+    peak = 0
+    for i in range(calls):
+        program.step(program, i)
+        own = program.own_peak and program.own_peak * program.size(i)
+        peak = max(peak, AT_THE_START + program.kept + program.lost + own)
+    return peak
 
 
 def steps_by_phase(run):

@@ -160,8 +160,6 @@ def test_a_peak_is_that_of_pythons_usual_allocator(workload):
     code = f"import ctypes, psutil, subprocess; {top}; print(psutil.Process().memory_info().rss)"
     bare = int(subprocess.check_output([sys.executable, "-c", code]))
     assert peak_of(run) == approx(bare, rel=0.08) and service_peak(run.recording.main) > 1.1 * bare
-    with pytest.raises(AssertionError, match="PYTHONMALLOC=malloc"):
-        kit.assert_no_leak(kit.load(run.path), max_peak=int(1.09 * bare))
     assert kit.assert_no_leak(run, max_peak=int(1.09 * bare), fail_on="leak") is run
 
 

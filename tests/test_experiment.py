@@ -180,7 +180,7 @@ def test_what_a_growing_cache_pins_decides_when_a_limit_is_reached(pinned):
     verdict = simulate(Program(step), deployed=Program(step), given="2GiB").verdict
     retained = [("allocator-retention", "input", approx(MiB, rel=0.01))] * bool(pinned)
     assert [(f.kind, f.per, f.amount) for f in verdict.findings] == [("growing-cache", "input", approx(700)), *retained]
-    assert f"reaches 2.00 GiB after {'2,000' if pinned else '3 million'} new inputs" in verdict.summary
+    assert f"reaches 2.00 GiB after {'2,000' if pinned else '3 million'} calls" in verdict.summary
 
 
 def test_a_second_process_that_was_too_short_to_show_slow_retention_does_not_clear_it():

@@ -22,9 +22,10 @@ def loses_on_a_change(p, i):
 
 
 def test_a_leak_says_when_it_comes_and_whether_teardown_frees_it():
-    lost = finding(simulate(Program(loses_on_a_change), 0.002), "leak", per="step")
+    run = simulate(Program(loses_on_a_change), 0.002, given="1GiB")
+    lost = finding(run, "leak", per="step")
     assert (lost.needs_shape_change, lost.freed_by_teardown) == (True, False)
-    assert "1 GiB after 5.4 million calls" in lost.meaning
+    assert "reaches 1.00 GiB after 5.3 million calls" in run.verdict.summary
     kept = finding(simulate(Program(lambda p, i: p.keep(200))), "leak")
     assert (kept.needs_shape_change, kept.freed_by_teardown) == (False, True)
 

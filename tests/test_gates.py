@@ -27,7 +27,7 @@ def test_a_budget_for_the_peak():
     status, answer = cli_json("show", STEADY, "--max-peak", "1GiB")
     assert (status, answer["over_budget"]) == (0, False)
     kit.assert_no_leak(kit.load(STEADY), max_peak=answer["peak"])
-    with pytest.raises(AssertionError, match="^Memory peaked at .* over the budget"):
+    with pytest.raises(AssertionError, match="^Memory will peak at .* over the budget"):
         kit.assert_no_leak(kit.load(STEADY), max_peak=answer["peak"] - 1)
     done = cli("show", STEADY, "--max-peak", "1MiB")
     assert done.returncode == 1 and "over the budget of 1.00 MiB" in done.stdout

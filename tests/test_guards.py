@@ -92,6 +92,7 @@ WITNESSES = {
     "_threads_explain_their_stacks": (stored("known/23530.xz"), LEAK),
     "_blocks_and_mappings_explain_their_pages": (stored("known/23212.xz"), BOUNDED),
     "_rss_must_outlast_a_trim": (stored("known/24314.xz"), BOUNDED),
+    "_a_full_cache_only_changes_its_entries": (stored("known/full-ring.xz"), "steady"),
     "_a_declared_bound_will_stop_its_share": (stored("known/23212.xz"), BOUNDED),
     "_a_declared_bound_may_hold_the_gpus_growth": (stored("known/filling-deque.xz"), DOUBT),
     "_a_short_look_cannot_overrule_a_long_one": (

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import kit
+from kit.core.evidence.levels import Evidence
 from kit.core.record.entries import Held, Holder
 from kit.core.verdict.holders import name_of, shares_in
 from kit.core.verdict.sentences.advice import advice_for
@@ -182,7 +183,8 @@ def test_the_answer_comes_first_and_the_evidence_on_request(workload, tmp_path):
     assert cause.startswith("Held by workload.MONITOR.samples, a list of ") and cause.endswith(" numpy.ndarray.")
     short, long = (cli("show", run.path, *flags).stdout for flags in ([], ["--verbose"]))
     assert short.startswith(run.verdict.summary) and long.startswith(run.verdict.summary)
-    assert len(short.split()) < 70 and "RSS grew by" not in short and "RSS grew by" in long
+    assert len(short.split()) - len(run.verdict.outlook.split()) < 70
+    assert "RSS grew by" not in short and "RSS grew by" in long
     assert cli_json("show", run.path)[1]["summary"] == run.verdict.summary
     assert not any(each.kind == "allocator-retention" for each in run.verdict.findings)
     texts = [text.get_text() for axes in run.plot().axes[2:4] for text in axes.texts]
@@ -233,7 +235,9 @@ def test_the_advice_follows_the_classes(kind, class_name, words):
 def test_a_summary_is_short_whatever_goes_into_it(texts):
     run = kit.load(LEAK)
     found = replace(run.verdict.findings[0], holder=texts[0], owner=None, advice=texts[1] + texts[2])
-    summary = "\n".join(within_the_limit(lines_of(found, [found.evidence], run.recording)))
+    summary = "\n".join(
+        within_the_limit(lines_of(found, [found.evidence], Evidence(run.recording), run.verdict.forecast, True))
+    )
     assert summary.startswith("Leak: ") and len(summary.split()) <= MOST_WORDS
 
 

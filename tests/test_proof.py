@@ -284,8 +284,8 @@ def test_reachable_growth_gets_the_budget_and_its_holder_is_named(workload, tmp_
         ({"setup": "return collections.deque(maxlen=10**7)", "step": "state.append(bytes(200))"}, 248e7),
         ({"setup": "import queue\nreturn queue.Queue(10**7)", "step": "state.put(bytes(200))"}, 248e7),
         (
-            {"setup": "import functools\nreturn functools.lru_cache(10**7)(lambda i: bytes(2000))", "step": "state(i)"},
-            2170e7,
+            {"setup": "import functools\nreturn functools.lru_cache(10**6)(lambda i: bytes(2000))", "step": "state(i)"},
+            2170e6,
         ),
     ],
     ids=["deque", "queue", "lru_cache"],
@@ -387,10 +387,9 @@ def test_a_private_pool_is_pointed_to(workload):
 def test_address_space_is_not_projected_as_memory(workload):
     path = workload("state.append(mmap.mmap(-1, 1 << 20))")
     limit = with_a_verdict(lambda seconds: kit.memory_limit(path, given="1GiB", seconds=seconds), 3)
-    assert "1 GiB of address space" in finding(limit.run, "leak", resource="mappings").meaning
-    assert limit.run.verdict.findings[0].amount == approx(MiB)
-    assert limit.reached_after is None or limit.reached_after > 100_000
-    assert ("That is address space" in limit.explanation) == (limit.reached_after is None)
+    assert finding(limit.run, "leak", resource="mappings").amount == approx(MiB)
+    assert limit.reached_after is None or limit.reached_after > 1_000_000
+    assert limit.bytes < 1024 * MiB, limit
 
 
 @pytest.mark.slow

@@ -157,8 +157,8 @@ def test_the_results_of_the_studies(workload, tmp_path):
     assert tried.to_dict().keys() >= VERDICT_JSON | {"baseline", "remedies", "advice"}
 
     limit = with_a_verdict(lambda seconds: kit.memory_limit(leaking, given="64GiB", seconds=seconds), 4, loads=0)
-    assert (limit.bytes, limit.peak, limit.callers, limit.run.verdict) == (None, None, 1, "leak")
-    assert limit.reached_after > 0 and "No limit" in limit.explanation
+    assert (limit.callers, limit.run.verdict) == (1, "leak") and limit.bytes > limit.peak
+    assert limit.reached_after > 0 and "no known bound" in limit.explanation
     assert limit.to_dict().keys() >= VERDICT_JSON | {"limit", "peak", "callers", "reached_after", "explanation"}
 
 

@@ -112,7 +112,7 @@ def test_a_cache_too_small_to_count_is_mentioned_when_the_shapes_run_out(tmp_pat
 
 
 @pytest.mark.slow
-def test_a_growing_cache_is_checked_with_the_caches_off():
+def test_a_runtimes_cache_is_sized_and_checked_with_small_caches():
     def measure(seconds):
         run = kit.investigate("demo:transformer", seconds=seconds, shapes="batch_size=1..40 sequence_length=8..60")
         answer = run.verdict.to_dict()
@@ -120,8 +120,8 @@ def test_a_growing_cache_is_checked_with_the_caches_off():
         return run, answer
 
     run = with_enough(measure, 20, {"loads": 3, "processes": 2})
-    assert run.verdict == "growing-cache"
-    assert "control run with the runtime's caches off" in run.verdict.findings[0].evidence
+    assert run.verdict == "bounded-cache" and run.verdict.forecast.levels_off
+    assert "control run with the runtime's caches made small" in run.verdict.findings[0].evidence
 
 
 # Loses memory whenever OpenVINO's oneDNN writes a kernel, which its caches make rare. This is the kind of leak that

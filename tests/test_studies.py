@@ -183,25 +183,47 @@ def test_a_limit_follows_the_number_of_callers(workload):
     four = with_a_verdict(lambda seconds: kit.memory_limit(path, callers=4, seconds=seconds, given="100MiB"), 6)
     assert four.peak - one.peak == approx(120 * MiB, rel=0.05)
     assert one.peak < one.bytes < 1.5 * one.peak
-    assert "is enough" in one.explanation and "would be exceeded" in four.explanation
+    assert "is within 100 MiB" in one.explanation and "passes 100 MiB" in four.explanation
 
 
-def test_without_a_plateau_there_is_no_limit_but_a_time(workload):
-    status, answer = cli_run(workload("ctypes.memset(malloc(1000), 1, 1000)"), 4, "--given", "8GiB", verb="limit")
-    assert (status, answer["limit"]) == (1, None)
+def test_a_leak_gets_a_limit_for_so_many_calls_and_a_date(workload):
+    path = workload("ctypes.memset(malloc(1000), 1, 1000)")
+    status, answer = cli_run(path, 4, "--given", "8GiB", "--calls", "500000", verb="limit")
+    assert status == 1 and answer["growth"] == approx(1008 * 500_000, rel=0.05)
+    assert answer["growth"] < answer["peak"] < answer["limit"] < 1.5 * answer["peak"]
     assert answer["reached_after"] == approx((8 << 30) / 1000, rel=0.05)
 
 
-def test_retention_that_rises_with_every_step_gets_no_limit(monkeypatch):
+def test_retention_that_rises_with_every_step_is_growth_without_a_bound(monkeypatch):
     def pins(p, i):
         p.pinned += MiB
         p.free_resident += MiB
 
-    run = simulate(Program(pins))
+    run = simulate(Program(pins), given="64GiB", calls=10_000)
     assert run.verdict == "allocator-retention"
     monkeypatch.setattr("kit.extensions.studies.jobs.Jobs.run", lambda *_: run)
-    limit = kit.memory_limit("simulated.py", given="64GiB")
-    assert limit.bytes is None and limit.reached_after == approx(64 * 1024, rel=0.1), limit
+    limit = kit.memory_limit("simulated.py")
+    assert (limit.growth, limit.reached_after) == approx((10_000 * MiB, 64 * 1024), rel=0.1), limit
+
+
+def test_ctrl_c_keeps_the_limit_of_what_was_measured(workload):
+    def interrupt(progress):
+        if progress.steps > 300:
+            raise KeyboardInterrupt
+
+    limit = kit.memory_limit(workload("state.append(os.urandom(5000))\ntime.sleep(0.002)"), progress=interrupt)
+    assert limit.run.verdict.forecast.levels_off is None and "inconclusive" in limit.explanation
+    assert limit.growth == approx(5050 * 1_000_000, rel=0.1) and limit.bytes > limit.growth
+
+
+def test_remedies_offer_capacities_that_fit_the_limit(monkeypatch):
+    monkeypatch.setattr("kit.extensions.studies.remedies.candidates", lambda *_, **__: [])
+    shapes = "batch_size=1 height=32..139 width=32..139"
+    tried = kit.remedies("demo:convnet", shapes=shapes, given="256MiB", steps=600, repeats=1)
+    assert tried.run.verdict == "growing-cache" and "stops only near" in tried.run.verdict.summary
+    assert 0.75 * 256 * MiB < tried.fit.forecast.high <= 256 * MiB
+    assert 200 < tried.fit.remedy.settings["CPU_RUNTIME_CACHE_CAPACITY"] < 1500
+    assert tried.fit.remedy.code.splitlines()[0] in str(tried) and tried.to_dict()["fit"]["mean_ms"] > 0
 
 
 def test_a_repeat_says_which_options_of_a_later_release_it_leaves_out(capsys):

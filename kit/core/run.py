@@ -10,8 +10,8 @@ from .record import file, format
 from .record.recording import Recording
 from .saving import PathLike, write
 from .verdict.account import MEANINGS, account, lost_by_part
-from .verdict.findings import Verdict
 from .verdict.judge import judge
+from .verdict.verdict import Verdict
 from .wording import Interface, spoken_to
 
 if TYPE_CHECKING:

@@ -29,13 +29,12 @@ from kit.core.record.words import Outcome, Role
 from kit.core.request import Request
 from kit.core.samplers import machine
 from kit.core.saving import refuse_existing
-from kit.core.verdict import capacities
 from kit.core.verdict.findings import Finding
 from kit.core.verdict.judge import has_a_leak_by_the_call, judge, wants_control
 from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced
 from kit.core.verdict.pinning import free_space_piles_up
 
-from . import cache, targets, waiting
+from . import cache, capacities, targets, waiting
 from .owners import OwnerSearch, ranked
 from .privacy.harmless import HIDDEN
 from .privacy.scrubber import Scrubber, options_with_gaps

@@ -10,9 +10,10 @@ from kit.core.record.words import Ending
 from kit.core.request import Request, TargetLike
 from kit.core.run import Run
 from kit.core.units import parse_size, size
-from kit.core.verdict.findings import KINDS, Verdict, rank
+from kit.core.verdict.findings import KINDS, rank
 from kit.core.verdict.growth_limit import Side, side_of_run
 from kit.core.verdict.sentences.forecast import calls
+from kit.core.verdict.verdict import Verdict
 from kit.core.wording import option
 from kit.running.investigate import investigate
 

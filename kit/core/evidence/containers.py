@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from kit.core.record.container import Container
-from kit.core.record.entries import Containers, Holder, Reading
+from kit.core.record.entries import Containers, Reading
 from kit.core.record.gauges import LEAST_COUNTED, LIVE
 from kit.core.record.recording import Process
 from kit.core.record.words import LAP, Phase
@@ -68,13 +68,9 @@ def _share_of(process: Process, phase: Phase, containers: list[Container], names
     named = [taken.census.held for taken in process.censuses if taken.census.phase == phase and taken.census.held]
     if not named or named[-1].growth <= 0:
         return 0
-    theirs = [each for each in named[-1].holders if "".join(each.path) in names or _is_among(each, containers)]
+    wanted = {*names, *map(name_of, containers)}
+    theirs = [each for each in named[-1].holders if "".join(each.path) in wanted]
     return min(1, sum(each.bytes for each in theirs) / named[-1].growth)
-
-
-def _is_among(holder: Holder, containers: list[Container]) -> bool:
-    """The census may have come to it by another name."""
-    return any(name_of(each) == "".join(holder.path) or each.entries == holder.entries for each in containers)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from kit.core.record.gauges import RSS
 from kit.core.record.recording import Recording
 from kit.core.record.words import Phase
 from kit.core.units import roughly, size
-from kit.core.verdict.findings import Verdict
 from kit.core.verdict.forecast import Forecast
 from kit.core.verdict.sentences.forecast import call, calls
+from kit.core.verdict.verdict import Verdict
 
 from .drawing import BLUE, GREY, HALF_TITLE, POINTS, RED, Unit, absent, colour_of, legend, style, thin, unit_for
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from kit.core.record.recording import Recording
 from kit.core.units import size
-from kit.core.verdict.findings import Finding, Verdict
+from kit.core.verdict.findings import Finding
+from kit.core.verdict.verdict import Verdict
 
 from .drawing import GREEN, GREY, HALF_TITLE, LABEL_FONT, RED, SMALL_FONT, absent, style
 

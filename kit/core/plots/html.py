@@ -6,7 +6,7 @@ import base64
 from collections.abc import Iterable
 from html import escape
 
-from kit.core.verdict.findings import Verdict
+from kit.core.verdict.verdict import Verdict
 
 CALM, NEUTRAL = "#009E73", "#888888"
 ACCENTS = {"leak": "#D55E00", "inconclusive": NEUTRAL, "growing-cache": "#E69F00"}

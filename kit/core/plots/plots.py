@@ -12,7 +12,7 @@ from kit.core.errors import unknown
 from kit.core.record.gauges import ALLOCATED, RSS, Gauge
 from kit.core.record.recording import Process, Recording
 from kit.core.record.words import Mark, Phase
-from kit.core.verdict.findings import Verdict
+from kit.core.verdict.verdict import Verdict
 
 from . import questions, timeline
 from .drawing import FULL_WIDTH, Picture, absent, gpu_gauges, picture

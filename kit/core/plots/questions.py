@@ -15,7 +15,8 @@ from kit.core.record.recording import Process, Recording
 from kit.core.record.words import Mark, Per, Phase, Role
 from kit.core.units import KiB, counted, size, time_unit
 from kit.core.verdict.account import MEANINGS, account, lost_by_part
-from kit.core.verdict.findings import Finding, Verdict
+from kit.core.verdict.findings import Finding
+from kit.core.verdict.verdict import Verdict
 
 from . import forecast, holder
 from .drawing import (

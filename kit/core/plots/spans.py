@@ -13,7 +13,7 @@ from kit.core.record.gauges import GPU_RESERVED, Gauge
 from kit.core.record.recording import Process
 from kit.core.record.words import Mark, Phase
 from kit.core.units import counted, duration, size, time_unit
-from kit.core.verdict.findings import Verdict
+from kit.core.verdict.verdict import Verdict
 
 from .drawing import GREY, SMALL_FONT, gpu_gauges, levels
 

@@ -14,7 +14,7 @@ from kit.core.record.gauges import ALLOCATED, FREED, GPU_RESERVED, LIVE, PEAK, R
 from kit.core.record.recording import Process
 from kit.core.record.words import Mark, Phase
 from kit.core.units import KiB, size
-from kit.core.verdict.findings import Verdict
+from kit.core.verdict.verdict import Verdict
 
 from .drawing import NOT_MEASURED, POINTS, absent, colour_of, gpu_gauges, legend_beside, levels, style, thin, unit_for
 from .spans import Curves, Span, Timeline

@@ -11,12 +11,12 @@ from dataclasses import replace
 
 from kit.core.evidence import containers, small_caches
 from kit.core.evidence.levels import Evidence
-from kit.core.evidence.series import STEPS, change
+from kit.core.evidence.series import EXPLAINS, STEPS, change
 from kit.core.record.gauges import ANONYMOUS, LIVE, MAPPED
 from kit.core.record.words import Kind, Phase
 
 from .findings import Basis, Cause, Ceiling, Estimate, Finding
-from .forecast import Curve
+from .forecast import Curve, has_tried_the_largest
 from .growth import CEILING_ERROR
 
 
@@ -49,8 +49,11 @@ def with_ceilings(e: Evidence, growing: list[Finding]) -> list[Finding]:
     by_capacity = small_caches.inputs_to_fill(e, rate) if cache.gauge is LIVE and rate > beneath else None
     by_shapes = _shapes_in_all(e, cache)
     others = [each for each in growing if each not in parts]
-    if by_capacity is None or by_shapes <= by_capacity:
-        return growing if math.isinf(by_shapes) else [_stopping(e, cache, "shapes", by_shapes, cache.amount), *others]
+    if by_capacity is None and math.isinf(by_shapes):
+        return growing
+    if by_capacity is None or (by_shapes <= by_capacity and not beneath):
+        is_shown = by_capacity is not None or _only_shapes_add(e, cache)
+        return [_stopping(e, cache, "shapes", by_shapes, cache.amount, is_shown), *others]
     if beneath:
         trend = e.control.new_inputs.growing[LIVE]
         others.append(Finding.about(LIVE, cache.kind, cache.per, Estimate.of(trend), Basis.RISE_BENEATH, trend=trend))
@@ -67,11 +70,18 @@ def _shapes_in_all(e: Evidence, cache: Finding) -> float:
     return model.pool if follows_the_inputs and is_of_shapes else math.inf
 
 
-def _stopping(e: Evidence, cache: Finding, cause: Cause, count: float, rate: float) -> Finding:
+def _only_shapes_add(e: Evidence, cache: Finding) -> bool:
+    """Each new shape came with new values too. Without the runtime's caches, neither must have added anything."""
+    without = e.control.new_inputs.trends.get(LIVE)
+    is_the_runtimes = without is not None and without.flat and without.limit < EXPLAINS * cache.amount
+    return is_the_runtimes and has_tried_the_largest(e.main)
+
+
+def _stopping(e: Evidence, cache: Finding, cause: Cause, count: float, rate: float, is_shown: bool = True) -> Finding:
     assert cache.gauge and e.loaded
     taken = (change(cache.gauge, e.first_step, e.loaded) or 0) - e.leaked(cache.gauge, e.loaded)
     size = taken + rate * (count - e.new_work.position(e.loaded))
-    return replace(cache, ceiling=Ceiling(cause, e.new_work, count, rate, taken, size))
+    return replace(cache, ceiling=Ceiling(cause, e.new_work, count, rate, taken, size, is_shown))
 
 
 def bounded_if_they_fit(e: Evidence, caches: list[Finding]) -> list[Finding]:
@@ -79,7 +89,7 @@ def bounded_if_they_fit(e: Evidence, caches: list[Finding]) -> list[Finding]:
     room = e.recording.request.given or e.recording.plan.max_memory or math.inf
     if not stopping or Curve(e, stopping).plateau > room:
         return caches
-    return [_bounded(cache, cache.ceiling) if cache.ceiling else cache for cache in caches]
+    return [_bounded(each, each.ceiling) if each.ceiling and each.ceiling.is_shown else each for each in caches]
 
 
 def _bounded(cache: Finding, ceiling: Ceiling) -> Finding:

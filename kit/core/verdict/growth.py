@@ -10,12 +10,12 @@ import numpy as np
 
 from kit.core.evidence import pages
 from kit.core.evidence.levels import Evidence
+from kit.core.evidence.runtimes import is_in_a_runtime
 from kit.core.evidence.series import SECONDS, STEPS, Axis
 from kit.core.record.entries import Reading
 from kit.core.record.gauges import ANONYMOUS, LEAST_RESIDENT, LIVE, MAPPED, THREADS
 from kit.core.record.words import Phase, Role
 
-from .capacities import is_in_a_runtime
 from .findings import Basis, Estimate, Finding
 
 RATE_ERROR = 1 / 10  # at least; other inputs than the run's add a little more or less
@@ -40,6 +40,8 @@ class Growth:
 
 def growths_of(e: Evidence, findings: list[Finding]) -> list[Growth]:
     rising = [each for each in findings if each.has_no_plateau or each.ceiling]
+    if any(each.lost and each.per == "input" and not (each.piling and each.piling.has_stopped) for each in rising):
+        rising = [each for each in rising if not (each.lost and each.phase == Role.CONTROL)]  # the same blocks
     if findings and findings[0].kind == "inconclusive":
         rising += _what_may_grow(e, rising)
     growths = [growth for finding in rising for growth in _of_a_finding(e, finding, rising)]

@@ -13,7 +13,8 @@ from kit.core.record.gauges import CHILDREN, LIVE, Judged
 from kit.core.record.recording import Recording
 from kit.core.record.words import Ability, Ending
 
-from .findings import Finding, Verdict
+from .findings import Finding
+from .verdict import Verdict
 
 
 class Side(Enum):

@@ -12,12 +12,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kit.core.evidence.levels import Evidence
+from kit.core.evidence.runtimes import is_in_a_runtime
 from kit.core.record.recording import Recording
 
-from . import capacities, reach
+from . import reach
 from .caches import cache_findings, is_supported
 from .doubts import OF_THE_REST, OF_THE_STEPS, broken_run, doubts, unanswered
-from .findings import Basis, Finding, Verdict, rank
+from .findings import Basis, Finding, rank
 from .forecast import forecast
 from .holders import with_holders
 from .leaks import leak_findings
@@ -26,6 +27,7 @@ from .observed import observed_findings
 from .owners import with_owner
 from .pinning import with_what_they_pin
 from .sentences.verdict import in_words
+from .verdict import Verdict
 
 FAINT = 1 / 32  # of a growing cache. An unclear rise that is at most this fast cannot change what the user must do.
 
@@ -35,7 +37,7 @@ def judge(recording: Recording) -> Verdict:
     findings = observed_findings(e) if e.is_observed else _findings_of_an_experiment(e)
     findings = with_what_they_pin(sorted(findings, key=lambda finding: rank(finding.kind)))
     findings = [with_owner(finding, recording) for finding in with_holders(findings, recording)]
-    foretold = forecast(e, findings, may_have_a_limit=capacities.is_in_a_runtime(recording))
+    foretold = forecast(e, findings, may_have_a_limit=is_in_a_runtime(recording))
     facts = Verdict(findings, reach.horizon(e), reach.limits(e), [], e.is_observed, foretold)
     facts = replace(facts, said=recording.unwritten.said)
     return in_words(facts, e)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from kit.core.evidence.levels import Evidence
 from kit.core.evidence.series import EXPLAINS, change
 from kit.core.evidence.table import FEWEST_LOADS
@@ -58,12 +60,18 @@ def _retention(e: Evidence) -> Finding | None:
     garbage = max(reading.figures.get(GARBAGE, 0) for reading in readings if reading.time <= most.time)
     amount = _given_back(most) - garbage
     if most.after == Mark.TEARDOWN:  # a leak or a cache that it freed has been reported as that
-        last = e.main.readings[e.main.readings.index(most) - 1]
-        grown, freed = (max(0, change(LIVE, reading, last) or 0) for reading in (e.first_step, most))
-        amount -= min(grown, freed) * WITH_HEADERS
+        amount -= _growth_freed_by(e, most) * WITH_HEADERS
     if amount < max(LEAST_RESIDENT, EXPLAINS * garbage):
         return None
     return Finding.about(ANONYMOUS, "allocator-retention", None, Estimate.exactly(amount), Basis.TRIM)
+
+
+def _growth_freed_by(e: Evidence, teardown: Reading) -> float:
+    """Live bytes that came after a load's first step. In a later load, only its last step has read them."""
+    if e.first_step is None or LIVE not in teardown:
+        return 0
+    before = e.loaded[LIVE] if e.loaded and teardown is e.torn_down else e.main.column(LIVE)[teardown.step - 1]
+    return float(np.fmax(0, before - max(e.first_step[LIVE], teardown[LIVE])))
 
 
 def most_spare_on_the_gpu(e: Evidence) -> Reading | None:

@@ -12,7 +12,7 @@ from kit.core.record.entries import Reading
 from kit.core.record.gauges import CHILDREN, GPU, GPU_CHILDREN, GPU_DEVICE, GPU_LIVE, JUDGED, Judged
 from kit.core.record.words import Mark, Per, Phase, Resource
 
-from .findings import Horizon
+from .verdict import Horizon
 
 UNSEEN_SHARE = 1 / 2  # of a floor's total may pass unseen where each reading is exact
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from ctypes.util import find_library
 
+from kit.core.evidence.runtimes import is_in_a_runtime
 from kit.core.record.gauges import GPU_RESERVED
 from kit.core.record.header import ModelFacts
 from kit.core.run import Run
@@ -18,7 +18,6 @@ TRIM = Remedy("trim after each call", 'ctypes.CDLL("libc.so.6").malloc_trim(0)  
 FEWER_ARENAS = Remedy.by_variables("fewer malloc arenas", MALLOC_ARENA_MAX="2")
 FIXED_MMAP_THRESHOLD = Remedy.by_variables("fixed mmap threshold", MALLOC_MMAP_THRESHOLD_="131072")
 ONEDNN_CACHE_OFF = Remedy.by_variables("oneDNN's cache off", ONEDNN_PRIMITIVE_CACHE_CAPACITY="0")
-ONEDNN = re.compile("dnnl|ideep|intel_cpu")  # in the name of a holder, or of what it holds
 ALLOCATORS = {"jemalloc": ["jemalloc"], "tcmalloc": ["tcmalloc_minimal", "tcmalloc"]}
 
 
@@ -51,10 +50,9 @@ def candidates(run: Run, runs_here: bool = True) -> list[Remedy]:
 def _for_onednn(run: Run) -> list[Remedy]:
     """In code of the user's. A server does not say what it imported, so there the holder must show it."""
     imported = run.recording.main.start.versions
-    names = [name for f in run.verdict.findings for name in (*f.holder_path, *(each["type"] for each in f.objects))]
     if "openvino" in imported and "torch" not in imported:
         return [ONEDNN_CACHE_OFF]
-    return [torch.CACHES_OFF] if "torch" in imported or any(map(ONEDNN.search, names)) else []
+    return [torch.CACHES_OFF] if "torch" in imported or is_in_a_runtime(run.recording) else []
 
 
 def _other_allocators(env: Mapping[str, str]) -> list[Remedy]:

@@ -20,8 +20,9 @@ from kit.core.record.recording import service_peak
 from kit.core.run import Run
 from kit.core.saving import PathLike, write
 from kit.core.units import size
-from kit.core.verdict.findings import Finding, Verdict
+from kit.core.verdict.findings import Finding
 from kit.core.verdict.reach import limits
+from kit.core.verdict.verdict import Verdict
 
 from .same_work import why_other_work
 from .table import json_rows

@@ -10,8 +10,8 @@ from kit.core.record.words import Phase
 from kit.core.request import Request
 from kit.core.run import Run
 from kit.core.runners.base import Remedy
-from kit.core.verdict import capacities
 from kit.core.verdict.forecast import Forecast
+from kit.running import capacities
 
 from .jobs import Job, Jobs, Results, trial_seconds
 

@@ -57,6 +57,7 @@ class Limit:
 def memory_limit(
     target: TargetLike,
     *,
+    given: str | int | None = None,
     executor: Executor | None = None,
     out: PathLike | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -66,7 +67,7 @@ def memory_limit(
 
     It makes one run. After Ctrl-C, the limit is from what that had measured.
     """
-    request = Request.of(target, **options).but(schedule_only=False, max_growth=None)
+    request = Request.of(target, given=given, **options).but(schedule_only=False, max_growth=None)
     try:
         run = Jobs(executor, out, progress).run("limit", request)
     except Interrupted as interrupted:

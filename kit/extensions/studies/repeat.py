@@ -16,7 +16,8 @@ from kit.core.record.recording import Recording
 from kit.core.record.words import Kind, Per, Resource
 from kit.core.request import Request
 from kit.core.units import printable
-from kit.core.verdict.findings import Finding, Verdict
+from kit.core.verdict.findings import Finding
+from kit.core.verdict.verdict import Verdict
 from kit.core.wording import option
 from kit.running.privacy.scrubber import restored
 from kit.running.targets import kind_of

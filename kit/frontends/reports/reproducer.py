@@ -16,8 +16,8 @@ from kit.core.record.recording import Process, Recording
 from kit.core.record.words import Per, Phase, Role
 from kit.core.run import Run
 from kit.core.runners.base import Backend, Recipe, Settings
-from kit.core.verdict import capacities
-from kit.core.verdict.findings import Verdict
+from kit.core.verdict.verdict import Verdict
+from kit.running import capacities
 from kit.running.inputs.files import suffix_of
 from kit.running.native.workloads import SUFFIXES as NATIVE_SUFFIXES
 from kit.running.privacy.harmless import HIDDEN

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from kit.core.evidence import shapes
 from kit.core.evidence.levels import Evidence
+from kit.core.evidence.runtimes import is_in_a_runtime
 from kit.core.evidence.series import EXPLAINS, NEARLY_ALL
 from kit.core.evidence.table import FEWEST_NEW
 from kit.core.record.gauges import GPU_LIVE, GPU_PINNED, GPU_RESERVED, LIVE, MAPPED
 from kit.core.record.words import Mark, Phase
 from kit.core.units import counted, size
-from kit.core.verdict import capacities
 from kit.core.verdict.amounts import rate
 from kit.core.verdict.caches import has_flat_tail, share_that_outlives
 from kit.core.verdict.findings import Finding
@@ -73,7 +73,7 @@ def _growing(cache: Finding, e: Evidence, *evidence: str) -> Words:
 def _where_it_stops(cache: Finding, e: Evidence) -> str:
     ceiling = cache.ceiling
     if ceiling is None:
-        is_a_runtimes = cache.resource != "gpu" and capacities.is_in_a_runtime(e.recording)
+        is_a_runtimes = cache.resource != "gpu" and is_in_a_runtime(e.recording)
         return "The runtime's caches have a limit, which the run did not reach." if is_a_runtimes else NO_LIMIT
     if ceiling.cause == "shapes":
         return f"It is bounded only by the {ceiling.until:,.0f} shapes that you asked for, at {size(ceiling.size)}."

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from kit.core.units import counted, duration, size
 from kit.core.verdict.amounts import WHERE, rate
-from kit.core.verdict.findings import Verdict, rank
+from kit.core.verdict.findings import rank
+from kit.core.verdict.verdict import Verdict
 
 HOUR = 3600  # seconds
 

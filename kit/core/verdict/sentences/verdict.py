@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from kit.core.evidence.levels import Evidence
 from kit.core.units import MiB
-from kit.core.verdict.findings import Basis, Finding, Verdict, rank
+from kit.core.verdict.findings import Basis, Finding, rank
 from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced, search_for
+from kit.core.verdict.verdict import Verdict
 
 from . import caches, doubts, forecast, leaks, notes, observed, reach
 from .advice import advice_for

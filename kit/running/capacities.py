@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
-
+from kit.core.evidence.runtimes import OF_ONEDNN, OF_OPENVINO, grew_in
 from kit.core.record.recording import Recording
-from kit.core.record.words import Phase
 from kit.core.runners import BACKENDS, torch
 from kit.core.runners.base import Capacity, Remedy, scaled
 
 # Such caches fill within some dozens of shapes. With fewer entries, one shape's kernels would be too coarse a unit.
 SMALL = 1 / 64
-OF_ONEDNN, OF_OPENVINO = re.compile("dnnl|ideep"), re.compile("intel_cpu")  # in a holder, or in what it holds
 
 
 def capacities_of(recording: Recording) -> tuple[Capacity, ...]:
@@ -19,19 +16,6 @@ def capacities_of(recording: Recording) -> tuple[Capacity, ...]:
     if model := recording.plan.model:
         return BACKENDS[model.backend].capacities if model.backend in BACKENDS else ()
     return torch.CAPACITIES if grew_in(recording, OF_ONEDNN) and not grew_in(recording, OF_OPENVINO) else ()
-
-
-def is_in_a_runtime(recording: Recording) -> bool:
-    """Whether the growth lies in caches that have capacities, even if the kit cannot set them."""
-    return bool(capacities_of(recording)) or grew_in(recording, OF_OPENVINO)
-
-
-def grew_in(recording: Recording, library: re.Pattern[str]) -> bool:
-    """Whether a census found that new inputs added to it."""
-    censuses = [taken.census for taken in recording.main.censuses if taken.census.phase == Phase.NEW_INPUTS]
-    holders = [holder for census in censuses if census.held for holder in census.held.holders]
-    names = [name for holder in holders for name in (*holder.path, *(each["type"] for each in holder.objects))]
-    return any(map(library.search, names))
 
 
 def at_share(recording: Recording, share: float) -> Remedy:
