@@ -34,7 +34,7 @@ KIT = ROOT / "kit"
 MODULES = {".".join(path.relative_to(KIT).with_suffix("").parts): path for path in KIT.rglob("*.py")}
 LAYERS = {"core": 0, "running": 1, "extensions": 2, "frontends": 3, "teaching": 3}
 # These methods import what they need when they are called, and so does the package's own __init__.py.
-CONVENIENCES = {"core.run": {"report", "repeat", "differences"}, "core.verdict.findings": {"_repr_html_"}}
+CONVENIENCES = {"core.run": {"report", "repeat", "differences"}, "core.verdict.verdict": {"_repr_html_"}}
 # The only modules that may name a higher layer, as text for a lazy table.
 LAZY_TABLES = {"core.target_kinds", "core.runners.__init__", "running.worker.commands", "core.gpu"}
 PYTHON_39 = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["ruff"]["per-file-target-version"]

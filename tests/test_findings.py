@@ -98,7 +98,7 @@ def test_a_small_table_of_inputs_shows_beside_it(keys, kind, holder, step_second
             p.model[i % keys] = True
             p.append("seen", 70)
 
-    lead = simulate(Program(step), step_seconds).verdict.findings[0]
+    lead = simulate(Program(step), step_seconds, given=4000 * NEVER_FULL).verdict.findings[0]
     assert (lead.kind, lead.holder) == (kind, holder)
 
 

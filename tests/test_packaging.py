@@ -38,7 +38,7 @@ def install_and_use(folder, python, requirement, **env):
         return answer, answer
 
     answer = with_enough(measure, 15, {"loads": 3, "shapes": 64})
-    assert answer["verdict"] == "growing-cache" and answer["plan"]["backend"] == "openvino"
+    assert answer["verdict"] == "bounded-cache" and answer["plan"]["backend"] == "openvino"
     assert use("notebooks", "copy").returncode == 0 and use("notebooks", "copy").returncode == 2
     assert {p.name for p in (folder / "copy" / "notebooks").iterdir()} >= {
         p.name for p in ROOT.glob("notebooks/*.ipynb")

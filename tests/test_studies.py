@@ -216,6 +216,7 @@ def test_ctrl_c_keeps_the_limit_of_what_was_measured(workload):
     assert limit.growth == approx(5050 * 1_000_000, rel=0.1) and limit.bytes > limit.growth
 
 
+@pytest.mark.slow
 def test_remedies_offer_capacities_that_fit_the_limit(monkeypatch):
     monkeypatch.setattr("kit.extensions.studies.remedies.candidates", lambda *_, **__: [])
     shapes = "batch_size=1 height=32..139 width=32..139"

@@ -25,11 +25,12 @@ from kit.core.record.entries import End, Note, Owner
 from kit.core.record.file import DiskError, Writer
 from kit.core.record.header import Header, PlanFacts
 from kit.core.record.recording import Recording
-from kit.core.record.words import Outcome, Role
+from kit.core.record.words import Outcome, Phase, Role
 from kit.core.request import Request
 from kit.core.samplers import machine
 from kit.core.saving import refuse_existing
 from kit.core.verdict.findings import Finding
+from kit.core.verdict.forecast import depends_on_the_allocator
 from kit.core.verdict.judge import has_a_leak_by_the_call, judge, wants_control
 from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced
 from kit.core.verdict.pinning import free_space_piles_up
@@ -169,10 +170,15 @@ class Conductor:
         left = self.budget.seconds - self.budget.now()
         if self.request.max_growth is None and left > experiment.start_seconds:
             self._run_a_control(target, experiment.warmth)
-        has_time = experiment.start_seconds < max(left, QUICK_START * self.budget.seconds)
-        free = has_time and free_space_piles_up(Evidence(self.recording))
-        if free and (deployed := target.as_deployed()):
-            self._run_again(deployed, Role.DEPLOYED, lambda again: again.as_deployed(self.recording.main, free.phase))
+        if experiment.start_seconds < max(left, QUICK_START * self.budget.seconds):
+            self._run_as_deployed(target)
+
+    def _run_as_deployed(self, target: Target) -> None:
+        evidence = Evidence(self.recording)
+        free = free_space_piles_up(evidence)
+        if (free or depends_on_the_allocator(evidence)) and (deployed := target.as_deployed()):
+            phase = free.phase if free else Phase.WARM
+            self._run_again(deployed, Role.DEPLOYED, lambda again: again.as_deployed(evidence.main, phase))
 
     def _run_a_control(self, target: Target, warmth: Warmth) -> None:
         change, cache_share = capacities.for_a_control(self.recording) or (None, 0)

@@ -53,7 +53,8 @@ def with_ceilings(e: Evidence, growing: list[Finding]) -> list[Finding]:
         return growing
     if by_capacity is None or (by_shapes <= by_capacity and not beneath):
         is_shown = by_capacity is not None or _only_shapes_add(e, cache)
-        return [_stopping(e, cache, "shapes", by_shapes, cache.amount, is_shown), *others]
+        stopping = [cache] if is_shown else parts
+        return [_stopping(e, each, "shapes", by_shapes, each.amount, is_shown) for each in stopping] + others
     if beneath:
         trend = e.control.new_inputs.growing[LIVE]
         others.append(Finding.about(LIVE, cache.kind, cache.per, Estimate.of(trend), Basis.RISE_BENEATH, trend=trend))

@@ -23,6 +23,7 @@ from kit.core.evidence.levels import Evidence
 from kit.core.record.entries import Reading
 from kit.core.record.gauges import LIVE, MALLOC, PEAK, RECENT_PEAK, RSS, SCRATCH, SIZE
 from kit.core.record.recording import Process, first_load, held_elsewhere, peak
+from kit.core.record.words import Mark
 from kit.core.units import MiB
 
 from .failures import failure
@@ -47,8 +48,7 @@ class Curve:
         self._e = e
         self._on_loading = peak([e.first_step]) + held_elsewhere(e.first_step)
         self._level = max(top - self._grown_by(reading) for reading, top in _tops(e))
-        # The worker gives Python's objects to malloc. Python's own allocator would put no header on them.
-        self._headers = pages.headers(e.first_step) if e.main.start.python else 0
+        self._headers = _cost_of_malloc(e)
 
     def _grown_by(self, reading: Reading) -> float:
         return sum(each.rate.amount * each.calls_by(each.calls_at(reading)) for each in self.growths)
@@ -104,6 +104,20 @@ class Curve:
             return None
         far = bends[-1] + limit / self.per_call  # by then, the peak of loading no longer hides the growth
         return far - (self.at(far).amount - limit) / self.per_call
+
+
+def _cost_of_malloc(e: Evidence) -> float:
+    """The worker gives Python's objects to malloc. Python's own allocator would save a header on each, on average."""
+    if e.first_step is None or not e.main.start.python:
+        return 0
+    if e.recording.deployed and (as_deployed := e.recording.deployed.first(Mark.FIRST_STEP)):
+        return max(0, e.first_step.rss - as_deployed.rss)
+    return pages.headers(e.first_step)
+
+
+def depends_on_the_allocator(e: Evidence) -> bool:
+    """Whether the heap has so many small blocks that their cost should be measured, in a second process."""
+    return e.first_step is not None and _cost_of_malloc(e) > max(LEAST_ERROR, LEVEL_ERROR / 2 * e.first_step.rss)
 
 
 def _tops(e: Evidence) -> Iterator[tuple[Reading, float]]:

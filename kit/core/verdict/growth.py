@@ -111,7 +111,7 @@ def _resident_rate(e: Evidence, finding: Finding, axis: Axis, others: list[Findi
     elif finding.gauge and finding.gauge.is_count:
         amount = low = high = 0
     elif finding.gauge is LIVE and not finding.in_arena and came.live > 0:
-        share, with_headers = _resident_share(finding, came), 1 + max(0, came.headers) / came.live
+        share, with_headers = _resident_share(finding, came, others), 1 + max(0, came.headers) / came.live
         # Python's own allocator, which a service has, puts no header on an object.
         is_pythons = finding.ceiling is not None and finding.ceiling.cause == "declared"
         is_pythons |= any(holder.type for holder, _ in finding.shares)
@@ -123,10 +123,11 @@ def _resident_rate(e: Evidence, finding: Finding, axis: Axis, others: list[Findi
     return Estimate(amount, min(low, (1 - RATE_ERROR) * amount), max(high, (1 + RATE_ERROR) * amount))
 
 
-def _resident_share(finding: Finding, came: pages.Pages) -> float:
+def _resident_share(finding: Finding, came: pages.Pages, others: list[Finding]) -> float:
     """Bytes of RSS for each live byte. A runtime's kernels also bring the pages of their code."""
     untouched = came.untouched if came.untouched >= LEAST_RESIDENT else 0
     has_code = finding.ceiling is not None and finding.ceiling.cause != "declared"
+    has_code &= not any(each.gauge is MAPPED for each in others)  # which would count them
     code = min(came.outside, came.live) if has_code and came.outside > 0 else 0
     return (came.live - untouched + code) / came.live
 

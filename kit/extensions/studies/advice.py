@@ -24,8 +24,8 @@ class Advice(NamedTuple):
 
 
 def on_fitting(run: Run, fit: Fit | None) -> list[Advice]:
-    """The forecast as it is, and how to bring that within the given limit."""
-    given, advice = size(run.recording.request.given or 0), [Advice(run.verdict.outlook)] * bool(run.verdict.outlook)
+    """How to bring the forecast within the given limit."""
+    given, advice = size(run.recording.request.given or 0), []
     if fit:
         forecast, times = fit.forecast, f"from {fit.before_ms:.3g} to {fit.after_ms:.3g} ms"
         words = (

@@ -19,7 +19,7 @@ from kit.core.run import Run
 from kit.core.saving import PathLike
 
 from . import fitting
-from .advice import advise, on_fitting
+from .advice import Advice, advise, on_fitting
 from .candidates import candidates
 from .compare import Comparison
 from .jobs import Job, Jobs, Results, check_repeats, failure, has_finished, schedule_alone, trial_seconds
@@ -53,6 +53,7 @@ class Remedies:
         self._ranking = ranking
         self._heading = f"As it is: {run.verdict.headline}"
         self._advice = on_fitting(run, fit) + advise(run, ranking)
+        self._advice += [Advice(run.verdict.outlook)] * bool(run.verdict.outlook)
 
     @property
     def table(self) -> pd.DataFrame:

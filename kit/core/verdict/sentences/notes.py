@@ -133,7 +133,8 @@ def _too_small_to_count(e: Evidence, findings: list[Finding]) -> list[str]:
             f"{counted(new.input_shapes, 'input shape')} that you asked for ran out. "
             "That is too little in all to count as a cache, but more shapes may add more."
         )
-    if MAPPED not in reported and (mapped := new.growing.get(MAPPED)):
+    is_a_caches_code = any(finding.ceiling for finding in findings)
+    if MAPPED not in reported and not is_a_caches_code and (mapped := new.growing.get(MAPPED)):
         found.append(
             f"Each new input mapped about {size(mapped.rate)} of address space, which did not become resident."
         )
