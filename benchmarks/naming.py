@@ -20,7 +20,7 @@ from kit.core.units import KiB, MiB
 from kit.extensions.programs.program import Program
 from kit.running.heap.census import CensusTaker
 
-MOST_SECONDS, MOST_MEMORY = 3, 1 / 2  # for each million blocks; and as a share of the target's size
+MOST_SECONDS, MOST_MEMORY = 1, 1 / 2  # for each million blocks; and as a share of the target's size
 BLOCKS_OF_A_VISIT = 5
 PROGRAM = """\
 import sys

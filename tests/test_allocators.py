@@ -156,7 +156,7 @@ def test_a_server_under_jemalloc_gets_its_owner(tmp_path):
 
 def test_a_peak_is_that_of_pythons_usual_allocator(workload):
     top = "KEPT = [(n,) for n in range(1000, 2_000_000)]"
-    run = investigate(workload(top=top), 6, {"loads": 0})
+    run = kit.investigate(workload(top=top))
     code = f"import ctypes, psutil, subprocess; {top}; print(psutil.Process().memory_info().rss)"
     bare = int(subprocess.check_output([sys.executable, "-c", code]))
     assert peak_of(run) == approx(bare, rel=0.08) and service_peak(run.recording.main) > 1.1 * bare
@@ -217,3 +217,23 @@ def test_a_lost_block_is_proved_on_glibc_2_43_or_later(newest_glibc, tmp_path, l
     else:
         assert run.verdict.kind in ("steady", "bounded-cache"), "it may have been read before its first malloc"
         assert run.recording.main.censuses[-1].census.lost == 0, run.verdict
+
+
+GROWS_A_TABLE = """
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+int main(void) {
+    for (size_t size = 1 << 20, n = 0;; usleep(500), n++) {
+        static char *table;
+        table = realloc(table, size + n % 64 * 8192);
+        memset(malloc(200), table[0] = 1, 200);
+    }
+}
+"""
+
+
+def test_the_census_goes_on_after_a_realloc_of_a_large_block_on_glibc_2_43(newest_glibc, tmp_path):
+    linking = f"-Wl,--dynamic-linker={next(newest_glibc.glob('ld-linux*'))},-rpath,{newest_glibc}"
+    subprocess.run(["cc", "-xc", "-", linking, "-o", tmp_path / "grows"], input=GROWS_A_TABLE.encode(), check=True)
+    assert finding(watched([tmp_path / "grows"], 3, censuses=4), "leak", lost=True)

@@ -191,3 +191,22 @@ def test_a_folder_of_arrays(tmp_path):
     np.savez(tmp_path / "4.npz", x=np.array([{"pickled": True}]))
     with pytest.raises(kit.InputError, match="4.npz cannot be read"):
         briefly(path, samples=tmp_path)
+
+
+def takes_only_some(tmp_path, rows):
+    """Its height is declared free, and must be so many rows."""
+    nodes = [("Transpose", ["x"], "t", {"perm": [0, 1, 3, 2]}), ("MatMul", ["t", "w"], "y")]
+    image, output = ("x", "float32", [1, 3, "height", "width"]), ("y", "float32", [1, 3, "width", 2])
+    return save_model(tmp_path / "rows.onnx", nodes, [image], [output], {"w": np.ones((rows, 2), "f")})
+
+
+def test_a_guess_that_fails_is_left_out_if_an_earlier_one_worked(tmp_path):
+    smallest = targets.plan(Request.of(takes_only_some(tmp_path, 1))).inputs.space.sizes()["height"][0]
+    run = investigate(takes_only_some(tmp_path, smallest), 4, backend="onnxruntime")
+    assert run.info["end"]["how"] == "finished" and f"height only at {smallest}," in str(run.verdict)
+    assert run.info["plan"]["sizes"]["height"][2] == 1 < run.info["plan"]["sizes"]["width"][2]
+
+
+def test_if_no_guess_works_the_message_has_the_guesses_and_their_options(tmp_path):
+    done = cli("run", takes_only_some(tmp_path, 7), "--backend", "onnxruntime")
+    assert done.returncode == 2 and all(words in done.stderr for words in ("height=", "--shapes", "--feed", "  x: "))

@@ -9,6 +9,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kit import __version__
@@ -81,10 +82,41 @@ def conduct(
         writer = Writer(out or _new_path(), scrubber.header(_header(request, PlanFacts())), overwrite)
         return _end(writer, End(Outcome.STOPPED, scrubber.message(str(stopped)), 0, complete=False))
     cap = request.max_memory or target.usual_cap()
+    conducted = partial(_conduct, recorded_as or request, scrubber, cap, report, stop)
+    writer, end = conducted(target, out or _new_path(), overwrite, notes)
+    if end.how == Outcome.RAISED and (again := _without_failed_guesses(target, writer.recording, cap, stop)):
+        writer.discard()
+        writer, end = conducted(again[0], writer.path, overwrite, [*notes, again[1]])
+    return _end(writer, end)
+
+
+def _conduct(
+    recorded_as: Request,
+    scrubber: Scrubber,
+    cap: int | None,
+    report: Callable[[Progress], None],
+    stop: threading.Event | None,
+    target: Planned,
+    path: Path,
+    overwrite: bool,
+    notes: list[str],
+) -> tuple[Writer, End]:
     plan = replace(target.facts(), max_memory=cap, inherited=machine.inherited_variables())
-    writer = Writer(out or _new_path(), scrubber.header(_header(recorded_as or request, plan)), overwrite)
-    writer.recording.unwritten.env, writer.recording.unwritten.request = request.env, request
-    return _end(writer, Conductor(target, writer, scrubber, cap or sys.maxsize, report, stop).conduct(notes))
+    writer = Writer(path, scrubber.header(_header(recorded_as, plan)), overwrite)
+    writer.recording.unwritten.env, writer.recording.unwritten.request = target.request.env, target.request
+    return writer, Conductor(target, writer, scrubber, cap or sys.maxsize, report, stop).conduct(notes)
+
+
+def _without_failed_guesses(
+    target: Planned, recording: Recording, cap: int | None, stop: threading.Event | None
+) -> tuple[Target, str] | None:
+    """If the search for them fails too, the run stands as it ended."""
+    if not isinstance(target, Target) or not recording.main.count:
+        return None
+    with contextlib.suppress(Ended, InputError, KeyboardInterrupt):
+        budget = Budget(target.request.longest_seconds, cap or sys.maxsize, stop)
+        return target.with_guesses_that_work(recording.main, budget)
+    return None
 
 
 def _new_path() -> Path:

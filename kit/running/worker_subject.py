@@ -54,6 +54,7 @@ class Job:
     name: str = "The workload"  # in a message, if it has no back end
     outputs_may_be_kept: bool = False
     abilities: tuple[Ability, ...] = USUAL_ABILITIES
+    guesses: str = ""  # what the kit chose for it, in words
 
 
 class Stage(Enum):
@@ -251,6 +252,8 @@ class WorkerSubject(ProcessSubject):
         if not isinstance(ended, Raised):
             return Ended(ended.how, f"{what}. {ended}", ended.said)
         text = _in_our_words(ended, self._worker, backend, what, self._stage)
+        if self._stage is Stage.STEP and self._job.guesses:
+            text += f"\n{self._job.guesses}"
         could_not_begin = backend or self._stage is Stage.IMPORT or ended.failure.missing_module
         if could_not_begin and not steps:
             return InputError(text, ended.said, "requirements" if ended.failure.missing_module else "")

@@ -6,8 +6,9 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from kit.core.record.entries import names_in
 from kit.core.record.recording import Recording
-from kit.core.units import size
+from kit.core.units import counted, size
 from kit.core.verdict.findings import Finding
 from kit.core.verdict.verdict import Verdict
 
@@ -27,6 +28,8 @@ def holder(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         absent(axes, question, "Nothing points to it." if finding and finding.lost else "No holder was found.")
         return
     names = list(finding.holder_path)
+    if finding.holder not in " -> ".join(names_in(names)) and len(names) == 1:
+        names.append(finding.holder)  # a global with no name is known by what it holds
     if len(names) > MOST_BOXES:
         names[2 : 3 - MOST_BOXES] = [f"{len(names) - MOST_BOXES + 1} more"]
     share = ""
@@ -67,6 +70,8 @@ def objects(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         axes.barh(row + 0.22, each["bytes"] / largest, 0.34, color=RED if finding.lost else GREEN)
         label = f"{size(each['bytes'])} in {each['count']:,} × {_cut(each['type'], LONGEST_LABEL)}"
         axes.text(0, row - 0.02, label, va="bottom", fontsize=SMALL_FONT, parse_math=False, in_layout=False)
+    if finding.counted_over:
+        question = f"What grew in {counted(finding.counted_over, 'step')}?"
     style(axes, f"{question} The largest part is {_cut(shown[0]['type'], HALF_TITLE)}", width=HALF_TITLE)
     axes.set(xlim=(0, 1), ylim=(max(len(shown), 4) - 0.5, -0.6))
     axes.set_axis_off()

@@ -77,7 +77,7 @@ class Inspector:
             return True  # a runtime's caches fill from the first steps on
         last = self._driver.last
         since = self._named or self._driver.process.first(Mark.FIRST_STEP)
-        gauges = (LIVE if LIVE in last else ANONYMOUS, GPU_LIVE)
+        gauges = (LIVE if LIVE in last else ANONYMOUS, GPU_LIVE, CHILD_LIVE)
         return any((change(gauge, since, last) or 0) >= WORTH_A_NAME for gauge in gauges)
 
     def census(self, names: bool = False) -> bool:
@@ -126,6 +126,11 @@ class Inspector:
         is_wanted = self._is_active and self._counted is None and trend.rise >= WORTH_A_COUNT
         if is_wanted and not row.is_lost(trend, NEARLY_ALL):
             self.count_containers()
+
+    def begin_naming(self) -> None:
+        """A holder is found by comparing two censuses."""
+        if self._named is None and self._is_active:
+            self.census(names=True)
 
     def count_containers(self) -> None:
         if self._named is None:

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from kit.core.evidence import series
 from kit.core.evidence.rows import Row
 from kit.core.evidence.trend import FEWEST_POINTS
-from kit.core.record.gauges import ANONYMOUS, GPU_LIVE, LIVE
+from kit.core.record.gauges import ANONYMOUS, CHILD_LIVE, GPU_LIVE, LIVE
 from kit.core.record.words import Ending, Phase
 from kit.core.units import GiB, MiB
 from kit.core.verdict.amounts import rate
@@ -143,6 +143,8 @@ class Rounds:
         for live in (row.trends.get(LIVE), row.trends.get(GPU_LIVE)):
             if live and live.rising:
                 self._inspector.heap_is_rising(row, live)
+        if CHILD_LIVE in row.trends and row.trends[CHILD_LIVE].rising:
+            self._inspector.begin_naming()
 
 
 def _is_proved(row: Row) -> bool:

@@ -121,12 +121,21 @@ class Holder:
     type: str = ""  # its own, if it is a Python object
     entries: int | None = None
     entry_type: str = ""  # of those of its new entries that retain most
+    partners: list[list[str]] = field(
+        default_factory=list
+    )  # the paths of others that hold the same, and must let go too
+    is_a_librarys: bool = False  # it is a library's own state
+    is_unheld: bool = False  # no root leads to these bytes
 
     @property
     def names(self) -> list[str]:
-        """The path, with each attribute joined to the name before it."""
-        starts = [k for k, name in enumerate(self.path) if k == 0 or not name.startswith((".", "["))]
-        return ["".join(self.path[start:end]) for start, end in itertools.pairwise([*starts, len(self.path)])]
+        return names_in(self.path)
+
+
+def names_in(path: list[str]) -> list[str]:
+    """With each attribute joined to the name before it."""
+    starts = [k for k, name in enumerate(path) if k == 0 or not name.startswith((".", "["))]
+    return ["".join(path[start:end]) for start, end in itertools.pairwise([*starts, len(path)])]
 
 
 @dataclass(frozen=True)
@@ -137,6 +146,7 @@ class Held:
     growth: int
     holders: list[Holder]
     lost: list[Objects]  # of all that were allocated since the first census
+    large: list[Holder] = field(default_factory=list)  # if there is no earlier one: the largest Python containers
 
 
 def largest_first(objects: Iterable[Objects]) -> list[Objects]:
@@ -172,6 +182,7 @@ class Census:
     own: Losses
     children: Losses
     held: Held | None = None  # only some censuses look for that
+    held_in_children: Held | None = None
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,7 @@ LISTENING = Gauge("listening", "sockets that listen")  # now and then, in a watc
 GARBAGE = Gauge("garbage", "garbage")  # what the collection before the reading freed
 SCRATCH = Gauge("scratch", "the kit's scratch")  # what its counts of containers left resident, since the last trim
 PYTHON_THREADS = Gauge("python_threads", "the workload's own Python threads")
+THREADS_STARTED = Gauge("threads_started", "threads that have ever allocated")
 RUNTIME = Gauge("runtime", "runtime's own")
 GPU_ALLOCATED = Gauge("gpu_allocated", "allocated on the GPU")
 GPU_FREED = Gauge("gpu_freed", "freed on the GPU")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 from kit.core.evidence.lost import Piling
 from kit.core.evidence.series import Axis
@@ -13,7 +13,7 @@ from kit.core.evidence.trend import Trend
 from kit.core.record.entries import Holder, Objects, Stack
 from kit.core.record.gauges import Judged
 from kit.core.record.words import Kind, Per, Phase, Resource
-from kit.core.units import size
+from kit.core.units import counted, size
 
 from .amounts import WHERE, count_of, number, quantity, rate
 
@@ -116,6 +116,15 @@ class Ceiling(NamedTuple):
     is_shown: bool = True  # if not, it is good enough for the forecast, and not for an all-clear
 
 
+class Share(TypedDict):
+    """One holder's. It is a dict, because users find it in `Finding.holders`."""
+
+    name: str
+    path: list[str]
+    share: float  # of the growth
+    shared_with: list[str]  # others that hold the same, and must let go too
+
+
 @dataclass(frozen=True)
 class Finding:
     """One thing that grew, or one reason for doubt. `amount` is for each `per`, or in all where that is None."""
@@ -137,7 +146,9 @@ class Finding:
     lost: bool | None = None  # for a heap leak: whether nothing points to it; None if no census was made
     holder: str | None = None  # what holds the growth, by a name that can be searched for
     holder_path: list[str] = field(default_factory=list)  # from a root
+    holders: list[Share] = field(default_factory=list)  # that one and the others, the largest first
     objects: list[Objects] = field(default_factory=list)  # what grew, the largest first
+    counted_over: int = 0  # the steps in which the censuses counted those
     advice: str = ""
 
     # For the kit's own use, and not in the JSON.
@@ -152,6 +163,7 @@ class Finding:
     ceiling: Ceiling | None = field(default=None, repr=False)
     in_arena: bool = field(default=False, repr=False)  # its amount is what it keeps taken, and not the ledger's slope
     asks_for: int | None = field(default=None, repr=False)  # the seconds that should settle a doubt
+    is_unheld: bool = field(default=False, repr=False)  # no strong reference leads to most of it
     in_children: bool = field(default=False, repr=False)
 
     @classmethod
@@ -206,7 +218,8 @@ class Finding:
     @property
     def detail_lines(self) -> list[str]:
         lines = [f"Held by {' -> '.join(holder.names)}: {share:.0%}" for holder, share in self.shares]
-        lines += [f"Grew: {count_of(each)}, {size(each['bytes'])}" for each in self.objects[:MOST_SHOWN]]
+        grew = f"Grew in {counted(self.counted_over, 'step')}" if self.counted_over else "Counted by the last census"
+        lines += [f"{grew}: {count_of(each)}, {size(each['bytes'])}" for each in self.objects[:MOST_SHOWN]]
         for stack, line in zip(self.stacks, self.owner_lines, strict=True):
             lines += [f"Owner: {line}", *(f"  through {frame}" for frame in stack.get("frames", [])[1:])]
         return lines

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 from kit.core.evidence import containers
 from kit.core.evidence.series import INPUTS, LOADS, SECONDS, SHAPES, STEPS
-from kit.core.record.entries import FEW_BLOCKS, Held, Holder, largest_first, merged
+from kit.core.record.entries import FEW_BLOCKS, Held, Holder, Objects, largest_first, merged, names_in
 from kit.core.record.gauges import GPU_LIVE
-from kit.core.record.recording import Process, Recording
+from kit.core.record.recording import Process, Recording, Taken
 from kit.core.record.words import Phase, Role
 
-from .findings import Basis, Finding
+from .findings import Basis, Finding, Share
 
 AXES = {axis.per: axis for axis in (STEPS, INPUTS, LOADS, SECONDS)}
 FILL_CACHES = (Phase.SCHEDULE, Phase.WARM, Phase.NEW_INPUTS, Phase.RECHECK)
@@ -21,6 +21,8 @@ LEAST_SEEN = 1 / 4  # of what a finding added meanwhile must show between two ce
 LEAST_SHARE = 1 / 10  # of that growth; a holder with less is a bystander
 TENSOR = re.compile(r"^torch\.Tensor$|c10::(Tensor|Storage)Impl")
 NO_NAME = "a global in "  # and then its library
+ONEDNN, ONEDNNS_CACHE = "dnnl::impl::", "oneDNN's cache of kernels"
+LIKE_SIZE = 1 / 5  # a container is taken for a cache that filled before the first census if their sizes are so near
 
 
 def with_holders(findings: list[Finding], recording: Recording) -> list[Finding]:
@@ -44,21 +46,25 @@ def _without(held: Held, paths: list[list[str]]) -> Held:
 def _is_the_leaks(cache: Finding, process: Process, leaks: list[list[str]]) -> bool:
     readings = process.select(Phase.NEW_INPUTS)
     claimed = cache.amount * (readings[-1].inputs - readings[0].inputs) if readings and not process.has_shapes else 0
-    return any(_without(held, leaks).growth < LEAST_SEEN**2 * claimed for held in _comparisons(cache, process))
+    return any(_without(held, leaks).growth < LEAST_SEEN**2 * claimed for held, _ in _comparisons(cache, process))
 
 
 def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str]]) -> Finding:
     if finding.gauge is GPU_LIVE and finding.kind != "allocator-retention":
         return _with_holder_of_tensors(finding, recording.main)
-    is_of_blocks = finding.resource in ("heap", "resident") and not (finding.gauge and finding.gauge.of_children)
-    if not is_of_blocks or finding.in_children or finding.holder or finding.kind in ("allocator-retention", "one-time"):
+    if (
+        finding.resource not in ("heap", "resident")
+        or finding.holder
+        or finding.kind in ("allocator-retention", "one-time")
+    ):
         return finding
     process = recording.control if finding.phase == Role.CONTROL and recording.control else recording.main
     if finding.lost:
-        lost = [taken.census.held.lost for taken in process.censuses if taken.census.held]
+        lost = [held.lost for taken in process.censuses if (held := _held_at(taken, finding))]
         return replace(finding, objects=lost[-1] if lost else [])
 
-    comparisons = _comparisons(finding, process)
+    pairs = _comparisons(finding, process)
+    comparisons = [held for held, _ in pairs]
     is_filling = finding.kind == "growing-cache" or finding.ceiling is not None
     if is_filling:  # a buffer that follows the largest shape may have grown far more beside it
         most = (finding.ceiling.rate if finding.ceiling else finding.amount) * process.readings[-1].inputs / LEAST_SEEN
@@ -70,14 +76,47 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
     if recording.plan.model:
         shares = [(_from_its_first_class(holder), share) for holder, share in shares]
     if is_filling:
-        shares.sort(key=lambda each: _is_a_buffer(each[0]))
+        shares = [each for each in shares if not _is_a_buffer(each[0])] or shares
+    if not comparisons and finding.basis is Basis.LEVEL:
+        shares = _filled_before_the_first_census(finding, process)
+    holders = [holder for held in comparisons for holder in held.holders]
+    is_unheld = bool(holders) and max(holders, key=lambda holder: holder.bytes).is_unheld
+    finding = replace(finding, is_unheld=is_unheld, counted_over=sum(steps for _, steps in pairs))
     if shares:
-        first = shares[0][0]
-        return replace(finding, holder=name_of(first), holder_path=first.path, objects=objects, shares=shares)
-    if container := containers.holder(process.containers.get(_phase_of(finding))):
+        return _held_by(finding, shares, objects)
+    # The worker's own search knows less, so it speaks only where no census did.
+    if (
+        not comparisons
+        and not _is_of_children(finding)
+        and (container := containers.holder(process.containers.get(_phase_of(finding))))
+    ):
         name = containers.name_of(container)
         return replace(finding, holder=name, holder_path=[name], objects=objects)
     return replace(finding, objects=objects)
+
+
+def _held_by(finding: Finding, shares: list[tuple[Holder, float]], objects: list[Objects]) -> Finding:
+    first = shares[0][0]
+    holders = [
+        Share(name=name_of(each), path=each.path, share=share, shared_with=partners_of(each)) for each, share in shares
+    ]
+    return replace(
+        finding, holder=name_of(first), holder_path=first.path, holders=holders, objects=objects, shares=shares
+    )
+
+
+def _filled_before_the_first_census(cache: Finding, process: Process) -> list[tuple[Holder, float]]:
+    large = [holder for taken in process.censuses if (held := _held_at(taken, cache)) for holder in held.large]
+    alike = [holder for holder in large if abs(holder.bytes - cache.amount) <= LIKE_SIZE * cache.amount]
+    return [(holder, min(1, holder.bytes / cache.amount)) for holder in alike] if len(alike) == 1 else []
+
+
+def _is_of_children(finding: Finding) -> bool:
+    return finding.in_children or bool(finding.gauge and finding.gauge.of_children)
+
+
+def _held_at(taken: Taken, finding: Finding) -> Held | None:
+    return taken.census.held_in_children if _is_of_children(finding) else taken.census.held
 
 
 def _is_a_buffer(holder: Holder) -> bool:
@@ -96,23 +135,24 @@ def _with_holder_of_tensors(finding: Finding, process: Process) -> Finding:
     if not shares:
         return finding
     shares.sort(key=lambda each: -each[1])
-    first = shares[0][0]
-    return replace(finding, holder=name_of(first), holder_path=first.path, objects=first.objects, shares=shares)
+    return _held_by(finding, shares, shares[0][0].objects)
 
 
 def shares_in(comparisons: list[Held]) -> list[tuple[Holder, float]]:
-    """The holders that have a name, each with its share of the growth. One that can be searched for comes first."""
+    """The holders that have a name, each with its share of the growth. The largest comes first."""
     growth = sum(held.growth for held in comparisons)
     holders = merged(holder for held in comparisons for holder in held.holders)
     shares = [(holder, min(1, holder.bytes / growth)) for holder in holders if holder.path]
-    shares = [(holder, share) for holder, share in shares if share >= LEAST_SHARE]
-    return sorted(shares, key=lambda each: name_of(each[0]).startswith(NO_NAME))
+    return [(holder, share) for holder, share in shares if share >= LEAST_SHARE]
 
 
 def _from_its_first_class(holder: Holder) -> Holder:
     """The Python names before that are those of the kit's own runner."""
-    classes = list(itertools.dropwhile(lambda name: "::" not in name, holder.path))
-    return replace(holder, path=classes or holder.path)
+
+    def classes(path: list[str]) -> list[str]:
+        return list(itertools.dropwhile(lambda name: "::" not in name, path)) or path
+
+    return replace(holder, path=classes(holder.path), partners=list(map(classes, holder.partners)))
 
 
 def _phase_of(finding: Finding) -> Phase:
@@ -121,28 +161,41 @@ def _phase_of(finding: Finding) -> Phase:
     return Phase(finding.phase or Phase.LOAD)
 
 
-def _comparisons(finding: Finding, process: Process) -> list[Held]:
-    """Those of two censuses between which the finding's growth came."""
-    pairs = [(taken, held) for taken in process.censuses if (held := taken.census.held) and held.growth > 0]
+def _comparisons(finding: Finding, process: Process) -> list[tuple[Held, int]]:
+    """Those of two censuses between which the finding's growth came, each with the steps between them."""
+    pairs = [
+        (held, process.censuses[held.since].reading, taken)
+        for taken in process.censuses
+        if (held := _held_at(taken, finding)) and held.growth > 0 and 0 <= held.since < len(process.censuses)
+    ]
     if finding.per is None or finding.basis is Basis.RISE_ON_GUESSED_SHAPES:
-        found = [held for taken, held in pairs if taken.census.phase in FILL_CACHES]
+        found = [(held, end.reading.step - start.step) for held, start, end in pairs if end.census.phase in FILL_CACHES]
         so_far = finding.ceiling.taken if finding.ceiling else finding.amount
-        is_seen = sum(held.growth for held in found) >= LEAST_SEEN * so_far
+        is_seen = sum(held.growth for held, _ in found) >= LEAST_SEEN * so_far
         return found if is_seen and finding.kind != "inconclusive" and finding.basis is not Basis.GARBAGE else []
-    for taken, held in reversed(pairs):
-        if taken.census.phase == _phase_of(finding) and 0 <= held.since < len(process.censuses):
-            start, position = process.censuses[held.since].reading, AXES[finding.per].position
-            if finding.basis is Basis.RISE_ON_OUTPUT_SHAPES:
-                position = SHAPES.position
-            length = position(taken.reading) - position(start)
+    for held, start, end in reversed(pairs):
+        if end.census.phase == _phase_of(finding):
+            position = SHAPES.position if finding.basis is Basis.RISE_ON_OUTPUT_SHAPES else AXES[finding.per].position
             on_the_heap = finding.trend.rate if finding.in_arena and finding.trend else finding.amount
-            return [held] if held.growth >= LEAST_SEEN * on_the_heap * length else []
+            is_seen = held.growth >= LEAST_SEEN * on_the_heap * (position(end.reading) - position(start))
+            return [(held, end.reading.step - start.step)] if is_seen else []
     return []
 
 
 def name_of(holder: Holder) -> str:
+    return _name(holder.path, holder.objects)
+
+
+def partners_of(holder: Holder) -> list[str]:
+    return list(dict.fromkeys(_name(path, holder.objects) for path in holder.partners))
+
+
+def _name(path: list[str], objects: list[Objects]) -> str:
     """The Python name, or the global; and the innermost C++ class, if the path goes on into one."""
-    names = holder.names
+    names = names_in(path)
+    are_kernels = sum(each["bytes"] * (1 if ONEDNN in each["type"] else -1) for each in objects) > 0
+    if len(names) == 1 and names[0].startswith(NO_NAME) and are_kernels:
+        return ONEDNNS_CACHE
     if len(names) > 1 and (names[0].startswith(NO_NAME) or "::" in names[0] or "<locals>" in names[-1]):
         return names[-1]
     return " -> ".join(dict.fromkeys([names[0], names[-1]]))

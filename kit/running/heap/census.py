@@ -70,14 +70,13 @@ class CensusTaker:
             raise NoCensus(f"{option('census', False)} forbids its pauses")
         found: list[Held] | None = [] if names else None
         own = self._walk_all(self._measured.tree.own, found)
+        in_children: list[Held] | None = [] if names else None
         children = {}
         with contextlib.suppress(NoCensus):
-            children = self._walk_all(sorted(self._measured.tree.children, key=lambda child: child.pid), None)
-        together = None
-        if found:
-            holders = merged(holder for each in found for holder in each.holders)
-            lost = largest_first(objects for each in found for objects in each.lost)
-            together, self._named = Held(self._named, sum(each.growth for each in found), holders, lost), self._taken
+            children = self._walk_all(sorted(self._measured.tree.children, key=lambda child: child.pid), in_children)
+        together, of_children = self._together(found), self._together(in_children)
+        if together:
+            self._named = self._taken
         self._taken += 1
         walked = own | children
         self._histories = {each: past for each, past in self._histories.items() if each in walked or each.is_running()}
@@ -93,7 +92,17 @@ class CensusTaker:
             own=losses(list(self.own.values())),
             children=losses([self._histories[child] for child in children]),
             held=together,
+            held_in_children=of_children,
         )
+
+    def _together(self, found: list[Held] | None) -> Held | None:
+        """Of several processes."""
+        if not found:
+            return None
+        holders = merged(holder for each in found for holder in each.holders)
+        large = merged(holder for each in found for holder in each.large)
+        lost = largest_first(objects for each in found for objects in each.lost)
+        return Held(self._named, sum(each.growth for each in found), holders, lost, large)
 
     def _walk_all(self, processes: list[psutil.Process], found: list[Held] | None) -> dict[psutil.Process, Walk]:
         """One may have ended, or be any kind of program. But one whose bytes the ledger counts must be there."""

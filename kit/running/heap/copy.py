@@ -16,8 +16,8 @@ from .libraries import Libraries
 WORDS, KINDS, TREE = range(3)
 PYTHON, CPP, CPP_INSIDE = 1, 2, 3
 KIND = np.dtype([("word", "i8"), ("role", "u4"), ("offset", "u4")])
-TOP = np.dtype([("block", "i8"), ("place", "i8")])
-AGE = np.dtype([("unchanged", "u1"), ("in_place", "u1")])
+REFERENCE = np.dtype([("source", "i4"), ("block", "i4"), ("place", "i8")])
+AGE = np.dtype([("unchanged", "u1"), ("in_place", "u1"), ("is_wanted", "?")])
 WORD = 8
 
 
@@ -26,14 +26,15 @@ class Root(NamedTuple):
 
     start: int
     end: int
-    toll: int
+    depth: int  # at which it joins the search
 
 
 class Tree(NamedTuple):
     parents: np.ndarray  # for each block, or -1 for a top
-    retained: np.ndarray  # its bytes, with those of all below it
-    tops: np.ndarray  # of TOP: those that a root points to, and from where. Nothing holds the other tops.
-    pointers: np.ndarray  # likewise, with every such word
+    retained: np.ndarray  # its bytes, with those of all below it. Something else may hold some of those too.
+    tops: np.ndarray  # of REFERENCE: the first from a root to each top. Nothing holds the other tops.
+    of_roots: np.ndarray  # every one from a root to a top, or to a block that was wanted
+    others: np.ndarray  # to those, from any block but the parent. One with no place will let go by itself.
 
 
 class Copy:
@@ -86,11 +87,10 @@ class Copy:
         self._ask(KINDS, 0)
         return self.take(KIND, self.take("i8", 1)[0]), self.take("u2", blocks), self.take("u4", blocks)
 
-    def tree(self, roots: list[Root], tolls: np.ndarray, ages: np.ndarray) -> Tree:
-        """`tolls` are for each kind, and `ages` for each block."""
-        self._ask(TREE, len(roots), np.array(roots, "i8"), tolls.astype("u1"), ages)
-        pointers = self.take(TOP, self.take("i8", 1)[0])[::-1]
+    def tree(self, roots: list[Root], forms: np.ndarray, ages: np.ndarray) -> Tree:
+        """`forms` are for each kind, and `ages` for each block."""
+        self._ask(TREE, len(roots), np.array(roots, "i8"), forms.astype("u1"), ages)
+        of_roots, others = (self.take(REFERENCE, self.take("i8", 1)[0]) for _ in range(2))
         parents, retained = self.take("i4", len(ages)), self.take("f4", len(ages))
-        pointers = pointers[parents[pointers["block"]] < 0]
-        tops = pointers[np.unique(pointers["block"], return_index=True)[1]]  # the cheapest come first
-        return Tree(parents, retained, tops, pointers)
+        to_tops = of_roots[parents[of_roots["block"]] < 0]
+        return Tree(parents, retained, to_tops[np.unique(to_tops["block"], return_index=True)[1]], of_roots, others)

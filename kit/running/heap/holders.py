@@ -1,29 +1,36 @@
 """What grew between two censuses, and what holds it.
 
-A block retains itself and all that lies below it in the tree. A holder is an old object, or a global, that retains more
-than it did, beyond what the holders below it gained. So a ring that only replaces its entries holds no growth.
+A holder is an old object, or a global, that has more below it in the tree than it had, beyond what the holders below it
+gained. So a ring that only replaces its entries holds no growth. Its bytes are those that letting go would free.
 """
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from kit.core.record.entries import FEW_BLOCKS, UNNAMED, Held, Holder, Objects, largest_first, merged
-from kit.core.units import KiB
+from kit.core.record.entries import FEW_BLOCKS, UNNAMED, Held, Holder, merged
+from kit.core.units import KiB, MiB
 
-from .copy import PYTHON
-from .paths import Attribute, Paths, Step, global_at
+from .classes import objects_in
+from .copy import CPP, PYTHON, WORD
+from .dominance import Dominance
+from .paths import MOST_OBJECTS, Attribute, Paths, Step, global_at
 from .snapshot import Baseline, Snapshot
 
 # An object that gained less than this share of the growth, or than these bytes, counts with the holder above it.
 LEAST_SHARE, LEAST_GAIN = 1 / 50, KiB
-DEEPEST = 24  # holders, one below the other. A linked list that grows at its end has one for each entry.
-MOST_KINDS = 200  # whose names are looked up
-VIEWED = ("numpy.ndarray",)  # one of these that is held by another is the base of a view
 UNHELD = ""  # as the key of what no root leads to
 SLIGHT = 1 / 16  # of the least gain
+WORTH_A_CHECK = (
+    1 / 12
+)  # of the growth. A holder with less is never shown, so it need not be known what else holds that.
+LRU_CACHE = "functools._lru_cache_wrapper"
+CALLBACK = 4 * WORD  # at most: atexit keeps a function, a tuple and a dict in a plain block
+LARGE_CONTAINER, MOST_LARGE = MiB, 4
 
 Key = int | str  # a block, or the name of a global
 
@@ -31,9 +38,32 @@ Key = int | str  # a block, or the name of a global
 def held(now: Snapshot, before: Baseline | None, is_lost: np.ndarray) -> Held:
     lost = objects_in(now, np.flatnonzero(is_lost))
     if before is None:
-        return Held(0, 0, [], lost)
+        return Held(0, 0, [], lost, _large_containers(now))
     growth = int(now.blocks["size"].sum() - before.blocks["size"].sum())
-    return Held(0, growth, Growth(now, before, growth).holders() if growth > 0 else [], lost)
+    holders, in_weak_tables = Growth(now, before, growth).holders() if growth > 0 else ([], 0)
+    return Held(0, growth - in_weak_tables, holders, lost)
+
+
+def _large_containers(now: Snapshot) -> list[Holder]:
+    """With nothing to compare with. A cache that has filled already may be known among these by its size."""
+    large = np.flatnonzero((now.tree.retained >= LARGE_CONTAINER) & (now.roles == PYTHON))
+    is_outer = np.isin(large, now.object_above[large])
+    inner = sorted(large[~is_outer].tolist(), key=lambda block: -now.tree.retained[block])[:MOST_OBJECTS]
+    blocks = [each for each in inner if (now.types.length(now.address(each)) or 0) > FEW_BLOCKS][:MOST_LARGE]
+    paths = Paths(now)
+    return [
+        Holder(path, round(now.tree.retained[block]), [], now.class_of(block), now.types.length(now.address(block)))
+        for block, path in zip(blocks, paths.shown(list(map(paths.to, blocks))), strict=True)
+        if path and now.address(block) not in now.modules
+    ]
+
+
+class Found(NamedTuple):
+    key: Key
+    path: list[Step]
+    block: int | None  # that the path leads to
+    gain: float
+    share: np.ndarray  # the blocks below it that are new or have changed
 
 
 class Growth:
@@ -42,40 +72,57 @@ class Growth:
         without_stairs = total - int(np.sort(now.blocks["size"][~now.is_old])[-FEW_BLOCKS:].sum())
         self._now, self._before, self._least = now, before, max(LEAST_GAIN, LEAST_SHARE * without_stairs)
         self._gained = now.tree.retained - now.retained_before
+        self._new_of_kind = np.bincount(now.kinds[~now.is_old], minlength=len(now.table))
         is_holder = now.is_old & now.is_object & (self._gained >= self._least)
-        self._holders = self._upper(np.flatnonzero(is_holder), now.nearest(is_holder))
+        self._holders = self._upper(np.flatnonzero(is_holder))
         is_holder[:] = False
         is_holder[self._holders] = True
         self._changed = np.flatnonzero(~now.is_unchanged)
         self._homes = now.nearest(is_holder)  # for each block, its holder or else its top
-        self._is_holder = is_holder
+        self._is_holder, self._total = is_holder, total
+        self._paths = Paths(now)
+        self._tops: dict[int, str] = {}  # for each top, the global that points to it
 
-    def _upper(self, holders: np.ndarray, nearest: np.ndarray) -> np.ndarray:
-        above = holders
-        for _ in range(DEEPEST):
-            parents = np.where(above < 0, -1, self._now.tree.parents[above])
-            above = np.where(parents < 0, -1, nearest[parents])
-        return np.asarray(holders[above < 0])
+    def _upper(self, holders: np.ndarray) -> np.ndarray:
+        """Each link of a chain gains what its later links do. But the chain is held by what keeps its start."""
+        now, above = self._now, holders
+        is_in_a_chain = np.zeros(len(holders), bool)
+        for _ in range(MOST_OBJECTS - 1):  # and a longer way has no name
+            is_in_a_chain[above >= 0] |= now.are_links(above[above >= 0]) & self._is_long(above[above >= 0])
+            above = np.where(above < 0, -1, now.object_above[above])
+        return np.asarray(holders[(above < 0) & ~is_in_a_chain])
 
-    def holders(self) -> list[Holder]:
-        now, paths = self._now, Paths(self._now)
+    def _is_long(self, links: np.ndarray) -> np.ndarray:
+        """A tree of modules has links too, but no new ones."""
+        return np.asarray(self._new_of_kind[self._now.kinds[links]] > FEW_BLOCKS)
+
+    def holders(self) -> tuple[list[Holder], int]:
+        """And what weak tables gained beside them. Those only follow what others keep, unless they alone grew."""
+        found = self._found()
+        strong = [each for each in found if not self._is_in_a_weak_table(each.block)] or found
+        dominance = Dominance(self._now, self._paths)
+        paths = self._paths.shown([each.path for each in strong])
+        holders = [
+            self._checked(self._holder(each, path), each, dominance) for each, path in zip(strong, paths, strict=True)
+        ]
+        return merged(holders), round(sum(each.gain for each in found) - sum(each.gain for each in strong))
+
+    def _found(self) -> list[Found]:
         gains, shares = self._gains_and_shares()
-        found: list[tuple[list[Step], int | None, float, np.ndarray]] = []
+        found = []
         for key, share in shares.items():
             # Old blocks can change their parent, as when a stale pointer goes. That is no growth.
-            gain = min(gains[key], float(now.blocks["size"][share].sum()))
+            gain = min(gains[key], float(self._now.blocks["size"][share].sum()))
             if gain < self._least:
                 continue
-            if isinstance(key, str):
-                found.append(([key] if key else [], None, gain, share))
-            else:
-                found.append((*self._path(paths, key, gain, share), gain, share))
-        shown = paths.shown([path for path, *_ in found])
-        return merged(self._holder(path, *each[1:]) for path, each in zip(shown, found, strict=True))
+            name: list[Step] = [key] if isinstance(key, str) and key else []
+            path, block = (name, None) if isinstance(key, str) else self._path(key, gain, share)
+            found.append(Found(key, ["atexit"] if self._are_callbacks(share) else path, block, gain, share))
+        return found
 
-    def _path(self, paths: Paths, holder: int, gain: float, share: np.ndarray) -> tuple[list[Step], int]:
+    def _path(self, holder: int, gain: float, share: np.ndarray) -> tuple[list[Step], int | None]:
         """On to the object that is made anew each time, as in `self.text += line`, if it has a name."""
-        now = self._now
+        now, paths = self._now, self._paths
         is_heir = now.is_object[share] & (now.object_above[share] == holder) & (now.tree.retained[share] >= gain / 2)
         for heir in share[is_heir & ~now.is_old[share]][:1].tolist():
             longer = paths.to(heir)
@@ -83,21 +130,67 @@ class Growth:
                 return longer, heir
         return paths.to(holder), holder
 
-    def _holder(self, path: list[str], block: int | None, gain: float, share: np.ndarray) -> Holder:
+    def _are_callbacks(self, share: np.ndarray) -> bool:
+        """Whether an array of the interpreter's own leads to them."""
         now = self._now
+        objects = share[(now.roles[share] == PYTHON) & (now.tree.parents[share] >= 0)]
+        parents = now.tree.parents[objects]
+        is_plain = (now.roles[parents] == 0) & (now.roles[now.object_above[parents]] != PYTHON)
+        records = np.unique(parents[is_plain & (now.blocks["size"][parents] <= CALLBACK)])
+        if len(records) <= FEW_BLOCKS or 2 * now.tree.retained[records].sum() < now.blocks["size"][share].sum():
+            return False
+        arguments = now.copy.word(int(now.blocks["start"][records[-1]]) + WORD)
+        return now.types.bare_name(now.types.type_of(arguments)) == "tuple"
+
+    def _is_in_a_weak_table(self, block: int | None) -> bool:
+        """Itself, or its dict of entries."""
+        now = self._now
+        if block is None:
+            return False
+        return bool(now.is_weak_table[now.kinds[[block, now.above(block), now.above(now.above(block))]]].any())
+
+    def _holder(self, found: Found, path: list[str]) -> Holder:
+        now, block, share = self._now, found.block, found.share
         objects = objects_in(now, share[~now.is_old[share]] if not now.is_old[share].all() else share)
-        if block is None or now.roles[block] != PYTHON:
-            return Holder(path, round(gain), objects)
+        holder = Holder(path, round(found.gain), objects, is_unheld=found.key == UNHELD)
+        if block is None:
+            is_a_librarys = found.key != UNHELD and self._paths.starts_in_a_library(int(self._homes[share[0]]))
+            return replace(holder, is_a_librarys=is_a_librarys and path != ["atexit"])
+        holder = replace(holder, is_a_librarys=self._paths.is_a_librarys(block))
+        if now.roles[block] != PYTHON:
+            return holder
         entries = share[(now.object_above[share] == block) & (now.roles[share] == PYTHON) & ~now.is_old[share]]
         heaviest = int(np.argmax(np.bincount(now.kinds[entries], now.tree.retained[entries], minlength=1)))
+        kind = LRU_CACHE if now.class_of(now.above(block)) == LRU_CACHE else now.class_of(block)
         length = now.types.length(now.address(block))
-        return Holder(path, round(gain), objects, now.class_of(block), length, now.class_of_kind(heaviest))
+        return replace(holder, type=kind, entries=length, entry_type=now.class_of_kind(heaviest))
+
+    def _checked(self, holder: Holder, found: Found, dominance: Dominance) -> Holder:
+        """With what else must let go, and without the bytes that would stay even then."""
+        if not holder.path or found.gain < WORTH_A_CHECK * self._total:
+            return holder
+        if found.block is None:
+            is_inside = np.isin(self._homes, [top for top, name in self._tops.items() if name == found.key])
+        elif found.block == found.key:
+            is_inside = self._homes == found.block
+        else:
+            is_inside = self._now.nearest(np.arange(len(self._homes)) == found.block) == found.block
+        sharing = dominance.of(found.path, is_inside, found.share)
+        partners = [path for path in self._paths.shown(sharing.partners) if path != holder.path]
+        if partners and sharing.is_entry_by_entry and self._is_a_native_chain(found.share):
+            return replace(holder, path=partners[0], partners=partners[1:])  # a plain pointer to the newest entry
+        return replace(holder, bytes=round(holder.bytes * sharing.retained), partners=partners)
+
+    def _is_a_native_chain(self, share: np.ndarray) -> bool:
+        objects = share[self._now.roles[share] == CPP]
+        return bool(len(objects) and self._now.are_links(objects).mean() > 1 / 2)
 
     def _gains_and_shares(self) -> tuple[dict[Key, float], dict[Key, np.ndarray]]:
         """For each holder, the bytes that it gained, and the blocks below it that are new or have changed."""
         now, homes = self._now, self._homes[self._changed]
         gains: dict[Key, float] = defaultdict(float, {UNHELD: now.unheld - self._before.unheld})
         roots = dict.fromkeys(now.tree.tops["block"].tolist(), UNNAMED) | self._globals(gains, homes)
+        self._tops = roots
         for holder in self._holders.tolist():
             parent = now.tree.parents[holder]
             above = holder if parent < 0 else int(self._homes[parent])
@@ -139,39 +232,3 @@ class Growth:
     @staticmethod
     def _sum(tops: np.ndarray, retained: np.ndarray) -> float:
         return float(retained[tops["block"]].sum(dtype=float))
-
-
-def objects_in(now: Snapshot, chosen: np.ndarray) -> list[Objects]:
-    """By class. A block that has none counts with the object among them that holds it, and if it can a Python one."""
-    if not len(chosen):
-        return []
-    sizes, kinds = now.blocks["size"][chosen], now.kinds[chosen]
-    heaviest = np.argsort(-np.bincount(kinds, now.tree.retained[chosen]))[:MOST_KINDS]
-    names = {kind: now.class_of_kind(kind) for kind in np.intersect1d(heaviest, kinds).tolist()}
-    has_class = np.isin(kinds, [kind for kind, name in names.items() if name])
-
-    owners = np.full(len(chosen), -1)
-    for may_own in (has_class, has_class & (now.roles[chosen] == PYTHON)):
-        is_end = np.ones(len(now.blocks), bool)
-        is_end[chosen[~may_own]] = False
-        at = np.searchsorted(chosen, above := now.nearest(is_end)[chosen]).clip(max=len(chosen) - 1)
-        owners = np.where((chosen[at] == above) & may_own[at], at, owners)
-    owners[has_class] = np.flatnonzero(has_class)
-
-    counts: Counter[str] = Counter()
-    amounts: Counter[str] = Counter()
-    with_parts = np.bincount(owners[owners >= 0], sizes[owners >= 0], len(chosen))
-    is_base = now.kinds[now.tree.parents[chosen]] == kinds
-    for kind, name in names.items():
-        for label, are in _labels(name, (kinds == kind) & has_class, is_base):
-            counts[label] += int(are.sum())
-            amounts[label] += int(with_parts[are].sum())
-    for size, count in zip(*np.unique(sizes[owners < 0], return_counts=True), strict=True):
-        counts[f"block of {size:,} B"], amounts[f"block of {size:,} B"] = int(count), int(size * count)
-    return largest_first(Objects(type=name, count=counts[name], bytes=amounts[name]) for name in +counts)
-
-
-def _labels(name: str, are: np.ndarray, is_base: np.ndarray) -> list[tuple[str, np.ndarray]]:
-    if name in VIEWED:
-        return [(name, are & ~is_base), (f"{name} (the base of a view)", are & is_base)]
-    return [(name, are)]

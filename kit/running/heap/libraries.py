@@ -85,12 +85,12 @@ class Library:
     """Or a program."""
 
     def __init__(self, path: str, parts: list[Mapping]) -> None:
-        self.name, self._path, self.parts = os.path.basename(path), path, parts
+        self.name, self.path, self.parts = os.path.basename(path), path, parts
 
     @functools.cached_property
     def _file(self) -> _File:
         try:
-            return _file_at(self._path, os.stat(self._path).st_mtime_ns)
+            return _file_at(self.path, os.stat(self.path).st_mtime_ns)
         except (OSError, ELFError):
             return _File("")
 
@@ -129,7 +129,7 @@ class Library:
         """As the file has it."""
         for part in self.parts:
             if part.start <= address < part.end:
-                with contextlib.suppress(OSError), open(self._path, "rb") as file:
+                with contextlib.suppress(OSError), open(self.path, "rb") as file:
                     file.seek(part.offset + address - part.start)
                     return file.read(length)
         return b""

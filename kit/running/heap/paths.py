@@ -14,7 +14,7 @@ from kit.core.record.entries import UNNAMED
 from kit.running.worker.code_names import in_the_file, is_installed
 from kit.running.worker.replies import ROOTS, STATE
 
-from .copy import PYTHON, WORD
+from .copy import CPP, PYTHON, WORD
 from .cpp_classes import shortened
 from .libraries import Globals
 from .python_objects import DICT, LIST, TUPLE, Objects
@@ -24,6 +24,7 @@ MOST_OBJECTS = 64  # on a path
 LARGEST_NAMESPACE = 4 << 20  # bytes
 MOST_REPEATS = 8  # of one step; more are a linked list
 MOST_SOURCES = 200  # files that are searched for a name
+SYSTEM_FOLDERS = ("/usr/lib", "/lib", "/usr/local/lib")
 HAVE_FRAMES = ("frame", "generator", "coroutine", "async_generator")
 CONTAINERS = ("set", "frozenset", "collections.deque")
 
@@ -39,6 +40,11 @@ class Class(NamedTuple):
     """In C++."""
 
     name: str
+
+
+class Reference(NamedTuple):
+    source: int  # the block that has it
+    place: int
 
 
 class ModuleName(str):
@@ -57,19 +63,29 @@ class Paths:
         self._heap, self._copy = snapshot, snapshot.copy
         self._python = snapshot.types if isinstance(snapshot.types, Objects) else None
 
-    def to(self, block: int) -> list[Step]:
-        """Empty if no name leads there."""
-        s, chain = self._heap, [block]
-        while (above := int(s.object_above[chain[-1]])) >= 0:
+    def _chain(self, block: int) -> list[int]:
+        """The objects from its top down to it. Empty if they are too many."""
+        chain = [block]
+        while (above := int(self._heap.object_above[chain[-1]])) >= 0:
             chain.append(above)
             if len(chain) > MOST_OBJECTS:
                 return []
-        chain.reverse()
+        return chain[::-1]
+
+    def to(self, block: int, by: Reference | None = None) -> list[Step]:
+        """Empty if no name leads there. The last step is `by` that reference, if one is given."""
+        s, chain = self._heap, self._chain(block)
+        if by:
+            chain = self._chain(by.source if s.is_object[by.source] else s.above(by.source))
+            chain += [block] * bool(chain)
+        if not chain:
+            return []
         steps, is_namespace, source = self._start(chain[0])
         steps += self._class_step(chain[0])
         for k, (holder, held) in enumerate(itertools.pairwise(chain)):
             if self._python and s.roles[holder] == s.roles[held] == PYTHON:
-                name = self._name(self._python, chain[: k + 2], self._place_of(held), is_namespace)
+                reference = by if by and k == len(chain) - 2 else self._reference_to(held)
+                name = self._name(self._python, chain[: k + 2], reference, is_namespace)
                 is_roots = is_namespace and not steps and source == ROOTS
                 if module := self._module_of(self._python, held, name, is_roots):
                     steps, is_namespace, source = [] if module == "__main__" else [ModuleName(module)], True, ""
@@ -89,31 +105,66 @@ class Paths:
         if module := s.modules.get(s.address(top)):
             steps: list[Step] = [] if module.name in (ROOTS, "__main__") else [ModuleName(module.name)]
             return steps, True, ROOTS if module.name == ROOTS else module.path
-        places = s.tree.pointers["place"][s.tree.pointers["block"] == top][:MOST_OBJECTS].tolist()
-        for place, stretch in itertools.product(places[:1], s.globals):
+        places = s.tree.of_roots["place"][s.tree.of_roots["block"] == top][:MOST_OBJECTS].tolist()
+        # The frames of calls that have returned lie above the others.
+        names = [*map(self.of_a_root, places[:1]), *map(self._local_at, sorted(places))]
+        return [next(filter(None, names), UNNAMED)], False, ""
+
+    def of_a_root(self, place: int) -> str:
+        """The global or the local variable at that place, if it has a name."""
+        for stretch in self._heap.globals:
             if stretch.start <= place < stretch.end:
-                return [global_at(stretch, int(stretch.symbols_at(np.array([place]))[0]))], False, ""
-        for place in sorted(places):  # the frames of calls that have returned lie above the others
-            if self._python and (variable := self._python.local_variable(place, self._code_type)) is not None:
-                return [variable or UNNAMED], False, ""
-        return [UNNAMED], False, ""
+                return global_at(stretch, int(stretch.symbols_at(np.array([place]))[0]))
+        return self._local_at(place)
+
+    def _local_at(self, place: int) -> str:
+        return (self._python and self._python.local_variable(place, self._code_type)) or ""
+
+    def is_a_librarys(self, block: int) -> bool:
+        """Whether it is the private state of installed code, which the user cannot empty."""
+        s, chain = self._heap, self._chain(block)
+        modules = [module for link in chain if (module := s.modules.get(s.address(link)))]
+        if modules and is_installed(modules[-1].path) and not modules[-1].name.startswith(ROOTS):
+            return True
+        for holder, held in reversed(list(itertools.zip_longest(chain, chain[1:]))):
+            if s.roles[holder] == CPP and s.roles[chain[0]] == PYTHON:
+                return True
+            module = s.class_of(holder).rpartition(".")[0] if s.roles[holder] == PYTHON else ""
+            if held is not None and (is_of_a_library := self._installed.get(module)) is not None:
+                last = next((step for step in reversed(self.to(block)) if isinstance(step, Attribute)), None)
+                return is_of_a_library and last is not None and last.name.startswith("_")
+        return bool(chain) and self.starts_in_a_library(chain[0])
+
+    def starts_in_a_library(self, top: int) -> bool:
+        s = self._heap
+        if module := s.modules.get(s.address(top)):
+            return is_installed(module.path)
+        places = s.tree.tops["place"][s.tree.tops["block"] == top].tolist()
+        libraries = [each.library for each in s.globals for place in places if each.start <= place < each.end]
+        return any(is_installed(each.path) or each.path.startswith(SYSTEM_FOLDERS) for each in libraries)
+
+    @functools.cached_property
+    def _installed(self) -> dict[str, bool]:
+        """For each module that has a file."""
+        return {module.name: is_installed(module.path) for module in self._heap.modules.values() if module.path}
 
     def _class_step(self, block: int) -> list[Step]:
         s = self._heap
         name = s.class_of(block) if s.is_object[block] and s.roles[block] != PYTHON else ""
         return [Class(name)] if name and not name.startswith("std::") else []
 
-    def _place_of(self, block: int) -> int:
-        """Of the word in its parent that points to it."""
+    def _reference_to(self, block: int) -> Reference:
+        """Its parent's."""
         s = self._heap
-        start, size, *_ = s.blocks[s.tree.parents[block]].tolist()
+        parent = int(s.tree.parents[block])
+        start, size, *_ = s.blocks[parent].tolist()
         words = np.frombuffer(self._copy.read(start, min(size, LARGEST_NAMESPACE)), "i8") & ~3
-        return int(start + WORD * np.argmax(words == s.address(block)))
+        return Reference(parent, int(start + WORD * np.argmax(words == s.address(block))))
 
-    def _name(self, python: Objects, chain: list[int], place: int, is_namespace: bool) -> Step:
+    def _name(self, python: Objects, chain: list[int], reference: Reference, is_namespace: bool) -> Step:
         """Of the last link in the chain. Empty for one that has none, such as a cell's."""
-        s, (holder, held) = self._heap, chain[-2:]
-        thing, is_in_itself = s.address(holder), s.tree.parents[held] == holder
+        s, (holder, held), place = self._heap, chain[-2:], reference.place
+        thing, is_in_itself = s.address(holder), reference.source == holder
         if is_namespace:
             return Attribute(python.key_in(thing, place))
         if s.family(held) == "cell" and len(chain) > 2 and s.family(chain[-3]) == "function":

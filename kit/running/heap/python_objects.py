@@ -25,6 +25,7 @@ LIST, TUPLE, TEXT, DICT = (1 << bit for bit in (25, 26, 28, 29))
 RELEASE = re.compile(r"python3\.(\d+)(?![\dt])|\.cpython-3(\d+)-")
 CLASS_NAME = re.compile(r"[^\W\d][\w.<>\[\], -]*")
 DEEPEST_BASE, MOST_MEMBERS, MOST_LOCALS, LONGEST_TEXT = 12, 64, 128, 256
+FEW_BASES = 3
 MOST_LISTS = 4  # of names, that are looked at for one name
 FIRST_ENTRIES = 12  # of a namespace; its own names, such as __name__, stand among so many
 
@@ -93,6 +94,15 @@ class Types:
             bases = self.copy.words(kinds + BASE)
             kinds = np.where(self.copy.words(bases + BASE) == 0, kinds, bases)
         return [self.bare_name(kind) for kind in kinds.tolist()]
+
+    def are_among(self, kinds: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+        """For each type, whether it or a base has one of these names. They are told by their first eight letters."""
+        starts = [int.from_bytes(name.encode()[:WORD], "little") for name in names]
+        found = np.zeros(len(kinds), bool)
+        for _ in range(FEW_BASES):
+            found |= np.isin(self.copy.words(self.copy.words(kinds + NAME) & -WORD), starts)
+            kinds = self.copy.words(kinds + BASE)
+        return found
 
     def length(self, thing: int) -> int | None:
         name = self.bare_name(self.type_of(thing))

@@ -7,25 +7,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kit.core.record.entries import FEW_BLOCKS
 from kit.running.worker.code_names import is_installed
 from kit.running.worker.replies import ROOTS
 
 from .copy import AGE, CPP, PYTHON, Root, Tree
 from .cpp_classes import class_name
-from .python_objects import Module, Objects, Types, layout_of
+from .python_objects import FLAGS, IS_A_CLASS, Module, Objects, Types, layout_of
 from .thread_locals import thread_locals
 from .walk import Walk
 
-# --- The toll for a path to start at a root. The user's own names are the best to be known by.
-USERS_MODULE, OTHER_MODULE, GLOBAL, THE_KITS = 0, 6, 12, 30
-# --- The toll for going on from a Python object, by its family. These six say how tree.c is to read it instead.
-NEVER, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK = 255, 254, 253, 252, 251, 250
-TOLLS = {"code": 16, "PyCapsule": 16, "int": AS_INTEGER, "list": AS_LIST, "collections.deque": AS_DEQUE}
-TOLLS |= dict.fromkeys(["str", "bytes", "float"], NEVER)
-TOLLS |= dict.fromkeys(["bytearray", "array.array", "numpy.ndarray"], AS_DATA)
-TOLLS |= dict.fromkeys(
+# --- The depth at which a root joins the search. The user's own names are the best to be known by.
+USERS_MODULE, OTHER_MODULE, GLOBAL, THE_KITS = 0, 6, 8, 30
+# --- How tree.c is to read a Python object, by its family
+AS_OBJECT, AS_LEAF, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK, AS_CAPSULE, AS_FRAME = range(9)
+FORMS = {"PyCapsule": AS_CAPSULE, "frame": AS_FRAME}
+FORMS |= {"int": AS_INTEGER, "list": AS_LIST, "collections.deque": AS_DEQUE}
+FORMS |= dict.fromkeys(["str", "bytes", "float"], AS_LEAF)
+FORMS |= dict.fromkeys(["bytearray", "array.array", "numpy.ndarray"], AS_DATA)
+FORMS |= dict.fromkeys(
     ["weakref", "weakref.ReferenceType", "weakproxy", "weakref.ProxyType", "weakref.CallableProxyType"], AS_WEAK
 )
+WEAK_TABLES = ("WeakValueDictionary", "WeakKeyDictionary", "WeakSet")
 OLDEST = 254  # as an age
 
 
@@ -57,6 +60,9 @@ class Snapshot:
         self._families = np.full(len(self.table), "", object)
         is_python = self.table["role"] == PYTHON
         self._families[is_python] = self.types.families(self.table["word"][is_python])
+        self.is_a_class = np.zeros(len(self.table), bool)  # for each kind: one that a `class` statement made
+        self.is_a_class[is_python] = self.copy.words(self.table["word"][is_python] + FLAGS) & IS_A_CLASS != 0
+        self.is_a_class &= ~np.isin(self._families, list(FORMS))
         self.modules: dict[int, Module] = {}
         if isinstance(self.types, Objects):
             self.modules = {module.namespace: module for module in self.types.modules(self.objects_of("module"))}
@@ -66,8 +72,10 @@ class Snapshot:
 
         self._ages = np.zeros(len(self.blocks), AGE)
         self._compare(before)
-        tolls = np.array([TOLLS.get(family, 0) for family in self._families])
-        self.tree: Tree = self.copy.tree(self._roots(), tolls, self._ages)
+        self.is_weak_table = np.zeros(len(self.table), bool)  # for each kind
+        self.is_weak_table[is_python] = self.types.are_among(self.table["word"][is_python], WEAK_TABLES)
+        forms = np.where(self.is_weak_table, AS_WEAK, [FORMS.get(family, AS_OBJECT) for family in self._families])
+        self.tree: Tree = self.copy.tree(self._roots(), forms, self._ages)
 
     def _compare(self, before: Baseline | None) -> None:
         """Sets which blocks are old, how old, and what each of those retained then."""
@@ -81,11 +89,14 @@ class Snapshot:
         self.is_old &= before.words[before.kinds[at]] == self.table["word"][self.kinds]
         self.is_unchanged = self.is_old & (before.digests[at] == self._digests)
         self.retained_before = before.retained[at]
+        # New entries may hang from a chain of old ones, whose start is then what holds them.
+        has_grown = np.bincount(self.kinds[~self.is_old], minlength=len(self.table)) > FEW_BLOCKS
+        self._ages["is_wanted"] = ~self.is_old | (has_grown & self.is_a_class)[self.kinds]
         for name, has_aged in (("unchanged", self.is_unchanged), ("in_place", is_in_place)):
             self._ages[name] = (before.ages[name][at].clip(max=OLDEST) + 1) * has_aged
 
     def _roots(self) -> list[Root]:
-        roots = [Root(module.namespace, module.namespace, _toll(module)) for module in self.modules.values()]
+        roots = [Root(module.namespace, module.namespace, _depth(module)) for module in self.modules.values()]
         return roots + [Root(each.start & ~7, each.end, GLOBAL) for each in self.globals if each.end > each.start]
 
     def baseline(self) -> Baseline:
@@ -139,10 +150,22 @@ class Snapshot:
         """For each block, the nearest object above it, or else the top; for a top, -1."""
         return np.where(self.tree.parents < 0, -1, self.nearest(self.is_object)[self.tree.parents])
 
-    def nearest(self, is_wanted: np.ndarray) -> np.ndarray:
+    def are_links(self, blocks: np.ndarray) -> np.ndarray:
+        """Whether each hangs from an object of its own class, with at most that one's dict between them."""
+        above = self.object_above[blocks]
+        kinds, further = self.kinds[blocks], np.where(above < 0, -1, self.object_above[above])
+        is_alike = ((above >= 0) & (self.kinds[above] == kinds)) | ((further >= 0) & (self.kinds[further] == kinds))
+        return np.asarray(is_alike & (self.is_a_class[kinds] | (self.roles[blocks] == CPP)))
+
+    def above(self, block: int) -> int:
+        """The nearest object above it, or else its top, which may be itself."""
+        return int(self.object_above[block]) if self.object_above[block] >= 0 else block
+
+    def nearest(self, is_wanted: np.ndarray, parents: np.ndarray | None = None) -> np.ndarray:
         """For each block: itself or the nearest above it that is wanted, or else its top."""
-        is_end = is_wanted | (self.tree.parents < 0)
-        found = np.where(is_end, np.arange(len(is_end), dtype="i4"), self.tree.parents)
+        parents = self.tree.parents if parents is None else parents
+        is_end = is_wanted | (parents < 0)
+        found = np.where(is_end, np.arange(len(is_end), dtype="i4"), parents)
         left = np.flatnonzero(~is_end[found]).astype("i4")
         for _ in range(32):  # each round doubles the reach
             found[left] = found[found[left]]
@@ -150,7 +173,7 @@ class Snapshot:
         return found
 
 
-def _toll(module: Module) -> int:
+def _depth(module: Module) -> int:
     if module.name in (ROOTS, "__main__"):
         return USERS_MODULE
     if module.name.partition(".")[0] == ROOTS.partition(".")[0]:

@@ -16,24 +16,31 @@ from kit.core.record.header import ModelFacts, Sizes
 from kit.core.request import Request
 from kit.core.runners.base import Recipe
 from kit.core.units import GiB, size
+from kit.core.wording import option
 
 from . import feeds, files
 from .demos import DEMOS
 from .dimensions import Space, addressable
 from .graph import Signature
+from .narrowing import Narrowed
 from .samples import read_samples
 from .schedules import LARGEST, USUAL_BUCKETS, Schedule, bucket_edges, label
 from .shapes import Axis, parse_spec
 
 LARGEST_FEED = 4 * GiB  # unless the memory cap is larger; more than this is taken for a slip in the shapes
 SEARCHED_SHAPES = 2000  # they are scattered evenly, so the least of them is near the smallest
+MOST_LISTED = 8  # inputs, in a message
 FRUITLESS_SEARCH = 20_000  # millions of shapes may fall into buckets that have all been seen, or be too large
 
 
 class ModelInputs(Inputs):
     has_shapes = has_sizes = True
 
-    def __init__(self, request: Request, signature: Signature, buckets: int | None) -> None:
+    def __init__(
+        self, request: Request, signature: Signature, buckets: int | None, narrowed: Narrowed | None = None
+    ) -> None:
+        """With `narrowed`, some guesses are kept to what the model was found to take."""
+        self._only_values = narrowed.values if narrowed else None
         self._request, self._signature, self._is_bucketed = request, signature, buckets is not None
         self.guesses: list[str] = []
         self._chosen_sizes: list[str] = []
@@ -44,6 +51,9 @@ class ModelInputs(Inputs):
         if request.samples:
             sampled, axis = read_samples(request.samples, signature.inputs)
             axes.append(axis)
+        for dim, sizes in narrowed.sizes.items() if narrowed else ():
+            axes.append(Axis((dim,), sizes))
+            self._chosen_sizes.append(f"{dim}={','.join(map(str, sizes))}")
         if request.target.startswith("demo:") and not self._trace_sha256:
             axes += self._demo_axes(DEMOS[request.target.removeprefix("demo:")].shapes, axes)
         self.space = Space(signature.inputs, axes)
@@ -138,7 +148,7 @@ class ModelInputs(Inputs):
             elif (self._is_bucketed or self._fitting) and i - latest > FRUITLESS_SEARCH:
                 break
         yield None
-        if self._request.values != "fresh" or self._request.samples:
+        if self._request.values != "fresh" or self._request.samples or self._only_values is not None:
             return
         if self._fitting is None:
             yield from itertools.count(end)
@@ -167,6 +177,8 @@ class ModelInputs(Inputs):
     def item(self, i: int) -> Item:
         shape = self.schedule.shape(i)
         seed_of_values = abs(i) if self._request.values == "fresh" else 0
+        if self._only_values is not None:
+            seed_of_values = self._only_values
         return Item(i, self.space.concrete(shape), shape.get("sample", seed_of_values))
 
     def label(self, i: int) -> str:
@@ -184,6 +196,23 @@ class ModelInputs(Inputs):
     def smallest_pair(self) -> list[int]:
         by_shape = {self.label(i): i for i in sorted(self._scattered(), key=self.size)}
         return list(by_shape.values())[:2]
+
+    @property
+    def guessed_sizes(self) -> dict[str, Sequence[int]]:
+        chosen = {term.rpartition("=")[0] for term in self._chosen_sizes}
+        return {dim: sizes for dim, sizes in self.space.sizes().items() if dim in chosen}
+
+    def guesses_in_words(self) -> str:
+        """For the message, if the model fails on them."""
+        sizes, values = (
+            " ".join(self._chosen_sizes),
+            [each for each in self.recipes if each["name"] not in self._request.feeds],
+        )
+        lines = [f"The kit guessed the sizes {sizes}. Give others with {option('shapes')}."] * bool(sizes)
+        if values and not self._request.samples:
+            lines.append(f"It guessed these values, which {option('feeds')} changes:")
+            lines += [f"  {each['name']}: {each['why']}" for each in values[:MOST_LISTED]]
+        return "\n".join(lines)
 
     def facts(self, backend: str) -> ModelFacts:
         sizes = self.space.sizes()

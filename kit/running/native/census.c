@@ -113,8 +113,8 @@ static void answer_questions(void) {
             for (size_t k = 0; k < block_count; k++) answer(&(uint32_t){digest_of(blocks + k, -1)}, sizeof(uint32_t));
         } else {
             const struct named_root *named = taken(question.count, sizeof *named);
-            const uint8_t *tolls = taken(kind_count, 1);
-            write_tree(named, question.count, tolls, taken(block_count, sizeof(struct age)));
+            const uint8_t *forms = taken(kind_count, 1);
+            write_tree(named, question.count, forms, taken(block_count, sizeof(struct age)));
         }
     }
 }

@@ -83,6 +83,8 @@ struct candidate {
 
 /* Whether the others add up to malloc's `total`. The candidates are in order of address. */
 bool find_decoys(struct candidate *all, size_t count, uint64_t total);
+/* For a total that may be too high: whether those that start inside no other are as many as malloc counts. */
+bool outermost_are_all(struct candidate *all, size_t count, uint64_t at_most, uint32_t by_malloc);
 
 /* pools.c: Python's own blocks */
 
@@ -128,15 +130,16 @@ void find_kinds(void);
 /* A library's data. If it has no length, it is one block. */
 struct named_root {
     address start, end;
-    uint64_t toll;
+    uint64_t depth; /* at which it joins the search */
 };
 
 /* For how many censuses a block has been as it is, and for how many any block has started where it does. */
 struct age {
     uint8_t unchanged, in_place;
+    bool is_wanted; /* all references to it are, and not just the first */
 };
 
-void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *tolls, const struct age *ages);
+void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *forms, const struct age *ages);
 
 /* census.c */
 

@@ -15,7 +15,7 @@ enum { MOST_SUMS = 1 << 28 };        /* that are worked out in the search, which
 static address end_of(const struct candidate *candidate) { return candidate->start + candidate->size; }
 
 /* As a rule there is no decoy but in the data of a true block. */
-static bool outermost_add_up(struct candidate *all, size_t count, uint64_t total) {
+static uint64_t sum_of_outermost(struct candidate *all, size_t count, uint64_t total) {
     uint64_t sum = 0;
     address covered = 0;
     for (struct candidate *candidate = all; candidate < all + count; candidate++) {
@@ -24,7 +24,13 @@ static bool outermost_add_up(struct candidate *all, size_t count, uint64_t total
         sum += candidate->size;
         covered = end_of(candidate);
     }
-    return sum == total;
+    return sum;
+}
+
+bool outermost_are_all(struct candidate *all, size_t count, uint64_t at_most, uint32_t by_malloc) {
+    uint64_t sum = sum_of_outermost(all, count, at_most);
+    for (size_t k = 0; k < count; k++) by_malloc -= !all[k].is_decoy;
+    return sum <= at_most && by_malloc == 0;
 }
 
 /* A true block starts and ends where a mapping did, though the kernel may since have merged it with a neighbour. */
@@ -92,7 +98,7 @@ static bool mark_decoys(const struct suspect *suspects, size_t count, uint64_t e
 /* A candidate with no sign of being a decoy is never left out. If only that would make the total agree, a thread is
  * inside malloc, and the census is better tried again. */
 bool find_decoys(struct candidate *all, size_t count, uint64_t total) {
-    if (outermost_add_up(all, count, total)) return true;
+    if (sum_of_outermost(all, count, total) == total) return true;
     if (!count) return false;
 
     find_held(all, count);

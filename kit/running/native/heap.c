@@ -23,8 +23,8 @@ static unsigned earlier_by;
 /* Offsets in the header of a heap. Every arena but the main one is a chain of heaps, each at a multiple of its span. */
 enum { HEAP_ARENA = 0, HEAP_PREVIOUS = 8, HEAP_SIZE = 16, LARGEST_HEAP_HEADER = 48 };
 enum { HEAP_SPAN = 64 << 20, SPAN_IN_HUGE_PAGES = 8 << 20 }; /* the second is for glibc.malloc.hugetlb=2 */
-/* How far from sbrk_base, in malloc's parameters, lie its total of mapped chunks and its count of a thread's bins. */
-enum { MAPPED_BYTES_BEFORE = 16, BIN_COUNT_AFTER = 8 };
+/* How far from sbrk_base, in malloc's parameters, lie its count and total of mapped chunks, and a thread's bins. */
+enum { MAPPED_COUNT_BEFORE = 40, MAPPED_BYTES_BEFORE = 16, BIN_COUNT_AFTER = 8 };
 enum { THREAD_BINS = 64, WITH_LARGE_BINS = 76, MANGLING_SHIFT = 12 };
 /* More than any process has, so that a chain that loops is cut. */
 enum { MOST_ARENAS = 1 << 14, MOST_HEAPS = 1 << 16 };
@@ -155,8 +155,11 @@ static void find_candidates(void) {
 static bool has_the_total(address place) {
     if (word_at(place) != main_heap_start) return false;
     uint64_t total = word_at(place - MAPPED_BYTES_BEFORE), bins = word_at(place + BIN_COUNT_AFTER);
-    if (total % page_size || bins == 0 || bins > THREAD_BINS) return false;
-    return find_decoys(candidates, candidate_count, total);
+    if (total % (earlier_by ? HEADER : page_size) || bins == 0 || bins > THREAD_BINS) return false;
+    /* In glibc 2.43, each realloc of a mapped chunk leaves the total a header too high, for good. */
+    uint32_t count = word_at(place - MAPPED_COUNT_BEFORE) >> 32;
+    if (earlier_by && outermost_are_all(candidates, candidate_count, total, count)) return true;
+    return find_decoys(candidates, candidate_count, total - total % page_size);
 }
 
 static void find_mapped_chunks(void) {

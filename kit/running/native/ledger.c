@@ -115,8 +115,13 @@ __attribute__((constructor)) static void start(void) {
     directory.slots = slots;
 }
 
+static long threads_seen; /* that have allocated, and may have ended since */
+
+long leak_or_cache_threads(void) { return threads_seen; }
+
 static struct slot *claim(void) {
     if (!ready) return slots;
+    __atomic_fetch_add(&threads_seen, 1, __ATOMIC_RELAXED);
     mine = slots; /* pthread_setspecific may allocate */
     for (struct slot *slot = slots + 1; slot < slots + SLOTS; slot++) {
         if (__atomic_load_n(&slot->taken, __ATOMIC_RELAXED)) continue;

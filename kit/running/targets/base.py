@@ -15,6 +15,7 @@ from kit.core.protocol.progress import Progress
 from kit.core.protocol.subject import Subject
 from kit.core.record.file import Writer
 from kit.core.record.header import PlanFacts
+from kit.core.record.recording import Process
 from kit.core.request import Request
 from kit.core.runners.base import Backend, Remedy, Setting, Settings
 from kit.core.wording import option
@@ -98,6 +99,10 @@ class Target(Planned, ABC):
 
     def changed_by(self, remedy: Remedy) -> Target | None:
         """The same with these settings and variables too, if the kit starts it."""
+        return None
+
+    def with_guesses_that_work(self, failed: Process, budget: Budget) -> tuple[Target, str] | None:
+        """After a step of that process failed: the same without the guesses that make it fail, and a note on those."""
         return None
 
     def as_deployed(self) -> Target | None:

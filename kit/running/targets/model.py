@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kit.core.errors import InputError, unknown
+from kit.core.protocol.batch import Limits
+from kit.core.protocol.budget import Budget
+from kit.core.record.entries import Item
 from kit.core.record.header import PlanFacts
+from kit.core.record.recording import Process
 from kit.core.request import Request
 from kit.core.runners import BACKENDS, backends_that_load
 from kit.core.runners.base import Backend, Model, Setting, Settings
 from kit.running import cache
 from kit.running.inputs import files, graph, hub
 from kit.running.inputs.model import ModelInputs
+from kit.running.inputs.narrowing import OneItem, narrow
 from kit.running.process.packages import package_name
-from kit.running.worker_subject import Job, inspect
+from kit.running.process.worker import Raised
+from kit.running.worker_subject import Job, WorkerSubject, inspect
 
-from .base import TRIM, parse_settings
+from .base import TRIM, Target, parse_settings
 from .python import PythonTarget
 
 BUCKETS = {"buckets": Setting("Round each dimension up to one of this many sizes, as padding would", int)}
@@ -92,9 +100,31 @@ class ModelFile(PythonTarget):
         return {name: value for name, value in self.settings.items() if self.backend.setting(name)}
 
     def facts(self) -> PlanFacts:
-        if self._facts is None:  # a large model is slow to hash
-            self._facts = replace(super().facts(), model=self.inputs.facts(self.backend.name))
-        return self._facts
+        self._facts = self._facts or super().facts()  # a large model is slow to hash
+        return replace(self._facts, model=self.inputs.facts(self.backend.name))
+
+    def with_guesses_that_work(self, failed: Process, budget: Budget) -> tuple[Target, str] | None:
+        first = int(failed.inputs[0])
+        shape, seed = self.inputs.schedule.shape(first), self.inputs.item(first).number
+        trial, guessed = OneItem(), self.inputs.guessed_sizes
+        with WorkerSubject(self.environment, budget, self.job(), trial, callers=1, trim_each_step=False) as subject:
+            subject.start()
+            subject.load()
+
+            def works(item: Item) -> bool:
+                trial.next = item
+                try:
+                    subject.run([0], 1, Limits(budget.seconds, budget.cap, math.inf))
+                except Raised:
+                    return False
+                return True
+
+            narrowed = narrow(self.inputs.space, guessed, shape, seed, works)
+        if narrowed is None:
+            return None
+        again = copy.copy(self)
+        again.inputs = ModelInputs(self.request, self._signature, self.settings.get("buckets"), narrowed)
+        return again, narrowed.note(guessed)
 
     def job(self) -> Job:
         arguments = {
@@ -105,7 +135,9 @@ class ModelFile(PythonTarget):
         }
         # Outputs could give the user's own data away.
         own_data = self.request.samples or any(value.endswith(".npy") for value in self.request.feeds.values())
-        return Job("model", arguments, self.backend, outputs_may_be_kept=not own_data)
+        return Job(
+            "model", arguments, self.backend, outputs_may_be_kept=not own_data, guesses=self.inputs.guesses_in_words()
+        )
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:

@@ -53,16 +53,20 @@ def count(roots: list[tuple[str, Any]]) -> dict[int, int]:
 def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Container]:
     """Those that are longer than `count` found them, the largest gain in bytes first. Then those that are full."""
     gains = []
-    for found in _search(roots):
-        length = _length(found.thing)
-        added = length and length - before.get(id(found.thing), length)  # or it was empty, or is itself a new entry
-        if added > 0 or (length and length == _bound(found)):
-            with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
-                parts: dict[int, Any] = {}
-                entry = _entry(found.thing, parts)
-                is_opaque = any(map(_is_opaque, parts.values()))
-                gain = Container("", length, max(0, added), entry.own, _bound(found), is_opaque, entry.in_arena)
-                gains.append((gain, found, _path(found)))
+    kept_anyway: dict[int, Any] = {}  # by a container with no bound. Those entries cost one with a bound nothing.
+    changed = [found for found in _search(roots) if _added(found, before) > 0 or _is_full(found)]
+    for found in sorted(changed, key=lambda found: _bound(found) is not None):
+        with contextlib.suppress(RuntimeError):  # another thread changed it meanwhile
+            bound = _bound(found)
+            parts = {} if bound is None else dict(kept_anyway)
+            shared = len(parts)
+            entry = _entry(found.thing, parts)
+            is_opaque = any(map(_is_opaque, itertools.islice(parts.values(), shared, None)))
+            added = max(0, _added(found, before))
+            gain = Container("", _length(found.thing), added, entry.own, bound, is_opaque, entry.in_arena)
+            gains.append((gain, found, _path(found)))
+            if bound is None:
+                kept_anyway.update(parts)
     gains = sorted(gains, key=lambda each: -each[0].added * each[0].entry_bytes)[:SHOWN]
 
     attributes = {part for _, _, path in gains for part in path if isinstance(part, Attribute)}
@@ -72,6 +76,17 @@ def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Containe
     for gain, _, path in gains:
         gain.name = "".join(_shown(part, known) for part in path)
     return [gain for gain, _, _ in gains]
+
+
+def _added(found: Found, before: dict[int, int]) -> int:
+    """Nothing if it was empty, or is itself a new entry."""
+    length = _length(found.thing)
+    return length and length - before.get(id(found.thing), length)
+
+
+def _is_full(found: Found) -> bool:
+    length = _length(found.thing)
+    return length > 0 and length == _bound(found)
 
 
 def _length(thing: Any) -> int:
@@ -329,8 +344,8 @@ def _is_an_array(thing: Any) -> bool:
 
 def _deep_bytes(entries: list[tuple[Any, ...]], seen: dict[int, Any]) -> int:
     pending = [part for entry in entries for part in entry]
-    total = 0
-    while pending and len(seen) < MOST_PARTS:
+    total, most = 0, len(seen) + MOST_PARTS // 2
+    while pending and len(seen) < most:
         thing = pending.pop()
         is_static = thing is None or (type(thing) in (int, bool) and -5 <= thing <= 256)
         if id(thing) in seen or is_static or issubclass(type(thing), (type, types.ModuleType, types.FunctionType)):

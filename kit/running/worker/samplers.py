@@ -35,6 +35,7 @@ class Samplers:
             self._libc = ctypes.CDLL(None)
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)  # now, because a leak may use up the descriptors
         self._read_ledger = getattr(self._libc, "leak_or_cache_read", None)
+        self._count_threads: Any = getattr(self._libc, "leak_or_cache_threads", None)
         self._totals = (ctypes.c_uint64 * len(LEDGER_COLUMNS))()
         self._mallinfo = getattr(self._libc, "mallinfo2", None)
         if self._mallinfo:
@@ -100,7 +101,7 @@ class Samplers:
             clear_type_cache()
             figures["live"] = self._live()
         if self._read_ledger:
-            figures.update(zip(LEDGER_COLUMNS, self._totals[:]))
+            figures.update(zip(LEDGER_COLUMNS, self._totals[:]), threads_started=self._count_threads())
         figures.update(self.footprint())
         if sys.platform == "darwin":
             import resource

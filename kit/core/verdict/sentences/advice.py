@@ -1,18 +1,24 @@
-"""What to do about a finding. It follows from the classes and libraries that were found, by one small table."""
+"""What to do about a finding. It follows from the holder and from what that holds. Where none fits, there is none."""
 
 from __future__ import annotations
 
 import re
 from typing import NamedTuple
 
+from kit.core.record.entries import FEW_BLOCKS
+from kit.core.record.gauges import THREADS_STARTED
 from kit.core.record.recording import Recording
-from kit.core.record.words import Kind
+from kit.core.record.words import Kind, Phase
 from kit.core.verdict.findings import Finding
 from kit.core.wording import option
+
+from .cause import kind_of
 
 CACHES: tuple[Kind, ...] = ("growing-cache", "bounded-cache")
 GROWTH: tuple[Kind, ...] = ("leak", "inconclusive", *CACHES)
 MANY = 1 / 4  # of the count of the class that has most bytes
+MOST_CALLS = 1 / 2
+OFF = ("0", "False")
 
 
 class Rule(NamedTuple):
@@ -21,6 +27,8 @@ class Rule(NamedTuple):
     advice: str
     package: str = ""  # that must have been imported too
     needs_many: bool = False  # then a few odd objects of that class are no sign
+    unless_off: tuple[str, ...] = ()  # the settings and variables that it is about
+    runtime: str = ""  # whose model is taken to have this cache, if new shapes add and no census said where
 
 
 RULES = [
@@ -47,10 +55,13 @@ RULES = [
         "An exception that is kept holds the frames of every raise. Raise a new one each time, and keep only its text.",
     ),
     Rule(
-        r"ov::intel_cpu|libopenvino|^openvino$",
+        r"intel_cpu::(MultiCache|CacheEntry)|dnnl::impl::",
         CACHES,
         "OpenVINO keeps kernels for each shape. Lower CPU_RUNTIME_CACHE_CAPACITY and ONEDNN_PRIMITIVE_CACHE_CAPACITY, "
         "or pad to fewer shapes.",
+        package="openvino",
+        unless_off=("CPU_RUNTIME_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY"),
+        runtime="openvino",
     ),
     Rule(
         r"dnnl|ideep",
@@ -58,12 +69,20 @@ RULES = [
         "oneDNN keeps kernels for each shape. Set LRU_CACHE_CAPACITY=1 and ONEDNN_PRIMITIVE_CACHE_CAPACITY=0, "
         "or pad to fewer shapes.",
         package="torch",
+        unless_off=("ONEDNN_PRIMITIVE_CACHE_CAPACITY",),
     ),
     Rule(
-        r"onnxruntime(::|$)",
+        r"onnxruntime::BFCArena",
         CACHES,
-        "The session keeps a plan for each shape, and an arena. Switch off enable_mem_pattern or enable_cpu_mem_arena, "
-        "or pad to fewer shapes.",
+        "The session's arena keeps what its largest call needed. Allow for it, or switch off enable_cpu_mem_arena.",
+        unless_off=("enable_cpu_mem_arena",),
+    ),
+    Rule(
+        r"onnxruntime::(\w*InferenceSession|SessionState)\w*$",
+        CACHES,
+        "The session keeps a plan for each shape. Switch off enable_mem_pattern, or pad to fewer shapes.",
+        unless_off=("enable_mem_pattern",),
+        runtime="onnxruntime",
     ),
 ]
 BY_RESOURCE = {
@@ -90,6 +109,8 @@ def advice_for(finding: Finding, recording: Recording) -> str:
         return f"If that has no bound, give it one. {finding.advice}"
     if finding.kind == "inconclusive" or finding.advice:
         return finding.advice
+    if finding.has_no_plateau and finding.shares and finding.shares[0][0].is_a_librarys:
+        return _for_a_librarys_state(recording)
     if finding.kind == "allocator-retention" and finding.per:
         return PINNED
     if finding.kind != "leak":
@@ -101,25 +122,61 @@ def advice_for(finding: Finding, recording: Recording) -> str:
 
 
 def _by_its_signs(finding: Finding, recording: Recording) -> str:
-    many = [each["type"] for each in finding.objects if each["count"] >= MANY * finding.objects[0]["count"]]
-    names = [
-        *(each["type"] for each in finding.objects),
-        *(name for holder, _ in finding.shares for name in holder.path),
-    ]
-    if recording.plan.model and finding.resource != "gpu" and not finding.shares:  # only its runtime can hold it
-        names.append(recording.plan.model.backend)
+    most = max(FEW_BLOCKS + 1, MANY * finding.objects[0]["count"]) if finding.objects else 0
+    many = [each["type"] for each in finding.objects if each["count"] >= most]
+    if finding.shares:  # the first holder's, and not those of a smaller one beside it
+        first = finding.shares[0][0]
+        names = [*first.path[-2:], *(each["type"] for each in first.objects)]
+    else:
+        names = [each["type"] for each in finding.objects]
     for rule in RULES:
-        is_there = not rule.package or rule.package in recording.main.start.versions
         has_sign = any(re.search(rule.sign, name) for name in (many if rule.needs_many else names))
-        if finding.kind in rule.kinds and is_there and has_sign:
+        if (
+            finding.kind in rule.kinds
+            and (has_sign or _is_taken_for(rule, finding, recording))
+            and _applies(rule, recording)
+        ):
             return rule.advice
     return ""
 
 
+def _is_taken_for(rule: Rule, finding: Finding, recording: Recording) -> bool:
+    model, follows_the_shapes = recording.plan.model, finding.per == "input" or finding.ceiling is not None
+    is_its_model = model is not None and model.backend.partition("-")[0] == rule.runtime
+    return is_its_model and follows_the_shapes and finding.resource != "gpu" and not finding.shares
+
+
+def _applies(rule: Rule, recording: Recording) -> bool:
+    """A server does not say what it imported."""
+    given = {**recording.plan.inherited, **recording.request.env, **recording.plan.settings}
+    is_off = bool(rule.unless_off) and all(str(given.get(name)) in OFF for name in rule.unless_off)
+    imported = recording.main.start.versions
+    return not is_off and (not rule.package or rule.package in imported or not imported)
+
+
+def _for_a_librarys_state(recording: Recording) -> str:
+    laps = recording.main.select(Phase.REPLAY)
+    started = [lap.figures.get(THREADS_STARTED, 0) for lap in laps]
+    if laps and started[-1] - started[0] > MOST_CALLS * (laps[-1].step - laps[0].step):
+        return "That is a library's own state, and each call starts a new thread. Reuse threads, as a thread pool does."
+    return (
+        "That is a library's own state. See what your code does to feed it, try another release with "
+        "`python -m kit bisect`, or report it."
+    )
+
+
 def _for_a_leak(leak: Finding, recording: Recording) -> str:
+    holder = leak.shares[0][0] if leak.shares else None
+    if holder and kind_of(holder) == "lru_cache":
+        return "Give that lru_cache a smaller maxsize. On a method, it also keeps each `self` alive."
+    if holder and holder.path == ["atexit"]:
+        return "Register it once, or call atexit.unregister when it is done with."
+    if holder and holder.entries:
+        return f"Bound that {kind_of(holder)}, or empty it."
     if leak.holder:
-        kind = leak.shares[0][0].type.rpartition(".")[2] if leak.shares and leak.shares[0][0].entries else ""
-        return f"Bound that {kind}, or empty it." if kind else "Bound what it holds, or empty it."
+        return "Bound what it holds, or empty it."
+    if leak.is_unheld and not leak.lost:
+        return "Native code has kept a reference that it should have dropped. Try another release, or report it."
     if leak.resource in BY_RESOURCE:
         return BY_RESOURCE[leak.resource]
     if leak.owner:

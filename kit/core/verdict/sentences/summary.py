@@ -6,23 +6,20 @@ from collections.abc import Sequence
 
 from kit.core.evidence.levels import Evidence
 from kit.core.evidence.series import STEPS
-from kit.core.record.entries import FEW_BLOCKS
 from kit.core.record.gauges import COUNTED
 from kit.core.record.recording import Recording
 from kit.core.record.words import Kind, Mark
 from kit.core.units import GiB, duration, roughly, size
-from kit.core.verdict.amounts import MANY_HANDLES, WHERE, count_of, milestone, plural_of, rate
+from kit.core.verdict.amounts import MANY_HANDLES, WHERE, milestone, rate
 from kit.core.verdict.findings import Basis, Finding
 from kit.core.verdict.forecast import Forecast
 from kit.core.verdict.growth import seconds_a_call
-from kit.core.verdict.holders import name_of
 
+from .cause import cause
 from .forecast import call, calls, what_fills, where_it_stops
 from .words import joined
 
 MOST_WORDS = 60
-NEARLY_ALL = 0.8  # a holder with this share is given without one
-MOST_SHARES = 3
 RESTART_AT = 0.6  # of the way to the limit
 TITLES: dict[Kind, str] = {
     "leak": "Leak",
@@ -42,7 +39,7 @@ def lines_of(finding: Finding, evidence: Line, e: Evidence, forecast: Forecast |
     if finding.amount or finding.kind != "inconclusive":
         start = f"{TITLES[finding.kind]}: {_amount(finding, e.recording)}"
         first = [start + _where_it_leads(finding, e, forecast, leads)]
-    return [first, _cause(finding), [finding.advice]]
+    return [first, cause(finding, e), [finding.advice]]
 
 
 def peak_in_words(forecast: Forecast | None, recording: Recording) -> str:
@@ -144,30 +141,3 @@ def _times_to_the_limit(finding: Finding, recording: Recording) -> float | None:
     start = main.first(Mark.FIRST_STEP) or main.readings[-1]
     level = start.level(finding.gauge) if finding.resource == "gpu" and finding.gauge else start.rss
     return max(0, given - (level or 0)) / finding.amount
-
-
-def _cause(finding: Finding) -> Line:
-    sentences = []
-    if finding.shares and finding.shares[0][1] < NEARLY_ALL:
-        shares = [f"{name_of(holder)} ({share:.0%})" for holder, share in finding.shares[:MOST_SHARES]]
-        sentences.append(f"Held by {', '.join(shares)}.")
-    elif finding.holder:
-        sentences.append(f"Held by {finding.holder}{_contents(finding)}.")
-    elif finding.objects:
-        start = "Nothing points to the" if finding.lost else "No holder was found for the"
-        sentences.append(f"{start} {count_of(finding.objects[0])}.")
-    if finding.owner:
-        line = finding.stacks[0]["python"] if finding.stacks[0]["function"] else None
-        sentences.append(f"Allocated by {finding.owner}{f', called from {line}' if line else ''}.")
-    return sentences
-
-
-def _contents(finding: Finding) -> str:
-    if not finding.shares:
-        return ""
-    holder = finding.shares[0][0]
-    if (holder.entries or 0) > FEW_BLOCKS and holder.entry_type:  # with fewer, the growth is inside an entry
-        kind = holder.type.rpartition(".")[2]
-        article = "an" if kind.lower().startswith(tuple("aeio")) else "a"
-        return f", {article} {kind} of {holder.entries:,} {plural_of(holder.entry_type)}"
-    return f", which gained {count_of(holder.objects[0])}" if holder.objects else ""

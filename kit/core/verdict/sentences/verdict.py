@@ -63,6 +63,7 @@ def in_words(verdict: Verdict, e: Evidence) -> Verdict:
         findings.append(_worded(finding, words, verdict, e))
         texts.append(lines_of(findings[-1], words.evidence, e, verdict.forecast, leads=not texts))
 
+    _leave_out_repeated_advice(texts)
     lines: list[Line] = [[f"Steady: nothing grows.{peak_in_words(verdict.forecast, e.recording)}"]]
     if findings:
         first, cause, advice = texts[0]
@@ -88,6 +89,14 @@ def in_words(verdict: Verdict, e: Evidence) -> Verdict:
         reach=reach.reach(verdict),
         short_reach=reach.short_reach(verdict),
     )
+
+
+def _leave_out_repeated_advice(texts: list[list[Line]]) -> None:
+    given: list[Line] = []
+    for lines in texts:
+        advice = lines[-1]
+        lines[-1] = [] if advice in given else advice
+        given.append(advice)
 
 
 def _worded(finding: Finding, words: Words, verdict: Verdict, e: Evidence) -> Finding:

@@ -1,0 +1,75 @@
+"""The line of a summary that says what holds the growth, in the user's own words."""
+
+from __future__ import annotations
+
+import re
+
+from kit.core.evidence.levels import Evidence
+from kit.core.record.entries import FEW_BLOCKS, Holder
+from kit.core.verdict.amounts import count_of, plural_of
+from kit.core.verdict.findings import Finding
+
+NEARLY_ALL = 0.8  # a holder with this share is given without one
+MOST_SHARES = 3
+TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<.*>")
+STATE = re.compile(r"^state(?=$|[.\[ ])\.?(.*)")  # the kit's own name for what `setup` returned
+
+
+def cause(finding: Finding, e: Evidence) -> list[str]:
+    sentences, where = [], ", in a child process" * finding.in_children
+    is_a_workload = e.recording.request.mode == "run" and not e.recording.request.is_of_a_server
+
+    def named(name: str) -> str:
+        return _plain(STATE.sub(_of_setup, name) if is_a_workload else name)
+
+    if len(finding.holders) > 1 or any(each["share"] < NEARLY_ALL for each in finding.holders):
+        shares = [f"{named(each['name'])} ({each['share']:.0%})" for each in finding.holders[:MOST_SHARES]]
+        sentences.append(f"Held by {', '.join(shares)}{where}.")
+    elif finding.holder:
+        contents = _contents(finding.shares[0][0]) if finding.shares else ""
+        sentences.append(f"Held by {named(finding.holder)}{contents}{where}.")
+    elif finding.objects:
+        start = "No holder was found for"
+        if finding.lost or finding.is_unheld:
+            start = "Nothing points to" if finding.lost else "No strong reference leads to"
+        sentences.append(f"{start} the {_plain(count_of(finding.objects[0]))}{where}.")
+    elif _needed_a_census(finding) and len(e.main.censuses) <= 1:
+        sentences.append("No holder is named, because that takes censuses, and none could be made.")
+    if finding.holders and (others := finding.holders[0]["shared_with"]):
+        sentences[0] += f" It shares that with {' and '.join(map(named, others))}, which must let go too."
+    if finding.owner:
+        line = finding.stacks[0]["python"] if finding.stacks[0]["function"] else None
+        sentences.append(f"Allocated by {finding.owner}{f', called from {line}' if line else ''}.")
+    return sentences
+
+
+def _needed_a_census(finding: Finding) -> bool:
+    return finding.kind in ("leak", "growing-cache") and finding.resource in ("heap", "resident")
+
+
+def _of_setup(match: re.Match[str]) -> str:
+    rest = match[1]
+    if rest[:1].isidentifier():
+        return f"{rest} of what setup() returned"
+    return "an item of what setup() returned" if rest.startswith("[") else f"what setup() returned{rest}"
+
+
+def _plain(name: str) -> str:
+    """A template's arguments are left to the details."""
+    return TEMPLATE_ARGUMENTS.sub("", name)
+
+
+def kind_of(holder: Holder) -> str:
+    """Such as "list"."""
+    return holder.type.rpartition(".")[2].removeprefix("_").removesuffix("_wrapper")
+
+
+def _contents(holder: Holder) -> str:
+    kind, gained = kind_of(holder), _plain(count_of(holder.objects[0])) if holder.objects else ""
+    if kind == "lru_cache" and holder.objects:
+        kept = _plain(plural_of(holder.objects[0]["type"]))
+        return f", an lru_cache whose {holder.entries or 0:,} entries keep {kept} alive"
+    if (holder.entries or 0) > FEW_BLOCKS:  # with fewer, the growth is inside an entry
+        article = "an" if kind.lower().startswith(tuple("aeio")) else "a"
+        return f", {article} {kind} of {holder.entries:,} {plural_of(holder.entry_type) or 'entries'}"
+    return f", which gained {gained}" if gained else ""

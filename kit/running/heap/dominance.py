@@ -1,0 +1,115 @@
+"""Whether a holder dominates its growth: whether every path of strong references from a root goes through it.
+
+Only then does letting go free the memory. The tree has one path to each block. A block below a holder is not dominated
+by it if a reference from outside leads there too, so only the references that cross into the holder need a look.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from .copy import PYTHON
+from .paths import Attribute, Paths, Reference, Step
+from .snapshot import Snapshot
+
+SAMPLES = 20  # of the growth's bytes. Naming what else holds each takes some milliseconds.
+LEAST_SHARED = 1 / 8  # of them; stale words hold less
+MOST_REFERENCES = 4  # to one block are looked at
+
+
+class Sharing(NamedTuple):
+    partners: list[list[Step]]  # the others that must let go
+    retained: float  # the share of the growth that the holder and those would then free
+    is_entry_by_entry: bool = False  # the others refer to each entry, as a container does
+
+
+class Dominance:
+    def __init__(self, now: Snapshot, paths: Paths) -> None:
+        self._now, self._paths = now, paths
+        self._strong = now.tree.others[now.tree.others["place"] != 0]
+        self._roots = self._roots_that_hold()
+
+    def of(self, path: list[Step], is_inside: np.ndarray, growth: np.ndarray) -> Sharing:
+        """For the holder at that path. It has the blocks that are inside below it, and gained those of `growth`."""
+        growth = growth[~self._now.is_old[growth]]
+        if not len(growth):
+            return Sharing([], 1)
+        entrances = self._entrances(is_inside)
+        sums = np.cumsum(self._now.blocks["size"][growth])
+        samples = growth[np.searchsorted(sums, (np.arange(SAMPLES) + 0.5) / SAMPLES * sums[-1])]
+        shares: dict[tuple[Step, ...], float] = defaultdict(float)
+        counts = Counter(entrances[samples].tolist())
+        for entrance, count in counts.items():
+            for other in set(map(tuple, self._holders_of(entrance, is_inside))) - {tuple(path)}:
+                shares[other] += count / SAMPLES
+        named = {other: share for other, share in shares.items() if self._paths.shown([list(other)])[0]}
+        unnamed = min(1, sum(shares.values()) - sum(named.values()))
+        partners = [
+            list(other) for other in sorted(named, key=lambda each: -named[each]) if named[other] >= LEAST_SHARED
+        ]
+        return Sharing(partners, 1 - unnamed if unnamed >= LEAST_SHARED else 1, len(counts) > SAMPLES / 2)
+
+    def _entrances(self, is_inside: np.ndarray) -> np.ndarray:
+        """For each block inside, the one through which something outside holds it, if anything does."""
+        now, strong = self._now, self._strong
+        is_entrance = np.zeros(len(is_inside), bool)
+        is_entrance[strong["block"][~is_inside[strong["source"]]]] = True
+        is_entrance[self._roots["block"]] = True
+        is_entrance &= is_inside
+        by_the_tree = now.nearest(is_entrance | ~is_inside)
+        # Entries may also hold each other, as a chain. In native code such a link is usually a plain pointer.
+        links = strong[
+            is_inside[strong["source"]] & is_inside[strong["block"]] & (now.roles[strong["block"]] == PYTHON)
+        ]
+        if not len(links) or not is_entrance.any():
+            return by_the_tree
+        parents = now.tree.parents.copy()
+        parents[links["block"]] = links["source"]
+        return np.where(is_entrance[by_the_tree], by_the_tree, now.nearest(is_entrance | ~is_inside, parents))
+
+    def _roots_that_hold(self) -> np.ndarray:
+        """A stack is full of stale words. One counts if it leads to a Python object that has a reference to spare."""
+        now, roots = self._now, self._now.tree.of_roots
+        roots = roots[~now.is_old[roots["block"]] | now.is_a_class[now.kinds[roots["block"]]]]
+        is_python = now.roles[roots["block"]] == PYTHON
+        addresses = now.blocks["start"][roots["block"]].astype("i8") + now.table["offset"][now.kinds[roots["block"]]]
+        counted = np.bincount(now.tree.others["block"], minlength=len(now.blocks))[roots["block"]] + 1
+        has_one_to_spare = now.copy.words(addresses) % 2**32 > counted
+        is_global = np.zeros(len(roots), bool)
+        for stretch in now.globals:
+            is_global |= (roots["place"] >= stretch.start) & (roots["place"] < stretch.end)
+        return roots[np.where(is_python, has_one_to_spare & ~is_global, is_global)]
+
+    def _holders_of(self, entrance: int, is_inside: np.ndarray) -> list[list[Step]]:
+        if not is_inside[entrance]:
+            return []
+        found: list[list[Step]] = []
+        blocks = [entrance]
+        for block in itertools.islice(blocks, MOST_REFERENCES):  # an entry outside may itself have several holders
+            others = self._strong[self._strong["block"] == block]
+            others = others[~is_inside[others["source"]]][:MOST_REFERENCES].tolist()
+            found += [self._path_by(block, Reference(source, place)) for source, _, place in others]
+            places = self._roots["place"][self._roots["block"] == block][:MOST_REFERENCES].tolist()
+            found += [[name] for name in map(self._paths.of_a_root, places) if name]
+            for source, *_ in others:
+                entry = source if self._now.is_object[source] else self._now.above(source)
+                blocks += [
+                    each for each in (entry, self._now.above(entry)) if self._now.kinds[each] == self._now.kinds[block]
+                ]
+        return found
+
+    @functools.cached_property
+    def _old_above(self) -> np.ndarray:
+        return self._now.nearest(self._now.is_old & self._now.is_object)
+
+    def _path_by(self, block: int, reference: Reference) -> list[Step]:
+        """To the old object that the reference lies in or below, and on to its attribute if that is what changed."""
+        path = self._paths.to(block, reference)
+        start = self._paths.to(int(self._old_above[reference.source]))
+        following = path[len(start) : len(start) + 1]
+        return start + [step for step in following if isinstance(step, Attribute)]
