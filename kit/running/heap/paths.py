@@ -129,8 +129,8 @@ class Paths:
         for holder, held in reversed(list(itertools.zip_longest(chain, chain[1:]))):
             if s.roles[holder] == CPP and s.roles[chain[0]] == PYTHON:
                 return True
-            module = s.class_of(holder).rpartition(".")[0] if s.roles[holder] == PYTHON else ""
-            if held is not None and (is_of_a_library := self._installed.get(module)) is not None:
+            home = s.class_of(holder).rpartition(".")[0] if s.roles[holder] == PYTHON else ""
+            if held is not None and (is_of_a_library := self._installed.get(home)) is not None:
                 last = next((step for step in reversed(self.to(block)) if isinstance(step, Attribute)), None)
                 return is_of_a_library and last is not None and last.name.startswith("_")
         return bool(chain) and self.starts_in_a_library(chain[0])

@@ -13,18 +13,19 @@ enum doubt {
     IN_A_FRAME, /* from a Python function that is running */
     IN_A_RING,  /* from a deque that has a maxlen, which will let go by itself */
     DOUBTFUL,   /* from native code or plain data to a Python object, or in a word that may not be in use */
-    WEAK,       /* from a weak reference, or from a table of them */
+    WEAK,       /* from a table of weak references, or from one of those to its key or its callback */
     ON_A_STACK, /* from any other word on a stack, which may be stale */
     TO_A_PART,  /* from a library's data into the middle of a block, as a cursor points and an owner seldom does */
     UNHELD,     /* no root leads there */
     DOUBTS
 };
 /* How to read a Python object, as snapshot.py says for each kind. */
-enum { AS_OBJECT, AS_LEAF, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK, AS_CAPSULE, AS_FRAME };
+enum { AS_OBJECT, AS_LEAF, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK, AS_WEAK_TABLE, AS_CAPSULE, AS_FRAME };
 enum { MOST_CHUNKS = 64 };    /* of one thread's frames */
 enum { LONGEST_PREFIX = 64 }; /* which may come before an instance's values, or align an array */
 /* Offsets in Python's objects and types, which are the same from 3.9 to 3.14. */
 enum { LENGTH = 16, FIRST_DIGIT = 24, BASIC_SIZE = 32, ITEM_SIZE = 40, TYPE_FLAGS = 168, INLINE_VALUES = 1 << 2 };
+enum { AFTER_THE_REFERENT = 24 }; /* of a weak reference, which holds nothing by that */
 enum { LIST_ITEMS = 24, LEFT_BLOCK = 24, LEFT_INDEX = 40, MAXLEN = 64, DEQUE_ITEMS = 64 };
 static const uint32_t NONE = UINT32_MAX;
 
@@ -186,7 +187,8 @@ static void look_into_object(uint32_t block) {
     from = block;
     slack = 0;
     visit(blocks[block].start, object - HEADER, follow_all); /* what comes before the collector's links */
-    look_through(block, object, word_at(type + TYPE_FLAGS) & INLINE_VALUES ? 0 : object + size);
+    address start = forms[kind_of[block]] == AS_WEAK ? object + AFTER_THE_REFERENT : object;
+    look_through(block, start, word_at(type + TYPE_FLAGS) & INLINE_VALUES ? 0 : object + size);
 }
 
 static void look_into(uint32_t block) {
@@ -194,7 +196,7 @@ static void look_into(uint32_t block) {
     uint32_t parent = parents[block] == NONE ? block : parents[block];
     uint8_t form = forms[kind_of[block]], of_parent = forms[kind_of[parent]];
     from = block;
-    least = form == AS_WEAK ? WEAK : form == AS_CAPSULE ? BORROWED : SURE;
+    least = form == AS_WEAK || form == AS_WEAK_TABLE ? WEAK : form == AS_CAPSULE ? BORROWED : SURE;
     is_pythons = kinds[kind_of[block]].role == PYTHON;
     if (is_pythons) {
         slack = 0;

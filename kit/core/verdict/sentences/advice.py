@@ -126,7 +126,7 @@ def _by_its_signs(finding: Finding, recording: Recording) -> str:
     many = [each["type"] for each in finding.objects if each["count"] >= most]
     if finding.shares:  # the first holder's, and not those of a smaller one beside it
         first = finding.shares[0][0]
-        names = [*first.path[-2:], *(each["type"] for each in first.objects)]
+        names = [*first.path[-1:], *(each["type"] for each in first.objects)]
     else:
         names = [each["type"] for each in finding.objects]
     for rule in RULES:

@@ -12,7 +12,7 @@ from kit.core.verdict.findings import Finding
 NEARLY_ALL = 0.8  # a holder with this share is given without one
 MOST_SHARES = 3
 TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<.*>")
-STATE = re.compile(r"^state(?=$|[.\[ ])\.?(.*)")  # the kit's own name for what `setup` returned
+STATE = re.compile(r"^state(?=$|[.\[])\.?(.*)")  # the kit's own name for what `setup` returned
 
 
 def cause(finding: Finding, e: Evidence) -> list[str]:
@@ -20,7 +20,8 @@ def cause(finding: Finding, e: Evidence) -> list[str]:
     is_a_workload = e.recording.request.mode == "run" and not e.recording.request.is_of_a_server
 
     def named(name: str) -> str:
-        return _plain(STATE.sub(_of_setup, name) if is_a_workload else name)
+        first, arrow, rest = name.partition(" -> ")
+        return _plain((STATE.sub(_of_setup, first) if is_a_workload else first) + arrow + rest)
 
     if len(finding.holders) > 1 or any(each["share"] < NEARLY_ALL for each in finding.holders):
         shares = [f"{named(each['name'])} ({each['share']:.0%})" for each in finding.holders[:MOST_SHARES]]
@@ -36,7 +37,9 @@ def cause(finding: Finding, e: Evidence) -> list[str]:
     elif _needed_a_census(finding) and len(e.main.censuses) <= 1:
         sentences.append("No holder is named, because that takes censuses, and none could be made.")
     if finding.holders and (others := finding.holders[0]["shared_with"]):
-        sentences[0] += f" It shares that with {' and '.join(map(named, others))}, which must let go too."
+        are_listed = set(others) <= {each["name"] for each in finding.holders}
+        shared = f"It shares that with {' and '.join(map(named, others))}, which must let go too."
+        sentences[0] += f" {'They share it, so each must let go.' if are_listed else shared}"
     if finding.owner:
         line = finding.stacks[0]["python"] if finding.stacks[0]["function"] else None
         sentences.append(f"Allocated by {finding.owner}{f', called from {line}' if line else ''}.")
@@ -49,9 +52,8 @@ def _needed_a_census(finding: Finding) -> bool:
 
 def _of_setup(match: re.Match[str]) -> str:
     rest = match[1]
-    if rest[:1].isidentifier():
-        return f"{rest} of what setup() returned"
-    return "an item of what setup() returned" if rest.startswith("[") else f"what setup() returned{rest}"
+    part = "an item" if rest.startswith("[") else rest
+    return f"{part} of what setup() returned" if part else "what setup() returned"
 
 
 def _plain(name: str) -> str:
