@@ -35,7 +35,7 @@ def test_the_gate_holds_growth_to_its_limit(workload, step, setup, status):
 
 
 def test_the_gate_fails_with_the_summary_and_refuses_what_it_cannot_hold(workload):
-    with pytest.raises(AssertionError, match=r"^Leak: 4.* KiB a call.*\nHeld by state"):
+    with pytest.raises(AssertionError, match=r"^Leak: 4.* KiB a call.*\nHeld by what setup"):
         kit.assert_no_leak(workload("state.append(bytes(4096))"), max_growth=KiB)
     with pytest.raises(kit.InputError, match="64 B or more"):
         kit.assert_no_leak(workload(), max_growth=0)

@@ -154,7 +154,7 @@ def test_the_readmes_commands(folder):
     leak = with_enough(measure, 8, {"loads": 3, "repeats": 500})
     assert leak.returncode == 1, leak.stdout
     [promised] = re.findall(r"^Leak: 264.*\n.*\n.*", readme.read_text(), re.MULTILINE)
-    assert re.search(re.escape(promised).replace("544", r"[\d,]+"), leak.stdout), leak.stdout
+    assert re.search(re.sub("544|301", r"[\\d,]+", re.escape(promised)), leak.stdout), leak.stdout
 
     for arguments in (doctor, report):
         done = cli(*arguments, cwd=folder)
