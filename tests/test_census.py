@@ -17,6 +17,7 @@ from pytest import approx
 
 from kit.core.protocol.census_source import NoCensus
 from kit.core.samplers import cgroups
+from kit.running.heap.census import walk_checked
 from kit.running.heap.history import History
 from kit.running.heap.pause import at_the_barrier
 from kit.running.heap.walk import BLOCK, walk
@@ -171,3 +172,38 @@ def history_of(*censuses):
 )
 def test_which_blocks_count_as_lost(censuses, cohorts):
     assert history_of(*censuses) == cohorts
+
+
+MANY_THREADS = """
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+static void *fill_its_cache(void *unused) {
+    for (int size = 24; size < 1000; size += 16) {
+        void *blocks[7];
+        for (int k = 0; k < 7; k++) blocks[k] = malloc(size);
+        for (int k = 0; k < 7; k++) free(blocks[k]);
+    }
+    pause();
+}
+int main(void) {
+    static void *holes[99], *walls[99];
+    for (int k = 0; k < 99; k++) holes[k] = malloc(664), walls[k] = malloc(2000);
+    for (int k = 0; k < 99; k++) free(holes[k]);
+    free(malloc(5000)); /* which sorts them, so that the next threads' own caches get them */
+    for (int k = 0; k < 8; k++) pthread_create(&(pthread_t){0}, NULL, fill_its_cache, NULL), usleep(20000);
+    puts(""), fflush(stdout), pause();
+}
+"""
+
+
+def test_a_threads_cache_is_known_even_if_malloc_gave_it_a_larger_block(tmp_path):
+    subprocess.run(["cc", "-pthread", "-xc", "-", "-o", tmp_path / "many"], input=MANY_THREADS.encode(), check=True)
+    with subprocess.Popen([tmp_path / "many"], stdout=subprocess.PIPE, env={"MALLOC_ARENA_MAX": "1"}) as process:
+        try:
+            process.stdout.readline()
+            live = walk_checked(process.pid).blocks["size"].sum()
+        finally:
+            process.kill()
+    assert live < 99 * 2008 + 50_000, "each thread's cache has 220 KB of freed blocks"

@@ -275,12 +275,24 @@ APP = "class App:\n    def __init__(self): self.cache = {}\n    def run(self):\n
         ),
         ("RING.append(Entry())", "RING = collections.deque(maxlen=9999)", ["RING"]),
         ("atexit.register(id, Entry())", "import atexit", ["atexit"]),
+        ("atexit.register(Entry().__init__)", "import atexit", ["atexit"]),
         ("pass", APP, ["run.<locals>.self.cache"]),
     ],
-    ids=["weak map", "lost count", "value keeps key", "chain", "filling ring", "ring alone", "atexit", "local"],
+    ids=[
+        "weak map",
+        "lost count",
+        "value keeps key",
+        "chain",
+        "filling ring",
+        "ring alone",
+        "atexit",
+        "no args",
+        "local",
+    ],
 )
-def test_the_holder_is_what_would_free_the_memory(tmp_path, step, top, names):
-    assert list(named(growth(tmp_path, step, top))) == names
+@pytest.mark.parametrize("allocator", ["pymalloc", "malloc"])
+def test_the_holder_is_what_would_free_the_memory(tmp_path, step, top, names, allocator):
+    assert list(named(growth(tmp_path, step, top, PYTHONMALLOC=allocator))) == names
 
 
 @pytest.mark.parametrize(("second", "partners"), [("e", [["TWO"]]), ("None", [])])

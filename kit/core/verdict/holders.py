@@ -30,7 +30,10 @@ def with_holders(findings: list[Finding], recording: Recording) -> list[Finding]
     named: list[Finding] = []
     for finding in findings:
         leaks = [holder.path for each in named if each.kind == "leak" for holder, _ in each.shares]
-        if not (leaks and finding.kind == "growing-cache") or finding.holder:
+        if finding.holder:  # the count of containers named it, and a census may know what it holds
+            by_a_census = _with_holder(replace(finding, holder=None), recording, [])
+            named.append(by_a_census if by_a_census.holder == finding.holder else finding)
+        elif not (leaks and finding.kind == "growing-cache"):
             named.append(_with_holder(finding, recording, []))
         elif not _is_the_leaks(finding, recording.main, leaks):
             named.append(_with_holder(finding, recording, leaks))
@@ -52,11 +55,7 @@ def _is_the_leaks(cache: Finding, process: Process, leaks: list[list[str]]) -> b
 def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str]]) -> Finding:
     if finding.gauge is GPU_LIVE and finding.kind != "allocator-retention":
         return _with_holder_of_tensors(finding, recording.main)
-    if (
-        finding.resource not in ("heap", "resident")
-        or finding.holder
-        or finding.kind in ("allocator-retention", "one-time")
-    ):
+    if finding.resource not in ("heap", "resident") or finding.kind in ("allocator-retention", "one-time"):
         return finding
     process = recording.control if finding.phase == Role.CONTROL and recording.control else recording.main
     if finding.lost:

@@ -31,7 +31,10 @@ class Sharing(NamedTuple):
 class Dominance:
     def __init__(self, now: Snapshot, paths: Paths) -> None:
         self._now, self._paths = now, paths
-        self._strong = now.tree.others[now.tree.others["place"] != 0]
+        others = now.tree.others
+        # A binding lists each native object that a Python object owns, and holds none of them.
+        is_wrapped = (now.roles[others["block"]] != PYTHON) & (now.roles[now.tree.parents[others["block"]]] == PYTHON)
+        self._strong = others[(others["place"] != 0) & ~(is_wrapped & (now.roles[others["source"]] != PYTHON))]
         self._roots = self._roots_that_hold()
 
     def of(self, path: list[Step], is_inside: np.ndarray, growth: np.ndarray) -> Sharing:

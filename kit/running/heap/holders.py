@@ -135,7 +135,7 @@ class Growth:
         now = self._now
         objects = share[(now.roles[share] == PYTHON) & (now.tree.parents[share] >= 0)]
         parents = now.tree.parents[objects]
-        is_plain = (now.roles[parents] == 0) & (now.roles[now.object_above[parents]] != PYTHON)
+        is_plain = (now.roles[parents] != PYTHON) & (now.roles[now.object_above[parents]] != PYTHON)
         records = np.unique(parents[is_plain & (now.blocks["size"][parents] <= CALLBACK)])
         if len(records) <= FEW_BLOCKS or 2 * now.tree.retained[records].sum() < now.blocks["size"][share].sum():
             return False

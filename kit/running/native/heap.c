@@ -304,10 +304,13 @@ static bool is_list_of(address start, int bin, unsigned count) {
     return start == 0;
 }
 
+/* Malloc hands out a little more where the rest would be too small for a chunk. */
+static bool was_asked_for(const struct block *block, uint64_t size) { return block->size - size < SMALLEST_CHUNK; }
+
 /* A thread's cache is a block with a count for each bin, and then a list for each. Any block of its size is tried: other
  * data does not lead to just so many blocks of just that size. The counts have one byte or two, by the release. */
 static void free_thread_cache(const struct block *cache, unsigned count_bytes) {
-    if (cache->size != THREAD_BINS * (count_bytes + WORD) + WORD) return;
+    if (!was_asked_for(cache, THREAD_BINS * (count_bytes + WORD) + WORD)) return;
     for (int bin = 0; bin < THREAD_BINS; bin++) {
         unsigned offset = bin * count_bytes;
         uint64_t counts = word_at(cache->start + offset - offset % WORD);
@@ -321,7 +324,7 @@ static void free_thread_cache(const struct block *cache, unsigned count_bytes) {
 /* From glibc 2.42 the counts are of the room that is left. There, a list is known by the mangled null that ends it. */
 static void free_later_thread_cache(const struct block *cache) {
     enum { COUNTS = WITH_LARGE_BINS * 2, LONGEST = 1 << 16 };
-    if (cache->size != COUNTS + WITH_LARGE_BINS * WORD) return;
+    if (!was_asked_for(cache, COUNTS + WITH_LARGE_BINS * WORD)) return;
     for (int bin = 0; bin < THREAD_BINS; bin++) {
         address first = word_at(cache->start + COUNTS + bin * WORD), next = first;
         unsigned count = 0;

@@ -8,7 +8,8 @@
 #include <stdlib.h>
 
 enum doubt {
-    SURE,
+    SURE,       /* from a Python object, or from its table */
+    NATIVE,     /* from other native code or data to the start of a block. A binding also lists what it only lends. */
     BORROWED,   /* into the middle of a block, out of a capsule, to a type, or from a library's data to an object */
     IN_A_FRAME, /* from a Python function that is running */
     IN_A_RING,  /* from a deque that has a maxlen, which will let go by itself */
@@ -77,10 +78,10 @@ static void meet_again(struct reference by, enum doubt doubt) {
     bool is_top = parents[by.to] == NONE;
     if (by.from == NONE) {
         if (is_top || ages[by.to].is_wanted) add(&of_roots, by);
-    } else if (is_top && by.to != top && doubt == SURE && doubts[by.to] == level && is_a_guess(level)) {
+    } else if (is_top && by.to != top && doubt <= NATIVE && doubts[by.to] == level && is_a_guess(level)) {
         parents[by.to] = by.from; /* a part had been taken for a top before the whole was met */
     } else if (ages[by.to].is_wanted && by.from != parents[by.to] && by.from != by.to && level != UNHELD) {
-        bool holds = doubt == SURE && level != IN_A_RING && level != WEAK;
+        bool holds = doubt <= NATIVE && level != IN_A_RING && level != WEAK;
         if (holds || doubt == IN_A_RING) add(&others, (struct reference){by.from, by.to, holds ? by.place : 0});
     }
 }
@@ -90,7 +91,7 @@ static void offer(struct reference by, enum doubt doubt) {
         meet_again(by, doubt);
     } else if (doubt <= level && !is_stack) {
         reach(by);
-    } else if (doubt < doubts[by.to] || is_stack || doubt == IN_A_RING) {
+    } else if (doubt < doubts[by.to] || is_stack || ages[by.to].is_wanted) {
         if (doubt < doubts[by.to]) doubts[by.to] = doubt;
         add(put_off + doubt, by);
     }
@@ -102,7 +103,7 @@ static enum doubt doubt_of(address place, const struct kind *target, uint64_t of
         if (is_global && offset) return TO_A_PART;
         bool is_its_table = source->role == PYTHON && offset <= LONGEST_PREFIX;
         if (is_its_table) return place == slack ? DOUBTFUL : SURE;
-        return offset ? BORROWED : SURE;
+        return offset ? BORROWED : is_pythons && !is_global ? SURE : NATIVE;
     }
     if (is_global) return BORROWED;
     if (source->role == PYTHON && place == blocks[from].start + source->offset + WORD) return BORROWED;
@@ -225,6 +226,7 @@ static void start_on_a_root(bool of_a_library) {
     slack = 0;
     least = SURE;
     is_global = of_a_library;
+    is_pythons = false;
     is_stack = !of_a_library;
 }
 
@@ -301,7 +303,7 @@ void write_tree(const struct named_root *roots, size_t root_count, const uint8_t
     for (size_t k = 0; k < block_count; k++) doubts[k] = DOUBTS;
 
     search_from(roots, root_count);
-    for (level = BORROWED; level < UNHELD; level++) {
+    for (level = NATIVE; level < UNHELD; level++) {
         if (level == IN_A_FRAME) {
             start_on_a_root(false);
             visit_roots(follow_all);
