@@ -179,6 +179,8 @@ class Growth:
         partners = [path for path in self._paths.shown(sharing.partners) if path != holder.path]
         if partners and sharing.is_entry_by_entry and self._is_a_native_chain(found.share):
             return replace(holder, path=partners[0], partners=partners[1:])  # a plain pointer to the newest entry
+        if sharing.retained < 1 / 2:
+            return replace(holder, path=[])  # most is held by something that has no name, so this may be a bystander
         return replace(holder, bytes=round(holder.bytes * sharing.retained), partners=partners)
 
     def _is_a_native_chain(self, share: np.ndarray) -> bool:
