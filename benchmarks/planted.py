@@ -71,6 +71,9 @@ def main():
     while line := print(flush=True) or sys.stdin.readline():
         if line == "rings\\n":
             RECENT.clear(), FILLING.clear()
+        elif line == "main.<locals>.{root}\\n":
+            {let_go}
+            gc.collect()
         elif steps := re.findall(r"\\[...\\]|\\w+", line.rpartition(">")[2]):
             empty(types.SimpleNamespace(**locals()) if "<locals>" in line else sys.modules[__name__], steps)
             gc.collect()
@@ -128,6 +131,7 @@ def python_program(seed: int) -> Planted:
         roots="\n".join(roots),
         root=root,
         local=local,
+        let_go="pass" if local == "pass" else f"{root} = None",
         keep=keep,
         in_a_child=dice.random() < 1 / 8,
         watch=dice.choice(BYSTANDERS[: -1 if more == "no holder" else None]),

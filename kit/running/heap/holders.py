@@ -28,6 +28,7 @@ SLIGHT = 1 / 16  # of the least gain
 WORTH_A_CHECK = (
     1 / 12
 )  # of the growth. A holder with less is never shown, so it need not be known what else holds that.
+WEAK_ENTRIES = 1 / 3  # of a table's keys and values together
 LRU_CACHE = "functools._lru_cache_wrapper"
 CALLBACK = 4 * WORD  # at most: atexit keeps a function, a tuple and a dict in a plain block
 LARGE_CONTAINER, MOST_LARGE = MiB, 4
@@ -99,7 +100,7 @@ class Growth:
     def holders(self) -> tuple[list[Holder], int]:
         """And what weak tables gained beside them. Those only follow what others keep, unless they alone grew."""
         found = self._found()
-        strong = [each for each in found if not self._is_in_a_weak_table(each.block)] or found
+        strong = [each for each in found if not self._is_a_weak_table(each)] or found
         dominance = Dominance(self._now, self._paths)
         paths = self._paths.shown([each.path for each in strong])
         holders = [
@@ -142,12 +143,15 @@ class Growth:
         arguments = now.copy.word(int(now.blocks["start"][records[-1]]) + WORD)
         return now.types.bare_name(now.types.type_of(arguments)) == "tuple"
 
-    def _is_in_a_weak_table(self, block: int | None) -> bool:
-        """Itself, or its dict of entries."""
-        now = self._now
+    def _is_a_weak_table(self, found: Found) -> bool:
+        """By its class, or by its entries, since a stale word may have led to its dict first."""
+        now, block = self._now, found.block
         if block is None:
             return False
-        return bool(now.is_weak_table[now.kinds[[block, now.above(block), now.above(now.above(block))]]].any())
+        entries = found.share[(now.object_above[found.share] == block) & (now.roles[found.share] == PYTHON)]
+        has_weak_entries = len(entries) > FEW_BLOCKS and now.is_weak[now.kinds[entries]].mean() > WEAK_ENTRIES
+        around = [block, now.above(block), now.above(now.above(block))]
+        return bool(has_weak_entries or now.is_weak_table[now.kinds[around]].any())
 
     def _holder(self, found: Found, path: list[str]) -> Holder:
         now, block, share = self._now, found.block, found.share
@@ -171,10 +175,10 @@ class Growth:
             return holder
         if found.block is None:
             is_inside = np.isin(self._homes, [top for top, name in self._tops.items() if name == found.key])
-        elif found.block == found.key:
-            is_inside = self._homes == found.block
-        else:
-            is_inside = self._now.nearest(np.arange(len(self._homes)) == found.block) == found.block
+        elif (start := self._start_of_a_chain(found.block)) == found.key and not self._is_an_entry(start):
+            is_inside = self._homes == start
+        else:  # a variable is all that was named, and another may have the same object
+            is_inside = self._now.nearest(np.arange(len(self._homes)) == start) == start
         sharing = dominance.of(found.path, is_inside, found.share)
         partners = [path for path in self._paths.shown(sharing.partners) if path != holder.path]
         if partners and sharing.is_entry_by_entry and self._is_a_native_chain(found.share):
@@ -182,6 +186,14 @@ class Growth:
         if sharing.retained < 1 / 2:
             return replace(holder, path=[])  # most is held by something that has no name, so this may be a bystander
         return replace(holder, bytes=round(holder.bytes * sharing.retained), partners=partners)
+
+    def _start_of_a_chain(self, block: int) -> int:
+        """The block itself, unless it is only the dict of an entry."""
+        above = self._now.above(block)
+        return above if self._now.family(block) == "dict" and self._is_an_entry(above) else block
+
+    def _is_an_entry(self, block: int) -> bool:
+        return bool(self._now.is_a_class[self._now.kinds[block]] and self._is_long(np.array(block)))
 
     def _is_a_native_chain(self, share: np.ndarray) -> bool:
         objects = share[self._now.roles[share] == CPP]

@@ -20,8 +20,10 @@ from .walk import Walk
 # --- The depth at which a root joins the search. The user's own names are the best to be known by.
 USERS_MODULE, OTHER_MODULE, GLOBAL, THE_KITS = 0, 6, 8, 30
 # --- How tree.c is to read a Python object, by its family
-AS_OBJECT, AS_LEAF, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK, AS_WEAK_TABLE, AS_CAPSULE, AS_FRAME = range(10)
-FORMS = {"PyCapsule": AS_CAPSULE, "code": AS_CAPSULE, "frame": AS_FRAME}  # code keeps a frame that has returned
+AS_OBJECT, AS_LEAF, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK, AS_WEAK_TABLE, AS_CAPSULE, AS_FRAME, AS_CODE = (
+    range(11)
+)
+FORMS = {"PyCapsule": AS_CAPSULE, "code": AS_CODE, "frame": AS_FRAME}
 FORMS |= {"int": AS_INTEGER, "list": AS_LIST, "collections.deque": AS_DEQUE}
 FORMS |= dict.fromkeys(["str", "bytes", "float"], AS_LEAF)
 FORMS |= dict.fromkeys(["bytearray", "array.array", "numpy.ndarray"], AS_DATA)
@@ -75,6 +77,7 @@ class Snapshot:
         self.is_weak_table = np.zeros(len(self.table), bool)  # for each kind
         self.is_weak_table[is_python] = self.types.are_among(self.table["word"][is_python], WEAK_TABLES)
         forms = np.where(self.is_weak_table, AS_WEAK_TABLE, [FORMS.get(family, AS_OBJECT) for family in self._families])
+        self.is_weak = forms == AS_WEAK  # likewise
         self.tree: Tree = self.copy.tree(self._roots(), forms, self._ages)
 
     def _compare(self, before: Baseline | None) -> None:

@@ -21,7 +21,7 @@ enum doubt {
     DOUBTS
 };
 /* How to read a Python object, as snapshot.py says for each kind. */
-enum { AS_OBJECT, AS_LEAF, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK, AS_WEAK_TABLE, AS_CAPSULE, AS_FRAME };
+enum { AS_OBJECT, AS_LEAF, AS_INTEGER, AS_LIST, AS_DEQUE, AS_DATA, AS_WEAK, AS_WEAK_TABLE, AS_CAPSULE, AS_FRAME, AS_CODE };
 enum { MOST_CHUNKS = 64 };    /* of one thread's frames */
 enum { LONGEST_PREFIX = 64 }; /* which may come before an instance's values, or align an array */
 /* Offsets in Python's objects and types, which are the same from 3.9 to 3.14. */
@@ -40,6 +40,8 @@ struct references {
     size_t count;
 };
 
+static const struct named_root *named;
+static size_t named_count;
 static const uint8_t *forms;
 static const struct age *ages;
 static uint32_t *parents, *queue;
@@ -77,7 +79,7 @@ static bool is_a_guess(enum doubt doubt) { return doubt == IN_A_FRAME || doubt >
 static void meet_again(struct reference by, enum doubt doubt) {
     bool is_top = parents[by.to] == NONE;
     if (by.from == NONE) {
-        if (is_top || ages[by.to].is_wanted) add(&of_roots, by);
+        if (is_top || ages[by.to].is_wanted || doubt == IN_A_FRAME) add(&of_roots, by);
     } else if (is_top && by.to != top && doubt <= NATIVE && doubts[by.to] == level && is_a_guess(level)) {
         parents[by.to] = by.from; /* a part had been taken for a top before the whole was met */
     } else if (ages[by.to].is_wanted && by.from != parents[by.to] && by.from != by.to && level != UNHELD) {
@@ -100,6 +102,7 @@ static void offer(struct reference by, enum doubt doubt) {
 static enum doubt doubt_of(address place, const struct kind *target, uint64_t offset) {
     const struct kind *source = from == NONE ? kinds : kinds + kind_of[from];
     if (target->role != PYTHON) {
+        if (forms[source - kinds] == AS_CODE) return DOUBTS; /* up to 3.10, it keeps a frame that has returned */
         if (is_global && offset) return TO_A_PART;
         bool is_its_table = source->role == PYTHON && offset <= LONGEST_PREFIX;
         if (is_its_table) return place == slack ? DOUBTFUL : SURE;
@@ -129,6 +132,8 @@ static void note_if_a_chunk_of_frames(address place, address chunk) {
 static enum doubt doubt_on_a_stack(address place, uint32_t to) {
     for (const struct chunk *chunk = chunks; chunk < chunks + chunk_count; chunk++)
         if (chunk->start <= place && place < chunk->limit) return place < chunk->end_of_use ? IN_A_FRAME : DOUBTS;
+    for (size_t k = 0; k < named_count; k++)
+        if (named[k].start <= place && place < named[k].end) return DOUBTS; /* it has been followed as a global */
     return forms[kind_of[to]] == AS_FRAME ? IN_A_FRAME : ON_A_STACK;
 }
 
@@ -231,9 +236,9 @@ static void start_on_a_root(bool of_a_library) {
 }
 
 /* Each joins the search at its own depth, so that a block gets its name from the user's code if it can. */
-static void search_from(const struct named_root *roots, size_t count) {
+static void search_from_the_named(void) {
     for (uint64_t depth = 0, deepest = 0; depth <= deepest; depth++) {
-        for (const struct named_root *root = roots; root < roots + count; root++) {
+        for (const struct named_root *root = named; root < named + named_count; root++) {
             if (root->depth > deepest) deepest = (uint8_t)root->depth;
             if (root->depth != depth) continue;
             const struct block *block = block_holding(root->start);
@@ -294,6 +299,8 @@ static void write_references(const struct references *list) {
 
 void write_tree(const struct named_root *roots, size_t root_count, const uint8_t *of_kinds,
                 const struct age *of_blocks) {
+    named = roots;
+    named_count = root_count;
     forms = of_kinds;
     ages = of_blocks;
     parents = zeroed(block_count + 1, sizeof *parents);
@@ -302,7 +309,7 @@ void write_tree(const struct named_root *roots, size_t root_count, const uint8_t
     is_reached = zeroed(block_count + 1, sizeof *is_reached);
     for (size_t k = 0; k < block_count; k++) doubts[k] = DOUBTS;
 
-    search_from(roots, root_count);
+    search_from_the_named();
     for (level = NATIVE; level < UNHELD; level++) {
         if (level == IN_A_FRAME) {
             start_on_a_root(false);
