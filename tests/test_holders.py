@@ -332,7 +332,7 @@ def test_the_summary_says_why_there_is_no_holder_and_speaks_of_setup(workload):
     path = workload("state.append(bytes(500))")
     assert "Held by what setup() returned, a list of" in investigate(path, 2, {"loads": 0}).verdict.summary
     unseen = workload("ctypes.memset(malloc(500), 1, 500)", name="unseen.py")
-    assert "none could be made" in investigate(unseen, 2, {"loads": 0}, census=False).verdict.summary
+    assert "none was made" in investigate(unseen, 2, {"loads": 0}, census=False).verdict.summary
 
 
 def test_a_long_class_keeps_its_first_argument():

@@ -8,12 +8,13 @@ from kit.core.record.recording import Recording
 from kit.core.record.words import Phase
 
 OF_ONEDNN, OF_OPENVINO = re.compile("dnnl|ideep"), re.compile("intel_cpu")  # in a holder, or in what it holds
+WITH_CAPACITIES = ("openvino", "torch")  # back ends
 NEW_WORK = (Phase.SCHEDULE, Phase.NEW_INPUTS)
 
 
 def is_in_a_runtime(recording: Recording) -> bool:
-    had_small_caches = recording.control is not None and recording.control.start.cache_share > 0
-    return had_small_caches or grew_in(recording, OF_ONEDNN) or grew_in(recording, OF_OPENVINO)
+    is_its_model = recording.plan.model is not None and recording.plan.model.backend in WITH_CAPACITIES
+    return is_its_model or grew_in(recording, OF_ONEDNN) or grew_in(recording, OF_OPENVINO)
 
 
 def grew_in(recording: Recording, library: re.Pattern[str]) -> bool:

@@ -186,7 +186,8 @@ def name_of(holder: Holder) -> str:
 
 
 def partners_of(holder: Holder) -> list[str]:
-    return list(dict.fromkeys(_name(path, holder.objects) for path in holder.partners))
+    names = dict.fromkeys(_name(path, holder.objects) for path in holder.partners)
+    return [name for name in names if name != name_of(holder)]
 
 
 def _name(path: list[str], objects: list[Objects]) -> str:

@@ -10,7 +10,7 @@ from kit.core.verdict.amounts import count_of, plural_of
 from kit.core.verdict.findings import Finding
 
 NEARLY_ALL = 0.8  # a holder with this share is given without one
-MOST_SHARES = 3
+MOST_SHARES, MOST_PARTNERS = 3, 2
 TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<.*>")
 STATE = re.compile(r"^state(?=$|[.\[])\.?(.*)")  # the kit's own name for what `setup` returned
 
@@ -35,8 +35,8 @@ def cause(finding: Finding, e: Evidence) -> list[str]:
             start = "Nothing points to" if finding.lost else "No strong reference leads to"
         sentences.append(f"{start} the {_plain(count_of(finding.objects[0]))}{where}.")
     elif _needed_a_census(finding) and len(e.main.censuses) <= 1:
-        sentences.append("No holder is named, because that takes censuses, and none could be made.")
-    if finding.holders and (others := finding.holders[0]["shared_with"]):
+        sentences.append("No holder is named, because that takes censuses, and none was made.")
+    if finding.holders and (others := finding.holders[0]["shared_with"][:MOST_PARTNERS]):
         are_listed = set(others) <= {each["name"] for each in finding.holders}
         shared = f"It shares that with {' and '.join(map(named, others))}, which must let go too."
         sentences[0] += f" {'They share it, so each must let go.' if are_listed else shared}"

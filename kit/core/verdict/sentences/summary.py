@@ -105,12 +105,17 @@ def _where_it_leads(finding: Finding, e: Evidence, forecast: Forecast | None, le
     if not leads or not forecast.per_call:
         return "."
     which = f", which pins {size(finding.pins)} of freed memory and so" if finding.pins else ", which"
+    may_stop = finding.kind == "growing-cache" and forecast.levels_off is None
+    if forecast.reaches_given_after is None and may_stop:
+        return ". The runtime's caches have a limit, which the run did not reach."
     if forecast.reaches_given_after is None:
         return f"{which} takes memory to {size(forecast.peak)} in {calls(forecast.calls, recording)}."
     if not (after := forecast.reaches_given_after):
         return f", and it has reached {size(given or 0)} already."
     when = duration(after * seconds_a_call(e)) if is_by_the_clock else calls(after, recording)
-    return f"{which} reaches {size(given or 0)} after {when}."
+    return (
+        f"{which} reaches {size(given or 0)} after {when}" + ", unless the runtime's limit comes first" * may_stop + "."
+    )
 
 
 def _by_its_own_pace(finding: Finding, recording: Recording) -> str:
