@@ -8,6 +8,7 @@ PREFIX = "function:"
 class Function(str):
     """The text `function:NAME`, which also carries the function. A recording keeps the text alone."""
 
+    caller: int | None = None  # the process that calls it in place. It is then not pickled.
     pickled: bytes
     module_parts: bytes  # pickled: what it can reach in the caller's modules
     module_pickles: bytes  # the values of those

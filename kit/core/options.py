@@ -109,6 +109,7 @@ OPTIONS: dict[str, Option] = {
 OPTIONS |= {
     "out": Option(str, "", "where to write the recording; by default in the kit's cache folder", commands=()),
     "overwrite": Option(bool, "Replace a file", "overwrite files that exist", commands=(), flag="--force"),
+    "in_place": Option(bool, "", "call the function in this process, and not in a fresh one", commands=()),
     "yes": Option(bool, "", "do not ask before running and installing", commands=()),
 }
 
@@ -123,7 +124,7 @@ def flag_of(name: str) -> str:
 
 def can_be_refused(name: str) -> bool:
     """Whether it is a switch for which False differs from leaving it out. Its flag then has a form with --no-."""
-    return OPTIONS[name].kind is bool and getattr(Options, name, False) is None
+    return name in ("census", "in_place")
 
 
 def help_for(name: str) -> str:

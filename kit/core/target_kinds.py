@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import lazy
-from .function import is_function
+from .function import Function, is_function
 from .options import READ, WATCH, Options
 
 
@@ -23,6 +23,10 @@ def _names_a_server(request: Options) -> bool:
     return bool(request.program or request.pid or request.url or request.ready)
 
 
+def _is_in_place(request: Options) -> bool:
+    return isinstance(request.target, Function) and request.target.caller is not None
+
+
 def _names_a_torch_module(request: Options) -> bool:
     return is_function(request.target) and bool(request.shapes or request.backend == "torch")
 
@@ -32,6 +36,7 @@ TARGETS = {
     "watched": TargetKind(".extensions.programs.watched:Watched", lambda request: request.mode == WATCH),
     "log": TargetKind(".extensions.logs.target:LogFile", lambda request: request.mode == READ),
     "server": TargetKind(".extensions.programs.server:Server", _names_a_server),
+    "in place": TargetKind(".extensions.in_place.target:InPlace", _is_in_place),
     "module": TargetKind(".extensions.functions.torch_module:ModuleTarget", _names_a_torch_module),
     "function": TargetKind(".extensions.functions.target:FunctionTarget", lambda request: is_function(request.target)),
     "workload": TargetKind(".running.targets.workload:WorkloadFile"),

@@ -155,9 +155,9 @@ class Conductor:
         self.report, self.stop = report, stop
         self.budget = Budget(self.request.seconds, cap, stop)
         if isinstance(target, Target):
-            self.budget = Budget(self.request.longest_seconds, cap, stop, self.request.seconds_to_look)
+            self.budget = Budget(self.request.longest_seconds, cap, stop, target.seconds_to_look)
             if has_nvml():
-                self.budget.gpu = GPU_CODE["cap"](self.request.max_gpu_memory, running=self.request.pid)
+                self.budget.gpu = GPU_CODE["cap"](self.request.max_gpu_memory, running=target.running)
 
     def conduct(self, notes: list[str]) -> End:
         how, detail, complete = Outcome.FINISHED, "", False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection
 
+from kit.core.protocol.census_source import CensusSource
 from kit.core.protocol.subject import Site, Subject
 from kit.core.record.words import Ability
 from kit.core.samplers import outside
@@ -26,7 +27,7 @@ class ProcessSubject(Subject):
     def reset_peak(self) -> bool:
         return outside.reset_peak(self.tree)
 
-    def census_taker(self, consent: bool | None) -> CensusTaker:
+    def census_taker(self, consent: bool | None) -> CensusSource:
         return CensusTaker(self, Ability.RELOAD in self.abilities, consent)
 
 

@@ -34,8 +34,9 @@ from kit.core.wording import option
 
 from . import waiting
 from .heap.ledgers import live_in_children
+from .process.conversation import Conversation, Raised, Reply
 from .process.environments import Environment
-from .process.worker import Raised, Reply, Worker
+from .process.worker import Worker
 from .process_subject import ProcessSubject, kept_in_pools
 from .scratch import Scratch
 from .worker import replies
@@ -70,24 +71,16 @@ class Stage(Enum):
 
 class WorkerSubject(ProcessSubject):
     def __init__(
-        self,
-        environment: Environment,
-        budget: Budget,
-        job: Job,
-        inputs: Inputs,
-        callers: int,
-        trim_each_step: bool,
-        passed: Sequence[int] = (),
+        self, worker: Conversation, job: Job, inputs: Inputs, callers: int, trim_each_step: bool = False
     ) -> None:
-        """The worker gets the `passed` descriptors."""
         self.sent_again = 0  # requests
         self._job, self._inputs, self._callers, self._trim_each_step = job, inputs, callers, trim_each_step
         self.abilities = job.abilities
-        self._worker = Worker(environment, budget, passed)
+        self._worker = worker
         self.tree = self._worker.tree
         self._childrens_gpu: Any = None  # the GPU's probes, once a child has loaded CUDA
         self.probes: tuple[outside.Probe, ...] = (self._read_inside, *outside.OUTSIDE, self._read_childrens_gpu)
-        if environment.ledger and self._worker.ledger:
+        if self._worker.ledger:
             self.ledger = self._worker.ledger
             self.probes += (partial(live_in_children, self.ledger),)
         self._stage = Stage.IMPORT
@@ -256,7 +249,8 @@ class WorkerSubject(ProcessSubject):
             text += f"\n{self._job.guesses}"
         could_not_begin = backend or self._stage is Stage.IMPORT or ended.failure.missing_module
         if could_not_begin and not steps:
-            return InputError(text, ended.said, "requirements" if ended.failure.missing_module else "")
+            option_to_change = "requirements" if ended.failure.missing_module else ended.failure.option
+            return InputError(text, ended.said, option_to_change)
         return Ended(Outcome.RAISED, text, ended.said)
 
     def _current_input(self) -> str:
@@ -288,7 +282,7 @@ def _with_its_words(ended: Ended) -> Ended:
     return Ended(ended.how, f"{ended} {ended.said}".strip())
 
 
-def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: str, stage: Stage) -> str:
+def _in_our_words(ended: Ended, worker: Conversation, backend: Backend | None, what: str, stage: Stage) -> str:
     failure = ended.failure if isinstance(ended, Raised) else None
     if failure and failure.is_wrong_input:
         return failure.error
@@ -300,7 +294,7 @@ def _in_our_words(ended: Ended, worker: Worker, backend: Backend | None, what: s
         return f"{text}\nInstall {failure.missing_module}, {ways}."
     if backend is None:
         return text
-    output = worker.output.text()
+    output = worker.printed()
     if advice := backend.explain(f"{ended}\n{output}", is_loading=stage is Stage.LOAD):
         return f"{text}\n{advice}"
     if stage is Stage.READ and backend.if_unreadable:

@@ -53,6 +53,7 @@ class Budget:
     ) -> None:
         """`seconds` is the cap on the whole run. What looks beyond the least evidence goes by `look`."""
         self.seconds, self.look, self.cap, self.clock, self._stop = seconds, min(look, seconds), cap, clock, stop
+        self.base, self._runaway = 0, KILL_ABOVE * cap
         self.gpu = GpuCap()
         self.meanwhile: Callable[[], None] = lambda: None  # called often while a subject is working
         self._start = self._checked = self._gpu_checked = clock.monotonic()
@@ -68,6 +69,13 @@ class Budget:
             yield
         finally:
             self._start += self.clock.monotonic() - began
+
+    def cap_growth(self, base: int, most: int) -> None:
+        """From now on, memory may only grow so much above the `base`. A call's own peak may still pass that."""
+        self.base, self.cap = base, min(self.cap, base + most)
+
+    def is_above(self, level: float, share_of_the_cap: float) -> bool:
+        return level - self.base > share_of_the_cap * (self.cap - self.base)
 
     def note_call(self, seconds: float) -> None:
         self._slowest = max(self._slowest, seconds)
@@ -92,7 +100,7 @@ class Budget:
         self._check_gpu_memory(tree)
 
     def _check_memory(self, tree: Tree) -> None:
-        if rss := outside.held_above(tree, KILL_ABOVE * self.cap):
+        if rss := outside.held_above(tree, self._runaway):
             why = f"One call took resident memory to {size(rss)}, past the cap of {size(self.cap)}."
             raise Ended(Outcome.MEMORY, why)
 

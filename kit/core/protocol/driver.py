@@ -202,7 +202,7 @@ class Driver:
 
     def crowded(self) -> Ending | None:
         """A resource that a leak has nearly used up."""
-        if self.in_use() + self._held_elsewhere() > NEARLY_FULL * self.budget.cap:
+        if self.budget.is_above(self.in_use() + self._held_elsewhere(), NEARLY_FULL):
             return Ending.MEMORY
         if self.budget.gpu.above(self.subject.tree, NEARLY_FULL):
             return Ending.GPU_MEMORY

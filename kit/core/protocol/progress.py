@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from kit.core.record.recording import Recording
 
@@ -23,11 +24,15 @@ class Progress:
     so_far: str = ""  # the answer, if there is one already and it is only looking longer
 
 
+def ipython() -> Any:
+    """The shell that runs the caller's cells, or None."""
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+
+
 @contextlib.contextmanager
 def shown_in_a_notebook(given: Callable[[Progress], None] | None) -> Iterator[Callable[[Progress], None] | None]:
     """The caller's own, if there is one. Otherwise, in a cell, a line that goes when the work is done."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    if given or not hasattr(shell, "kernel") or threading.current_thread() is not threading.main_thread():
+    if given or not hasattr(ipython(), "kernel") or threading.current_thread() is not threading.main_thread():
         yield given
         return
     from IPython.display import DisplayHandle

@@ -25,6 +25,7 @@ class ProcessStart:
     versions: dict[str, str] = field(default_factory=dict)
     abilities: tuple[Ability, ...] = USUAL_ABILITIES
     cache_share: float = 0  # of a control: how much of their capacities the runtime's caches had
+    is_in_place: bool = False  # it is the process that called the kit, with all else that this holds
 
 
 @dataclass(frozen=True)

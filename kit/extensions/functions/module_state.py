@@ -207,7 +207,8 @@ def adopt(parts: list[Part], pickles: IO[bytes], handles_before: set[int]) -> li
         except Exception:
             raise InputError(
                 f"{part.name} is not as importing {part.module} leaves it, and is too large to be sent to another "
-                "process, or cannot be. Make that change inside the function, or in the setup() of a workload file."
+                "process, or cannot be. Make that change inside the function, or in the setup() of a workload file.",
+                option="in_place",
             ) from None
         changed.append(part)
     return list(dict.fromkeys(part.name for part in changed))

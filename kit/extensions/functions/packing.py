@@ -17,6 +17,7 @@ from typing import Any
 
 from kit.core.errors import InputError
 from kit.core.function import PREFIX, Function
+from kit.core.protocol.progress import ipython
 
 from .module_state import Survey
 
@@ -25,26 +26,32 @@ DEEPEST_PART = 3  # of an input, whose size is added up
 WAY_OUT = "Make it inside the function, on its first call, or write a workload file whose setup() makes it."
 
 
-def pack(function: Callable[..., object], inputs: object) -> Function:
+def describe(function: Callable[..., object], inputs: list[object] | None) -> Function:
+    """What the protocol must know of it, wherever it is called."""
     name = _name(function)
-    packed = Function(PREFIX + name)
+    described = Function(PREFIX + name)
+    described.takes_argument = _takes_argument(function, name, has_inputs=inputs is not None)
+    described.settings, described.inputs = {}, None
+    described.length = None if inputs is None else len(inputs)
+    sizes = list(map(_size, inputs or ()))
+    described.sizes = sizes if any(sizes) else []
+    return described
+
+
+def pack(function: Callable[..., object], inputs: object) -> Function:
+    given = listed(inputs)
+    packed = describe(function, given)
     packed.is_torch_module = isinstance(function, getattr(sys.modules.get("torch.nn"), "Module", ()))
     packed.settings = {"mode": _gradient_mode()} if packed.is_torch_module else {}
-    packed.takes_argument = _takes_argument(function, name, has_inputs=inputs is not None)
     packed.path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
     packed.python = sys.version_info[:2]
-    packed.inputs = packed.length = None
-    packed.sizes = []
     with _sent_whole_unless_importable(function) as sent_whole:
-        packed.pickled = _pickled(function, name, WAY_OUT)
+        packed.pickled = _pickled(function, _name(function), WAY_OUT)
         survey = Survey(function, _dumps, sent_whole)
         packed.module_parts = pickle.dumps([tuple(part) for part in survey.parts])
         packed.module_pickles = bytes(survey.pickles)
-        if inputs is not None:
-            listed = _listed(inputs)
-            packed.length, sizes = len(listed), list(map(_size, listed))
-            packed.sizes = sizes if any(sizes) else []
-            packed.inputs = _pickled(listed, "inputs", "Give plain data, such as texts, arrays or paths.")
+        if given is not None:
+            packed.inputs = _pickled(given, "inputs", "Give plain data, such as texts, arrays or paths.")
     return packed
 
 
@@ -87,7 +94,9 @@ def _takes_argument(function: Callable[..., object], name: str, has_inputs: bool
     raise InputError(f"{name}{signature} cannot be called with one input. Wrap it, as in `lambda x: {name}(x, ...)`.")
 
 
-def _listed(inputs: Any) -> list[object]:
+def listed(inputs: Any) -> list[object] | None:
+    if inputs is None:
+        return None
     if isinstance(inputs, str | bytes | Mapping) or not hasattr(inputs, "__len__") or hasattr(inputs, "columns"):
         raise InputError(f"inputs must be a sequence, such as a list, and not {type(inputs).__name__}.")
     if len(inputs) == 0:
@@ -118,14 +127,19 @@ def _dumps(thing: object, largest: float = math.inf) -> bytes:
     return pickled.getvalue()
 
 
-def _with_cell_names(code: CodeType) -> CodeType:
+def cell_of(path: str) -> str | None:
     """A notebook's cell has a temporary file for its name, and the user knows it as `In[3]`."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    label = shell and shell.compile.format_code_name(code.co_filename)
-    if not label:
+    shell = ipython()
+    label = shell and shell.compile.format_code_name(path)
+    return str(label[1]) if label else None
+
+
+def _with_cell_names(code: CodeType) -> CodeType:
+    cell = cell_of(code.co_filename)
+    if cell is None:
         return code
     inner = tuple(_with_cell_names(each) if isinstance(each, CodeType) else each for each in code.co_consts)
-    return code.replace(co_filename=label[1], co_consts=inner)
+    return code.replace(co_filename=cell, co_consts=inner)
 
 
 @contextlib.contextmanager
@@ -156,7 +170,8 @@ def _pickled(thing: object, name: str, way_out: str) -> bytes:
     except Exception as error:  # any object's own code may run
         name, culprit = _culprit(name, thing)
         what = f"{name}, of type {type(culprit).__name__}"
-        raise InputError(f"{what}, cannot be sent to another process ({error}). {way_out}") from None
+        message = f"{what}, cannot be sent to another process ({error}). {way_out}"
+        raise InputError(message, option="in_place") from None
 
 
 def _culprit(name: str, thing: object) -> tuple[str, object]:

@@ -29,11 +29,7 @@ class FunctionTarget(PythonTarget):
         self.function = function_of(request)
         refuse_model_options(request, "A function")
         self.settings = parse_settings(request, {**TRIM, "mode": MODE} if self.function.is_torch_module else TRIM, {})
-        self.inputs = Inputs(request.steps)
-        if not self.function.takes_argument:
-            self.inputs = Listed(request.steps, 1)
-        elif self.function.length:
-            self.inputs = Listed(request.steps, self.function.length, self.function.sizes)
+        self.inputs = inputs_of(self.function, request.steps)
 
     def locate(self) -> None:
         return None
@@ -52,11 +48,7 @@ class FunctionTarget(PythonTarget):
             "gradient_mode": self.settings.get("mode"),
             **sent(self.function, self.scratch, self.environment.python),
         }
-        # It has no load of its own. Unpickling it again would measure the pickle, and not the user's program.
-        abilities = [Ability.REPLAY, Ability.TRIM]
-        if self.function.takes_argument:
-            abilities.append(Ability.NEW_INPUTS)
-        return Job("function", arguments, abilities=tuple(abilities))
+        return Job("function", arguments, abilities=abilities_of(self.function))
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:
@@ -65,6 +57,21 @@ class FunctionTarget(PythonTarget):
     @classmethod
     def files(cls, request: Request) -> list[Path]:
         return []
+
+
+def inputs_of(function: Function, steps: int | None) -> Inputs:
+    if not function.takes_argument:
+        return Listed(steps, 1)
+    if function.length:
+        return Listed(steps, function.length, function.sizes)
+    return Inputs(steps)
+
+
+def abilities_of(function: Function) -> tuple[Ability, ...]:
+    """It has no load of its own. Unpickling it again would measure the pickle, and not the user's program."""
+    if function.takes_argument:
+        return Ability.REPLAY, Ability.TRIM, Ability.NEW_INPUTS
+    return Ability.REPLAY, Ability.TRIM
 
 
 def function_of(request: Request) -> Function:

@@ -21,6 +21,7 @@ from kit.core.wording import option
 from kit.running.inputs import files
 from kit.running.process.launch import find_program
 from kit.running.process.output import Output
+from kit.running.process.worker import Worker
 from kit.running.targets.base import Target, refuse_model_options
 from kit.running.targets.python import PythonTarget
 from kit.running.worker_subject import Job, WorkerSubject
@@ -120,7 +121,7 @@ class Server(PythonTarget):
             variables |= {"LEAK_OR_CACHE_URL": url, "LEAK_OR_CACHE_PORT": str(urlsplit(url).port or "")}
         unmeasured = replace(self.environment, variables=variables, ledger=None)
         job, callers = self.job(url), self.request.callers
-        return WorkerSubject(unmeasured, budget, job, self.inputs, callers, trim_each_step=False, passed=passed)
+        return WorkerSubject(Worker(unmeasured, budget, passed), job, self.inputs, callers)
 
     @classmethod
     def hazards(cls, request: Request) -> list[str]:

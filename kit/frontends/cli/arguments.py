@@ -103,7 +103,7 @@ def parser() -> Parser:
 def cell_parser() -> Parser:
     usage = "A cell takes the options of `kit.investigate`, as flags. Its value is the run, to plot or to assert on"
     cell = Parser(usage=usage, allow_abbrev=False, add_help=False)
-    _add(cell, *names_for(RUN), "out", "overwrite")
+    _add(cell, *names_for(RUN), "in_place", "out", "overwrite")
     return cell
 
 

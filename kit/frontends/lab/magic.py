@@ -22,7 +22,8 @@ def run_cell(shell: Any, line: str, cell: str) -> Run:
     except ValueError:
         raise InputError("The line after %%leak_or_cache has a quotation mark that is not closed.") from None
     args = cell_parser().parse_args(flags)
-    return investigate(_as_function(shell, cell), out=args.out, overwrite=args.overwrite, **options_of(args))
+    own = {"in_place": args.in_place, "out": args.out, "overwrite": args.overwrite}
+    return investigate(_as_function(shell, cell), **own, **options_of(args))
 
 
 def _as_function(shell: Any, cell: str) -> Callable[[int], object]:

@@ -39,6 +39,8 @@ class Planned:
     def __init__(self, request: Request) -> None:
         """Check the request, and settle all that can be settled quickly. Raises InputError."""
         self.request = request
+        self.running = request.pid  # the process to measure, if the kit does not start it
+        self.seconds_to_look = request.seconds_to_look
         self.path = self.locate()
         self.inputs = Inputs(request.steps)
         self.settings: Settings = {}

@@ -21,8 +21,9 @@ from kit.running import cache
 from kit.running.inputs import files, graph, hub
 from kit.running.inputs.model import ModelInputs
 from kit.running.inputs.narrowing import OneItem, narrow
+from kit.running.process.conversation import Raised
 from kit.running.process.packages import package_name
-from kit.running.process.worker import Raised
+from kit.running.process.worker import Worker
 from kit.running.worker_subject import Job, WorkerSubject, inspect
 
 from .base import TRIM, Target, parse_settings
@@ -107,7 +108,7 @@ class ModelFile(PythonTarget):
         first = int(failed.inputs[0])
         shape, seed = self.inputs.schedule.shape(first), self.inputs.item(first).number
         trial, guessed = OneItem(), self.inputs.guessed_sizes
-        with WorkerSubject(self.environment, budget, self.job(), trial, callers=1, trim_each_step=False) as subject:
+        with WorkerSubject(Worker(self.environment, budget), self.job(), trial, callers=1) as subject:
             subject.start()
             subject.load()
 

@@ -14,6 +14,7 @@ from kit.core.protocol.subject import Subject
 from kit.core.runners.base import Remedy
 from kit.core.wording import option
 from kit.running.process.environments import Environment, can_import, environment
+from kit.running.process.worker import Worker
 from kit.running.worker_subject import Job, WorkerSubject
 
 from .base import Target
@@ -44,8 +45,8 @@ class PythonTarget(Target):
         return self.environment.notes
 
     def open(self, budget: Budget) -> Subject:
-        trim_each_step = bool(self.settings.get("trim"))
-        return WorkerSubject(self.environment, budget, self.job(), self.inputs, self.request.callers, trim_each_step)
+        job, trim_each_step = self.job(), bool(self.settings.get("trim"))
+        return WorkerSubject(Worker(self.environment, budget), job, self.inputs, self.request.callers, trim_each_step)
 
     def changed_by(self, remedy: Remedy) -> Target | None:
         changed = copy.copy(self)
@@ -66,4 +67,5 @@ class PythonTarget(Target):
         if sys.platform == "win32":
             raise InputError("memray, which traces allocations, does not run on Windows")
         unledgered = replace(self.environment, ledger=None)  # memray must be the one that wraps malloc
-        return WorkerSubject(unledgered, budget, self.job(), self.inputs, self.request.callers, trim_each_step=False)
+        job = self.job()
+        return WorkerSubject(Worker(unledgered, budget), job, self.inputs, self.request.callers)

@@ -10,7 +10,6 @@ import re
 import sys
 import threading
 import time
-import types
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -42,16 +41,18 @@ SAMPLED_VALUES = 64  # of each output: enough to notice a change, and too few to
 
 
 class Commands:
-    def __init__(self, channel: int) -> None:
-        self._channel = channel
+    make_samplers: Callable[[bool], Samplers] = Samplers
+
+    def __init__(self, channel: int, named: dict[str, Any]) -> None:
+        """The workload's roots are put into `named`, where a census finds them."""
+        self._channel, self._named = channel, named
         self._states: list[Any] = []
         self._workload: Workload | None = None
         self._callers: Callers | None = None
-        self._named = vars(sys.modules.setdefault(replies.ROOTS, types.ModuleType(replies.ROOTS)))
 
     def start(self, portable: bool, interface: str) -> replies.Started:
         speak_to(Interface(interface))
-        self._samplers = samplers = Samplers(portable)
+        self._samplers = samplers = self.make_samplers(portable)
         return replies.Started(os.getpid(), platform.python_version(), samplers.heap, samplers.columns)
 
     def inspect(self, backend: str, question: str | None, arguments: list[Any]) -> replies.Inspected:
@@ -63,17 +64,20 @@ class Commands:
         return replies.Inspected(getattr(BACKENDS[backend], question)(*arguments))
 
     def imports(self, kind: str, arguments: dict[str, Any], trim_each_step: bool) -> replies.Imported:
-        self._workload = WORKLOADS[kind](**arguments)
-        self._loop = Loop(self._workload, self._samplers, self._channel, trim_each_step)
-        self._workload.gpu_figures()  # if the imports loaded CUDA, starting NVML is counted with them
-        warnings = list(self._workload.warnings)
-        if not self._samplers.sees_cxx():
-            warnings.append("C++ allocations bypass malloc here, and show only in RSS.")
-        reply = replies.Imported(_versions(), warnings, self._workload.can_reload, self._workload.tells_sizes)
+        reply = self._take_on(WORKLOADS[kind](**arguments), trim_each_step)
         # With the imported objects out of the collector's sight, a collection takes microseconds.
         collect_garbage()
         gc.freeze()
         return reply
+
+    def _take_on(self, workload: Workload, trim_each_step: bool) -> replies.Imported:
+        self._workload = workload
+        self._loop = Loop(workload, self._samplers, self._channel, trim_each_step)
+        workload.gpu_figures()  # if the imports loaded CUDA, starting NVML is counted with them
+        warnings = list(workload.warnings)
+        if not self._samplers.sees_cxx():
+            warnings.append("C++ allocations bypass malloc here, and show only in RSS.")
+        return replies.Imported(_versions(), warnings, workload.can_reload, workload.tells_sizes)
 
     def load(self, callers: int) -> replies.Loaded:
         assert self._workload
@@ -128,9 +132,10 @@ class Commands:
         return replies.Counted(list(lengths), list(lengths.values()))
 
     def grown_containers(self, ids: list[int], lengths: list[int]) -> replies.Grown:
+        assert self._workload
         grown = []
         with self._samplers.uncounted(), contextlib.suppress(Exception):
-            grown = containers.grown(self._roots(), dict(zip(ids, lengths)))
+            grown = containers.grown(self._roots(), dict(zip(ids, lengths)), self._workload.variables())
         return replies.Grown(grown)
 
     def _roots(self) -> list[tuple[str, Any]]:

@@ -50,8 +50,11 @@ def count(roots: list[tuple[str, Any]]) -> dict[int, int]:
     return {id(found.thing): length for found in _search(roots) if (length := _length(found.thing))}
 
 
-def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Container]:
-    """Those that are longer than `count` found them, the largest gain in bytes first. Then those that are full."""
+def grown(roots: list[tuple[str, Any]], before: dict[int, int], variables: Iterable[str] = ()) -> list[Container]:
+    """Those that are longer than `count` found them, the largest gain in bytes first. Then those that are full.
+
+    The names of `variables` may be shown, although no function or file has them.
+    """
     gains = []
     kept_anyway: dict[int, Any] = {}  # by a container with no bound. Those entries cost one with a bound nothing.
     changed = [found for found in _search(roots) if _added(found, before) > 0 or _is_full(found)]
@@ -72,7 +75,7 @@ def grown(roots: list[tuple[str, Any]], before: dict[int, int]) -> list[Containe
     attributes = {part for _, _, path in gains for part in path if isinstance(part, Attribute)}
     modules = [module.thing for some in _modules() for module in some]
     around = [thing for _, found, _ in gains for thing in _code_around(found)]
-    known = written_in_code({each.name for each in attributes}, modules, around)
+    known = written_in_code({each.name for each in attributes}, modules, around).union(variables)
     for gain, _, path in gains:
         gain.name = "".join(_shown(part, known) for part in path)
     return [gain for gain, _, _ in gains]

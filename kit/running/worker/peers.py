@@ -14,6 +14,9 @@ class Peers:
     def __init__(self) -> None:
         self.addresses: set[str] = set()  # ports, and the paths of Unix sockets
 
+    def listen(self) -> None:
+        """For the rest of the process's life, since Python cannot remove an audit hook."""
+
         # It hears every id() of the user's code too. Python calls a plain function several times sooner than a method.
         def hear(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "socket.connect" and len(self.addresses) < MOST_PEERS:

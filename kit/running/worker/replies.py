@@ -25,6 +25,7 @@ class Failed:
     text: str = ""  # the exception's own, which may hold the user's data
     is_wrong_input: bool = False  # then `error` is already worded for the user
     missing_module: str | None = None
+    option: str = ""  # the one to change, for wrong input
 
 
 @dataclass

@@ -57,6 +57,10 @@ class Samplers:
         if self._read_ledger:
             self.columns[:0] = LEDGER_COLUMNS
 
+    def close(self) -> None:
+        if self._statm is not None:
+            os.close(self._statm)
+
     def step(self) -> tuple[int, ...]:
         """One value for each of `columns`. This runs after every step, so it stays within microseconds."""
         if self._statm is None:

@@ -7,24 +7,26 @@ import json
 import os
 import sys
 import traceback
+import types
+from collections.abc import Callable
 
 from ...core.errors import COLOUR, InputError
 from .code_names import KIT, is_installed
 from .commands import Commands
-from .replies import HELLO, Failed
+from .replies import HELLO, ROOTS, Failed
 from .workloads import StepFailed
 
 
-def _failure(error: BaseException) -> Failed:
+def failure(error: BaseException, name_of_file: Callable[[str], str] = os.path.basename) -> Failed:
     """What went wrong, and the last line of the user's own code on the way there."""
     if isinstance(error, InputError):
-        return Failed(error.args[0], is_wrong_input=True)
+        return Failed(error.args[0], is_wrong_input=True, option=error.option)
     if isinstance(error, StepFailed):
         return Failed(str(error), text=error.answer)
     name = type(error).__name__
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_the_users(frame.filename)]
     if own:
-        name += f" ({os.path.basename(own[-1].filename)}, line {own[-1].lineno})"
+        name += f" ({name_of_file(own[-1].filename)}, line {own[-1].lineno})"
     missing = error.name if isinstance(error, ModuleNotFoundError) else None
     return Failed(name, text=f"{type(error).__name__}: {COLOUR.sub('', str(error)).strip()}", missing_module=missing)
 
@@ -46,13 +48,14 @@ def serve() -> None:
     replies.write(HELLO)
     replies.flush()
 
-    worker, pid = Commands(channel), os.getpid()
+    named = vars(sys.modules.setdefault(ROOTS, types.ModuleType(ROOTS)))
+    worker, pid = Commands(channel, named), os.getpid()
     for line in commands:
         name, arguments = json.loads(line)
         try:
             reply = getattr(worker, name)(**arguments)
         except BaseException as error:  # sys.exit() in a workload is a fault like any other
-            reply = _failure(error)
+            reply = failure(error)
         if os.getpid() != pid:
             break
         replies.write(json.dumps(reply, default=vars).encode() + b"\n")

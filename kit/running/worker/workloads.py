@@ -74,6 +74,10 @@ class Workload:
         """Where to look for containers besides the modules, each with its name."""
         return [(STATE, state) for state in states]
 
+    def variables(self) -> set[str]:
+        """Names that the user typed, in code that has no file."""
+        return set()
+
     def peers(self) -> list[str]:
         return []
 
@@ -106,13 +110,15 @@ class Workload:
 
 
 class UsersCode(Workload):
-    def __init__(self) -> None:
+    def __init__(self, hears_peers: bool = True) -> None:
         self._is_measured = True
         if has_nvml():
             self._add_gpu_columns()
             with contextlib.suppress(ImportError):
                 importlib.import_module("pynvml")  # now, or a step would be charged for it
         self._finisher, self._peers = Finisher(), Peers()
+        if hears_peers:
+            self._peers.listen()
 
     def finish(self, outputs: Any) -> str:
         if outputs is None:

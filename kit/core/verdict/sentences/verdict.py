@@ -17,6 +17,7 @@ from .summary import Line, lines_of, peak_in_words, restart_advice, within_the_l
 from .words import Words, joined
 
 MATTERS = 32 * MiB  # a level that is not the verdict itself is left out of the short form below this
+IN_PLACE = "It was measured in place, in the process that called the kit."
 
 SENTENCES: dict[Basis | None, Callable[[Finding, Evidence], Words]] = {
     Basis.RISE_ON_REPEATS: leaks.rise_on_repeats,
@@ -70,6 +71,8 @@ def in_words(verdict: Verdict, e: Evidence) -> Verdict:
         lines = [first, cause, [*advice, restart_advice(findings[0], verdict.forecast, e.recording)]]
     if rank(verdict.kind) > rank("growing-cache") and (unasked := notes.unasked(e)):
         lines.append([f"The run could not ask {', or '.join(unasked)}."])
+    if e.main.start.is_in_place:
+        lines.append([IN_PLACE])
     summary = within_the_limit(lines)
 
     briefs = [
