@@ -84,7 +84,7 @@ def test_what_cannot_be_sent_is_named():
     ]
     for target, options, words in cases:
         with pytest.raises(kit.InputError, match=words):
-            kit.investigate(target, **options)
+            kit.investigate(target, in_place=False, **options)
 
 
 @pytest.mark.integration
@@ -175,4 +175,6 @@ def test_the_callers_changes_to_a_module_go_along(service, change, name):
 def test_a_change_that_cannot_go_along_is_named(service):
     service.MODEL = threading.Lock()
     with pytest.raises(kit.InputError, match="svc.MODEL is not as importing svc leaves it"):
-        kit.investigate(service.handle)
+        kit.investigate(service.handle, in_place=False)
+    in_place = kit.investigate(service.handle, steps=1, schedule_only=True)
+    assert "it saw the change" in in_place.verdict.said

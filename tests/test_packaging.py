@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, needs, other_python, uv, with_enough
+from helpers import ROOT, needs, other_python, uv
 
 import kit
 
@@ -33,11 +33,7 @@ def install_and_use(folder, python, requirement, **env):
             [folder / "env/bin/leak-or-cache", *arguments], cwd=folder, env=env, capture_output=True, text=True
         )
 
-    def measure(seconds):
-        answer = json.loads(use("run", "demo:convnet", "--json", "--seconds", str(seconds)).stdout)
-        return answer, answer
-
-    answer = with_enough(measure, 15, {"loads": 3, "shapes": 64})
+    answer = json.loads(use("run", "demo:convnet", "--json").stdout)
     assert answer["verdict"] == "bounded-cache" and answer["plan"]["backend"] == "openvino"
     assert use("notebooks", "copy").returncode == 0 and use("notebooks", "copy").returncode == 2
     assert {p.name for p in (folder / "copy" / "notebooks").iterdir()} >= {

@@ -130,6 +130,13 @@ class Request(Options):
     def is_of_a_server(self) -> bool:
         return self.mode == "run" and bool(self.program or self.pid)
 
+    @property
+    def step_word(self) -> str:
+        """What one step is called, throughout its answer."""
+        if self.is_of_a_server:
+            return "request"
+        return "call" if self.mode == RUN else "step"
+
     def options(self) -> dict[str, Any]:
         """The options that differ from the defaults."""
         defaults = dataclasses.asdict(Request(self.target, seconds=self._usual_seconds()))

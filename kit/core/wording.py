@@ -61,3 +61,18 @@ def option(name: str, value: object = None, *, placeholder: str = "") -> str:
     if value is None:
         return f"{name}=True" if declared.kind is bool else f"`{name}`"
     return f"{name}={value!r}"
+
+
+def elsewhere(form: str, command: str) -> str:
+    """Another way to use the kit, to follow "use". The workbench has a `form` for it, and a shell the `command`."""
+    if _interface.get() is Interface.WORKBENCH:
+        return f"“{form}” under “What do you have?”"
+    return f"`python -m kit {command}`"
+
+
+def bisect() -> str:
+    return (
+        "“Releases” under “From verdict to fix”"
+        if _interface.get() is Interface.WORKBENCH
+        else "`python -m kit bisect`"
+    )

@@ -56,6 +56,7 @@ class Job:
     outputs_may_be_kept: bool = False
     abilities: tuple[Ability, ...] = USUAL_ABILITIES
     guesses: str = ""  # what the kit chose for it, in words
+    step_word: str = "call"
 
 
 class Stage(Enum):
@@ -64,7 +65,7 @@ class Stage(Enum):
     READ = "cannot read the model"
     IMPORT = "could not be imported"
     LOAD = "failed to load"
-    STEP = "failed on step"
+    STEP = "failed on"
     SIZE = "failed in input_size"
     TEARDOWN = "failed in teardown"
 
@@ -239,7 +240,7 @@ class WorkerSubject(ProcessSubject):
         if self._stage is Stage.LOAD and steps:
             what += " again"
         if self._stage is Stage.STEP:
-            what += f" {steps + 1:,}{self._current_input()}, in the {phase} phase"
+            what += f" {self._job.step_word} {steps + 1:,}{self._current_input()}, in the {phase} phase"
         if backend:  # a runtime's words are about the model, and its maintainers will ask for them
             ended = _with_its_words(ended)
         if not isinstance(ended, Raised):

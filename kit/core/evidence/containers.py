@@ -28,14 +28,19 @@ def _gain(containers: list[Container]) -> float:
     return sum(container.added * container.entry_bytes for container in containers)
 
 
+def _gain_in_arenas(containers: list[Container]) -> float:
+    return sum(container.added * container.arena_bytes for container in containers)
+
+
 def holder(counted: Containers | None) -> Container | None:
     """The container without a bound that gained most, if such containers hold much of the growth."""
     if counted is None:
         return None
     unbounded = [container for container in counted.grown if container.bound is None]
-    if unbounded and _gain(unbounded) >= HOLDS_IT * (counted.live_added - _gain(_bounded(counted))):
-        return unbounded[0]
-    return None
+    gain = _gain(unbounded) + _gain_in_arenas(unbounded)
+    if unbounded and gain >= HOLDS_IT * (counted.live_added - _gain(_bounded(counted))):
+        return max(unbounded, key=lambda container: _gain([container]) + _gain_in_arenas([container]))
+    return next((container for container in unbounded if container.keeps_graphs), None)
 
 
 def name_of(container: Container) -> str:
@@ -49,7 +54,7 @@ def _bounded(counted: Containers) -> list[Container]:
 def rate_with_arenas(counted: Containers | None) -> float:
     """Bytes a step that containers with no bound gained, if their entries keep an arena taken. Otherwise 0."""
     unbounded = [container for container in counted.grown if container.bound is None] if counted else []
-    in_arenas = sum(container.added * container.arena_bytes for container in unbounded)
+    in_arenas = _gain_in_arenas(unbounded)
     if counted is None or not in_arenas or counted.live_added < (1 - ESTIMATE_ERROR) * _gain(unbounded):
         return 0  # entries that the ledger did not see come are old objects, which something else keeps too
     return (_gain(unbounded) + in_arenas) / counted.steps
@@ -121,7 +126,7 @@ def filling(process: Process, phase: Phase) -> Filling | None:
     return Filling(
         largest=bounded[0],
         rate=scale * gain / counted.steps,
-        arena_rate=sum(c.added * c.arena_bytes for c in bounded) / counted.steps,
+        arena_rate=_gain_in_arenas(bounded) / counted.steps,
         full_size=sum((c.bound or 0) * (scale * c.entry_bytes + c.arena_bytes) for c in bounded),
         steps_to_full=steps_to_full,
         explains_all=explains_all,

@@ -130,29 +130,36 @@ def _outside_malloc(series: Series, trend: Trend) -> Trend:
     trimmed = [reading for reading in series.readings if reading.trimmed]
     if len(trimmed) >= FEWEST_TRIMMED:
         trend = Series(series.process, trimmed, series.axis, series.drifts).trend(ANONYMOUS)
-    elif trend.growing:
+    elif trend.growing and not _is_first_touch(series, imported, trend):
         return trend.doubted()  # which makes the experiment trim before each reading
     if trend.flat:
         return trend
 
     # RSS creeps for many harmless reasons, so only steady growth counts, and not malloc's blocks or fragments.
-    position = series.axis.position
-    start = next(reading for reading in series.readings if position(reading) >= position(last) - trend.span)
     uneven = trend.unclear and not trend.too_short
-    inside_malloc = max(change(gauge, start, last) or 0 for gauge in (MALLOC, LIVE))
+    inside_malloc = max(change(gauge, _start_of(series, trend), last) or 0 for gauge in (MALLOC, LIVE))
     # As blocks come and go, they slowly touch the holes between the others.
     holes = (last.level(MALLOC, trimmed=True) or 0) - last[LIVE]
     fills_holes = trend.rate < ANONYMOUS.floors["step"].rate and trend.rise < holes
-    mapped = change(MAPPED, imported, last)
-    has_no_pool = mapped is not None and mapped < EXPLAINS * trend.rise
-    is_first_touch = has_no_pool and _untouched(imported, start) > max(UNTOUCHED, trend.rise * EXPLAINS)
-    if uneven or fills_holes or is_first_touch or inside_malloc > EXPLAINS * trend.rise:
+    if uneven or fills_holes or _is_first_touch(series, imported, trend) or inside_malloc > EXPLAINS * trend.rise:
         # A leak would have to outweigh the creep.
         limit = trend.rate * CLEAR_OF_CREEP if trend.rate > 0 else trend.limit
         return Trend(State.FLAT, trend.span, trend.rise, limit=limit)
     if _untouched(imported, last) > UNTOUCHED:
         return trend.doubted()
     return trend
+
+
+def _start_of(series: Series, trend: Trend) -> Reading:
+    position = series.axis.position
+    return next(each for each in series.readings if position(each) >= position(series.readings[-1]) - trend.span)
+
+
+def _is_first_touch(series: Series, imported: Reading, resident: Trend) -> bool:
+    """Whether the rise may be of blocks that were live already, and had not been written to."""
+    mapped = change(MAPPED, imported, series.readings[-1])
+    has_no_pool = mapped is not None and mapped < EXPLAINS * resident.rise
+    return has_no_pool and _untouched(imported, _start_of(series, resident)) > max(UNTOUCHED, resident.rise * EXPLAINS)
 
 
 def _untouched(imported: Reading, reading: Reading) -> float:

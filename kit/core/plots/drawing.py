@@ -56,7 +56,7 @@ class Picture(Figure):
 def description(figure: Figure) -> str:
     """For somebody who cannot see it. Each title says what its panel shows."""
     sentences = [f"{heading}."] if (heading := figure.get_suptitle()) else []
-    for axes in figure.axes:
+    for axes in filter(lambda axes: axes.get_title("left"), figure.axes):  # a second scale has none
         sentences.append(f"Chart: {' '.join(axes.get_title('left').split())}.")
         if axes.get_ylabel() and axes.get_xlabel():
             sentences.append(f"It plots {axes.get_ylabel()} against {axes.get_xlabel()}.")
@@ -119,8 +119,8 @@ def legend(axes: Axes, **options: Any) -> None:
     keep_as_text(axes.legend(fontsize=SMALL_FONT, framealpha=0.85, edgecolor="none", **options))
 
 
-def legend_beside(axes: Axes, **options: Any) -> None:
-    legend(axes, loc="upper left", bbox_to_anchor=(1, 1), **options)
+def legend_beside(axes: Axes, gap: float = 0, **options: Any) -> None:
+    legend(axes, loc="upper left", bbox_to_anchor=(1 + gap, 1), **options)
 
 
 def keep_as_text(made: Legend) -> None:

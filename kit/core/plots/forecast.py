@@ -17,6 +17,7 @@ from kit.core.verdict.verdict import Verdict
 from .drawing import BLUE, GREY, HALF_TITLE, POINTS, RED, Unit, absent, colour_of, legend, style, thin, unit_for
 
 HEADROOM = 1.15  # of the highest line, so that the legend has a place
+DWARFS = 20  # times the measured curve, which only a logarithmic axis then shows
 
 
 def forecast(axes: Axes, recording: Recording, verdict: Verdict) -> None:
@@ -34,6 +35,11 @@ def forecast(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     _finish(axes, recording, unit, max(high.max(), measured.max()))
+    if high.max() > DWARFS * measured.max():
+        axes.set_ylim(measured.min() / 2 / unit.bytes, 2 * axes.get_ylim()[1])
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        axes.minorticks_off()
     answer = f"{size(foretold.peak)} in {calls(foretold.calls, recording)}"
     if foretold.levels_off:
         answer = f"It levels off near {size(foretold.curve.plateau)}"

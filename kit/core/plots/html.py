@@ -80,9 +80,17 @@ def table(rows: Iterable[Iterable[object]]) -> str:
     return plain(f'<table style="margin-left:0;line-height:1.4">{body}</table>', "overflow-x:auto")
 
 
+def _address(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
 def image(png: bytes, description: str, look: str) -> str:
-    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
-    return f'<img class="kit-figure" src="{source}" alt="{escape(description)}" style="{look}">'
+    return f'<img class="kit-figure" src="{_address(png)}" alt="{escape(description)}" style="{look}">'
+
+
+def image_with_a_narrow_form(wide: bytes, narrow: bytes, description: str) -> str:
+    source = f'<source media="(max-width: 640px)" srcset="{_address(narrow)}">'
+    return f"<picture>{source}{image(wide, description, 'max-width:100%')}</picture>"
 
 
 def page(title: str, body: str) -> str:

@@ -45,7 +45,7 @@ def overlay(recordings: Mapping[str, Recording], phases: Sequence[str] = ()) -> 
     made = picture(PANELS_HEIGHT + LEGEND_ROW_HEIGHT * legend_rows)
     processes = [recording.main for recording in recordings.values()]
     by_clock = any(recording.request.mode != "run" for recording in recordings.values())
-    label, start, seconds = "step", "the imports", 1.0
+    label, start, seconds = f"{next(iter(recordings.values())).request.step_word}s", "the imports", 1.0
     if by_clock:
         longest = max((Clock(process, None) for process in processes), key=lambda clock: clock.seconds)
         label, start, seconds = longest.label, longest.start, longest.seconds

@@ -20,7 +20,7 @@ from .holder import cause_in
 from .spans import Clock, Timeline
 
 WIDE_HEIGHT, NARROW_HEIGHT, HEADING_HEIGHT, ONE_PANEL_WIDTH = 2.2, 2.7, 0.35, 6.5  # inches
-NARROW_IN_A_ROW = 2
+NARROW_IN_A_ROW, USUAL_PANELS = 2, 4
 LONGEST_SUBJECT = 50  # characters, which leaves the heading room for the verdict
 OF_A_WATCH = ("rss", "gap", "gpu", "cumulative", "census", "holder", "objects")
 
@@ -59,12 +59,16 @@ def draw(recording: Recording, verdict: Verdict, names: Sequence[str], with_head
 def so_far(recording: Recording) -> Picture:
     """Quick to draw, because it is drawn again and again while something is being measured."""
     span = Clock(recording.processes[-1], None)
-    names = _along_the_clock(span.process) if recording.request.mode == "watch" else ["rss"]
+    names = _along_the_clock(span.process) if recording.request.mode == "watch" else _of_a_run(span.process)
     made = picture(WIDE_HEIGHT * len(names))
     made.suptitle("So far", fontsize=11, color="#444444")
     for axes, name in zip(made.subplots(len(names), squeeze=False)[:, 0], names, strict=True):
         timeline.PANELS[name](axes, span)
     return made
+
+
+def _of_a_run(process: Process) -> list[str]:
+    return sorted(_along_the_clock(process), key=lambda name: name != "cumulative")
 
 
 def is_narrow(name: str) -> bool:
@@ -85,8 +89,12 @@ def cause_panels(verdict: Verdict) -> list[str]:
 
 
 def usual_panels(recording: Recording, verdict: Verdict) -> list[str]:
-    evidence = evidence_panels(recording, verdict)
-    return evidence[:NARROW_IN_A_ROW] + cause_panels(verdict) + evidence[NARROW_IN_A_ROW:]
+    """What decides the verdict, what holds the growth, how high it will go, and what was allocated and freed."""
+    deciding, *others = evidence_panels(recording, verdict)
+    over_time = [name for name in ("cumulative", "gpu", "rss", "gap") if name in others]
+    ahead = [name for name in ("forecast", "replay", "census") if name in others]
+    chosen = [deciding, *cause_panels(verdict)[:1], *ahead[:1], *over_time][:USUAL_PANELS]
+    return sorted(chosen, key=lambda name: is_narrow(name) != is_narrow(deciding))
 
 
 def evidence_panels(recording: Recording, verdict: Verdict) -> list[str]:
@@ -109,7 +117,7 @@ def evidence_panels(recording: Recording, verdict: Verdict) -> list[str]:
         "size": verdict.forecast is not None and len(verdict.forecast.curve.rungs) > 1,
     }
     narrow = [name for name, has_data in was_measured.items() if has_data]
-    wide = ["cumulative", "gap", "per-step", "rss"]
+    wide = ["cumulative", "gap", "per-step", "rss"] if ALLOCATED in main.step_gauges else ["gap", "rss"]
     first_step = main.first(Mark.FIRST_STEP)
     if first_step and any(gauge in first_step for gauge in gpu_gauges()):
         wide.append("gpu")
@@ -167,7 +175,7 @@ def _add_axes(part: SubFigure, rows: Rows) -> dict[str, Axes]:
     panels = {}
     for r, row in enumerate(rows):
         for c, name in enumerate(row):
-            panels[name] = part.add_subplot(grid[r, c])
+            panels[name] = part.add_subplot(grid[r, c] if len(row) > 1 else grid[r, :])
     return panels
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import textwrap
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -43,6 +45,8 @@ TOO_FEW_STEPS = "Too few steps."
 # An axis reaches at least this high, or it would magnify a few bytes into a trend.
 LEAST_OVER_STEPS, LEAST_OVER_LOADS, LEAST_COUNT = 16 * KiB, 64 * KiB, 4
 BELOW_ZERO = 1 / 4  # of that height, so that a flat line does not lie on the axis
+NAMED_SHAPES, LONGEST_SHAPE, LONGEST_NAMES = 5, 14, 40  # the last two in characters
+SIZE_IN_A_SHAPE = re.compile(r"(\S+)=(\d+)")
 SIGHT_COLOURS = dict(zip(SIGHTS, (RED, BLUE, SKY), strict=True))
 PART_COLOURS = (SKY, GREEN, RED, PURPLE, ORANGE, BLUE, "#BBBBBB", YELLOW)
 
@@ -67,12 +71,12 @@ def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     elif any(other.kind == "bounded-cache" and other.phase == Phase.REPLAY for other in verdict.findings):
         answer = "Only until a buffer is full"
     elif gauge.resource in verdict.limits and verdict.kind != "inconclusive":
-        answer = f"No, down to {size(verdict.limits[gauge.resource])} a step"
+        answer = f"No, down to {size(verdict.limits[gauge.resource])} a {verdict.step_word}"
         if (change(gauge, laps[0], laps[-1]) or 0) > LEAST_OVER_STEPS:
-            answer = f"Not for long: in the end, under {size(verdict.limits[gauge.resource])} a step"
+            answer = f"Not for long: in the end, under {size(verdict.limits[gauge.resource])} a {verdict.step_word}"
     else:
         answer = "Unclear"
-    style(axes, f"{question} {answer}", y_label, "steps of the replay", HALF_TITLE)
+    style(axes, f"{question} {answer}", y_label, f"{verdict.step_word}s of the replay", HALF_TITLE)
 
 
 def _idle(axes: Axes, process: Process, finding: Finding) -> None:
@@ -81,7 +85,7 @@ def _idle(axes: Axes, process: Process, finding: Finding) -> None:
     start = readings[0].time
     gauge = _gauge_to_show(process, finding, readings)
     y_label = _draw_rise(axes, [reading.time - start for reading in readings], readings, gauge, LEAST_OVER_STEPS)
-    axes.axvspan(waits[0].time - start, waits[-1].time - start, color=ORANGE, alpha=0.3, label="no steps")
+    axes.axvspan(waits[0].time - start, waits[-1].time - start, color=ORANGE, alpha=0.3, label="no work")
     legend(axes, loc="upper left")
     style(axes, f"Does it add with no work at all? {_answer(finding)}", y_label, "seconds of the replay", HALF_TITLE)
 
@@ -92,7 +96,7 @@ def census(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     if len(so_far) < 2:
         absent(axes, question, "No two censuses were made.")
         return
-    x_label, seconds = time_unit(so_far[-1][0].reading.time) if verdict.is_observed else ("step", 1)
+    x_label, seconds = time_unit(so_far[-1][0].reading.time) if verdict.is_observed else (f"{verdict.step_word}s", 1)
     x = [taken.reading.time / seconds if verdict.is_observed else taken.reading.step for taken, _ in so_far]
     lost = np.array([amount for _, amount in so_far], float)
     reachable = np.array([taken.census.live for taken, _ in so_far]) - lost
@@ -146,7 +150,7 @@ def loads(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         each_later = (last - first) / (len(teardowns) - 1)
         answer = f"The first left {size(first - start)}, later ones {size(each_later)} each"
         if each_later > 0 and _leak_or_doubt(verdict, "step"):
-            answer += ", with what their steps add"
+            answer += f", with what their {verdict.step_word}s add"
     style(axes, f"{question} {answer}", y_label, "loads torn down", HALF_TITLE)
 
 
@@ -163,7 +167,24 @@ def shapes(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     title = f"{size(last - first)} was added over {counted(readings[-1].shapes, noun)}"
     if (leaked := account(recording)["leak"]) and _leak_or_doubt(verdict, "step"):
         title += f"; {size(leaked)} of it is the leak"
-    style(axes, title, y_label, f"{noun}s seen (a vertical line is growth on repeats)", HALF_TITLE)
+    x_label = f"{noun}s seen (a vertical line is growth on repeats)"
+    if main.has_shapes:
+        x_label = f"{noun}s seen, and the newest ({_name_the_shapes(axes, main, readings[-1].step)})"
+    style(axes, f"Does new work add more? {title}", y_label, x_label, HALF_TITLE)
+
+
+def _name_the_shapes(axes: Axes, process: Process, steps: int) -> str:
+    """Under each count, the shape that came then. Returns what its numbers are."""
+    firsts = np.flatnonzero(process.sightings[:steps] == 0)
+    counts = np.unique(np.linspace(1, len(firsts), NAMED_SHAPES).round().astype(int))
+    sizes = [dict(SIZE_IN_A_SHAPE.findall(process.shapes[firsts[count - 1]])) for count in counts]
+    names, labels = " × ".join(sizes[0]), ["×".join(each.values()) for each in sizes]
+    if len(set(process.shapes[:steps])) == 1 and process.has_outputs:
+        names, labels = "its first output", [process.outputs[firsts[count - 1]].partition(" ")[0] for count in counts]
+    ticks = [f"{count:,}\n{label[:LONGEST_SHAPE]}" for count, label in zip(counts, labels, strict=True)]
+    axes.set_xticks(counts, ticks, parse_math=False)
+    axes.xaxis.label.set_parse_math(False)
+    return textwrap.shorten(names, LONGEST_NAMES, placeholder=" …")
 
 
 def time(axes: Axes, recording: Recording, verdict: Verdict) -> None:
@@ -177,12 +198,18 @@ def time(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         low, first, median, third, high = np.percentile(milliseconds, [5, 25, 50, 75, 95])
         axes.hlines([row, row], [low, first], [high, third], color=SIGHT_COLOURS[sight], linewidth=[1.2, 12])
         axes.plot(median, row, "|", color="black", markersize=16)
-        labels.append(f"{sight}\n{counted(len(milliseconds), 'step')}")
+        labels.append(f"{sight}\n{counted(len(milliseconds), verdict.step_word)}")
         medians.append(f"{sight} {median:.3g} ms")
     axes.set_yticks(range(len(labels)), labels)
     axes.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, None))
     title_width = HALF_TITLE - 4  # the labels on the left take some of the room
-    style(axes, f"Median step: {', '.join(medians)}", "", "ms (median, quartiles, 5th to 95th percentile)", title_width)
+    style(
+        axes,
+        f"Median {verdict.step_word}: {', '.join(medians)}",
+        "",
+        "ms (median, quartiles, 5th to 95th percentile)",
+        title_width,
+    )
 
 
 def where_rss_went(axes: Axes, recording: Recording, verdict: Verdict) -> None:
@@ -210,7 +237,8 @@ def where_rss_went(axes: Axes, recording: Recording, verdict: Verdict) -> None:
             axes.barh(0, part_lost / unit.bytes, left=start, color=RED, hatch="////", edgecolor="white", label=label)
 
     largest = max(known, key=lambda name: known[name])
-    style(axes, f"RSS grew by {size(sum(known.values()))}; the largest part is “{largest}”", "", unit.name, HALF_TITLE)
+    title = f"Where did RSS go? It grew by {size(sum(known.values()))}, and the largest part is “{largest}”"
+    style(axes, title, "", unit.name, HALF_TITLE)
     axes.set(yticks=[], ylim=(-0.6, 2.2))
     axes.spines["left"].set_visible(False)
     legend(axes, loc="upper left", ncols=2)

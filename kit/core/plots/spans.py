@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from kit.core.record.entries import Reading
-from kit.core.record.gauges import GPU_RESERVED, Gauge
+from kit.core.record.gauges import Gauge
 from kit.core.record.recording import Process
 from kit.core.record.words import Mark, Phase
 from kit.core.units import counted, duration, size, time_unit
@@ -37,6 +37,10 @@ class Span(ABC):
     @abstractmethod
     def shade(self, axes: Axes) -> None: ...
 
+    @abstractmethod
+    def at_work(self) -> np.ndarray:
+        """Which points lie between the first step and the teardown. The model's own size is in none of that."""
+
     def story(self, gauge: Gauge, name: str) -> str:
         """What a gauge did, for a title."""
         return f"{name} reached {size(np.nanmax(self.values(gauge)))}"
@@ -59,6 +63,12 @@ class Clock(Span):
 
     def values(self, gauge: Gauge) -> np.ndarray:
         return levels(self.process.readings, gauge)
+
+    def at_work(self) -> np.ndarray:
+        readings = self.process.readings
+        if self.process.first(Mark.FIRST_STEP) is None:
+            return np.ones(len(readings), bool)
+        return np.array([each.step > 0 and not each.loads and each.after != Mark.TEARDOWN for each in readings])
 
     def shade(self, axes: Axes) -> None:
         pairs = list(itertools.pairwise(self.process.readings))
@@ -91,10 +101,11 @@ class Clock(Span):
 class Timeline(Span):
     """Steps and the readings around loads on one axis. Short phases are stretched, or a long replay would hide them."""
 
-    label, start = "step (short phases are stretched)", "the imports"
+    start = "the imports"
 
     def __init__(self, process: Process, verdict: Verdict) -> None:
         self.process, self.verdict = process, verdict
+        self.label = f"{verdict.step_word}s (short phases are stretched)"
         self._readings = [reading for reading in process.readings if reading.after in AROUND_LOADS]
         self._reading_steps = [reading.step for reading in self._readings]
 
@@ -117,9 +128,12 @@ class Timeline(Span):
 
     def values(self, gauge: Gauge) -> np.ndarray:
         of_steps = self.process.column(gauge)
-        if gauge in (*gpu_gauges(), GPU_RESERVED) and np.isnan(of_steps).all():  # it was read from outside
+        if np.isnan(of_steps).all():  # it was read only between laps
             of_steps = self._between_laps(gauge)
         return self._merge(of_steps, levels(self._readings, gauge))
+
+    def at_work(self) -> np.ndarray:
+        return self._merge(~self.process.during(Phase.RELOAD), np.zeros(len(self._readings), bool))
 
     def _between_laps(self, gauge: Gauge) -> np.ndarray:
         """Each reading's figure, at the step before that reading."""
@@ -144,7 +158,7 @@ class Timeline(Span):
                 axes.axvspan(left, right, color="#000000", alpha=SHADE, linewidth=0)
             axes.text(
                 (left + right) / 2, 0.98, name, transform=axes.get_xaxis_transform(), parse_math=False,
-                ha="center", va="top", fontsize=SMALL_FONT, color="#555555", in_layout=False,
+                ha="center", va="top", fontsize=SMALL_FONT, color="#555555", in_layout=False, gid="phase",
             )  # fmt: skip
         axes.set_xticks(self._edges, [f"{step:,}" for step in self._edge_steps])
         axes.set_xlim(0, self._edges[-1] or 1)

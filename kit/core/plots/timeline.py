@@ -16,23 +16,44 @@ from kit.core.record.words import Mark, Phase
 from kit.core.units import KiB, size
 from kit.core.verdict.verdict import Verdict
 
-from .drawing import NOT_MEASURED, POINTS, absent, colour_of, gpu_gauges, legend_beside, levels, style, thin, unit_for
+from .drawing import (
+    LABEL_FONT,
+    NOT_MEASURED,
+    absent,
+    colour_of,
+    gpu_gauges,
+    legend_beside,
+    levels,
+    style,
+    thin,
+    unit_for,
+)
 from .spans import Curves, Span, Timeline
 
 NO_LEDGER = "Not measured: this run had no ledger."
-LARGEST_STEPS = 20  # so many are always drawn, since an even sample would miss a rare spike
+LEAST_KEPT = 256 * KiB  # a shorter axis would magnify what comes and goes into a trend
+HEADROOM, RIGHT_AXIS = 1.2, 0.075  # times the highest point; and a share of the panel's width
 FEWEST_DECADES = 2  # a shorter logarithmic axis may have a single power of ten to label
 
 
 def cumulative(axes: Axes, span: Span) -> None:
-    if not span.measured(ALLOCATED):
+    """The two totals lie on top of each other, so their difference has a scale of its own."""
+    curves = {gauge: _from_zero(np.where(span.at_work(), span.values(gauge), np.nan)) for gauge in (ALLOCATED, FREED)}
+    if np.isnan(curves[ALLOCATED]).all():
         absent(axes, "Allocated and freed", NO_LEDGER)
         return
-    curves = {gauge: _from_zero(span.values(gauge)) for gauge in (ALLOCATED, FREED)}
     allocated, freed = map(np.nanmax, curves.values())
-    title = f"After {span.start}, {size(allocated)} was allocated and {size(freed)} freed"
-    title += f": they end {size(allocated - freed)} apart"
-    _draw_curves(axes, span, curves, title, "cumulative")
+    answer = f"{size(allocated - freed)} was not" if allocated > freed else "all was"
+    loaded = " after loading" if span.process.first(Mark.FIRST_STEP) else ""
+    _draw_curves(axes, span, curves, f"Is it freed again? Of {size(allocated)} allocated{loaded}, {answer}", "in all")
+
+    kept, right = curves[ALLOCATED] - curves[FREED], axes.twinx()
+    unit = unit_for(kept)
+    [line] = right.plot(*thin(span.x, kept / unit.bytes), color=colour_of(LIVE), label="not freed", linewidth=1.2)
+    style(right, "")
+    right.set_ylabel(f"not freed ({unit.name})", color=colour_of(LIVE), fontsize=LABEL_FONT)
+    right.set_ylim(min(0, np.nanmin(kept) / unit.bytes), HEADROOM * max(np.nanmax(kept), LEAST_KEPT) / unit.bytes)
+    legend_beside(axes, handles=[*axes.lines, line], gap=RIGHT_AXIS)
 
 
 def gap(axes: Axes, span: Span) -> None:
@@ -40,7 +61,7 @@ def gap(axes: Axes, span: Span) -> None:
         absent(axes, "Live bytes", NOT_MEASURED)
         return
     rise = _from_zero(span.values(LIVE))
-    title = f"The gap between allocated and freed, on its own scale: {size(np.nanmax(rise))} at its widest"
+    title = f"How much is in use? Live bytes reached {size(np.nanmax(rise))} more than at {span.start}"
     _draw_curves(axes, span, {LIVE: rise}, title, f"since {span.start}")
     x, y = thin(span.x, rise / unit_for(rise).bytes)
     axes.fill_between(x, y, color=colour_of(LIVE), alpha=0.15, linewidth=0)
@@ -61,7 +82,12 @@ def per_step(axes: Axes, timeline: Span) -> None:
     if decades < FEWEST_DECADES:
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.minorticks_off()
-    style(axes, _balance_of_a_step(timeline.process, timeline.verdict), "KiB in a step", timeline.label)
+    style(
+        axes,
+        _balance_of_a_step(timeline.process, timeline.verdict),
+        f"KiB in a {timeline.verdict.step_word}",
+        timeline.label,
+    )
     timeline.shade(axes)
     legend_beside(axes, markerscale=2)
 
@@ -71,8 +97,8 @@ def _balance_of_a_step(process: Process, verdict: Verdict) -> str:
     allocated = np.diff(process.column(ALLOCATED), prepend=np.nan)
     replayed = allocated[process.during(Phase.REPLAY)][1:]
     if not len(replayed):
-        return "What each step allocates and frees"
-    title = f"A step of the replay allocates {size(replayed.mean())} on average"
+        return f"What each {verdict.step_word} allocates and frees"
+    title = f"A {verdict.step_word} of the replay allocates {size(replayed.mean())} on average"
     on_the_heap = [finding for finding in verdict.findings if finding.resource == "heap"]
     for leak in on_the_heap:
         if (leak.kind, leak.per, leak.phase) == ("leak", "step", Phase.REPLAY) and not leak.in_children:
@@ -89,7 +115,7 @@ def rss(axes: Axes, span: Span) -> None:
     if RSS not in curves:
         absent(axes, "RSS", NOT_MEASURED)
         return
-    title = span.story(RSS, "RSS")
+    title = f"What does the system see? {span.story(RSS, 'RSS')}"
     if true_peak := np.nanmax(levels(span.process.readings, PEAK), initial=0):
         title += f"; its true peak was {size(true_peak)}"
     _draw_curves(axes, span, curves, title)
@@ -101,7 +127,7 @@ def gpu(axes: Axes, span: Span) -> None:
         absent(axes, "GPU memory", NOT_MEASURED)
         return
     first = next(iter(curves))
-    _draw_curves(axes, span, curves, f"{span.story(first, 'GPU memory')} ({first.label})")
+    _draw_curves(axes, span, curves, f"What is taken on the GPU? {span.story(first, 'Its memory')} ({first.label})")
 
 
 PANELS: dict[str, Callable[[Axes, Span], None]] = {
@@ -140,8 +166,5 @@ def _draw_curves(axes: Axes, span: Span, curves: Curves, title: str, quantity: s
 def _draw_dots(
     axes: Axes, timeline: Timeline, gauge: Gauge, values: np.ndarray, marker: str, marker_size: float
 ) -> None:
-    even = np.searchsorted(timeline.x, np.linspace(0, timeline.x[-1], 2 * POINTS))
-    largest = np.argsort(np.nan_to_num(values))[-LARGEST_STEPS:]
-    shown = np.union1d(even, largest)
-    y = np.maximum(values[shown], 1) / KiB  # a logarithmic axis has no zero
-    axes.plot(timeline.x[shown], y, marker, color=colour_of(gauge), label=gauge.label, markersize=marker_size, mew=0.6)
+    x, y = thin(timeline.x, np.maximum(values, 1) / KiB)  # a logarithmic axis has no zero
+    axes.plot(x, y, marker, color=colour_of(gauge), label=gauge.label, markersize=marker_size, mew=0.6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from kit.core.record.recording import Recording
+from kit.core.units import counted, roughly
+
+IN_A_LOG = "leak-or-cache: "  # starts each line of progress in a file that a watched program may write to as well
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,16 @@ class Progress:
     recording: Recording | None
     seconds_left: float | None = None  # about how long it expects to go on
     so_far: str = ""  # the answer, if there is one already and it is only looking longer
+
+    @property
+    def work_done(self) -> str:
+        """Such as "1,200 calls", or nothing."""
+        word = self.recording.request.step_word if self.recording else "call"
+        return counted(self.steps, word) if self.steps else ""
+
+    @property
+    def time_left(self) -> str:
+        return f"about {roughly(math.ceil(self.seconds_left))} s to go in this phase" if self.seconds_left else ""
 
 
 def ipython() -> Any:
@@ -41,7 +55,7 @@ def shown_in_a_notebook(given: Callable[[Progress], None] | None) -> Iterator[Ca
 
     def show(progress: Progress) -> None:
         nonlocal is_shown
-        text = f"Measuring: {progress.phase}" + f", {progress.steps:,} steps" * bool(progress.steps)
+        text = ", ".join(filter(None, [f"Measuring: {progress.phase}", progress.work_done]))
         (line.update if is_shown else line.display)({"text/plain": text}, raw=True)
         is_shown = True
 

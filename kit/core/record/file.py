@@ -110,7 +110,7 @@ def _read_header(line: bytes, path: Path) -> Header:
     except format.LaterVersion as version:
         message = f"{path} has format version {version}, which is newer than this kit. Upgrade the kit."
     except format.MALFORMED:
-        message = f"{path} is not a recording. Make one with `python -m kit run TARGET --out FILE`."
+        message = f"{path} is not a recording. Choose a file that a run wrote, which ends in .recording."
     raise InputError(message)
 
 

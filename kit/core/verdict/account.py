@@ -11,8 +11,8 @@ from kit.core.record.recording import Recording
 from .doubts import OF_THE_STEPS, doubts
 
 PARTS = {
-    "loaded model": "Live after loading and one step",
-    "cache": "Live, added by later steps, and not a leak",
+    "loaded model": "Live once it has been loaded and used once",
+    "cache": "Live, added by later work, and not a leak",
     "leak": "Live, and added by a leak",
     "freed but resident": "The most that a trim gave back while the model was loaded",
     "outside malloc": "Resident in mappings of their own: generated code, stacks, private allocators",
@@ -21,7 +21,7 @@ PARTS = {
 }
 # A run that could not tell a cache from a leak has this part too, and neither of those.
 NOT_JUDGED = "not judged"
-MEANINGS = {**PARTS, NOT_JUDGED: "Live, and added by later steps. It may be a cache or a leak."}
+MEANINGS = {**PARTS, NOT_JUDGED: "Live, and added by later work. It may be a cache or a leak."}
 
 
 def account(recording: Recording) -> dict[str, float | None]:

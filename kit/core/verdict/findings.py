@@ -165,6 +165,7 @@ class Finding:
     asks_for: int | None = field(default=None, repr=False)  # the seconds that should settle a doubt
     is_unheld: bool = field(default=False, repr=False)  # no strong reference leads to most of it
     in_children: bool = field(default=False, repr=False)
+    step_word: str = field(default="step", repr=False)
 
     @classmethod
     def about(
@@ -191,7 +192,10 @@ class Finding:
     def amount_text(self) -> str:
         if self.basis is Basis.RISE_ON_OUTPUT_SHAPES:
             return f"{quantity(self.amount, self.resource)} a new output shape"
-        return rate(self.amount, self.resource, self.per)
+        return self.rate_of(self.amount)
+
+    def rate_of(self, amount: float) -> str:
+        return rate(amount, self.resource, self.per, self.step_word if self.per == "step" else "")
 
     @property
     def title(self) -> str:
@@ -212,13 +216,15 @@ class Finding:
             who = stack["name"]
             if stack["function"] and stack["python"]:
                 who += f", called from {stack['python']}"
-            lines.append(f"{who}: {rate(stack['bytes'], self.resource, self.per)}")
+            lines.append(f"{who}: {self.rate_of(stack['bytes'])}")
         return lines
 
     @property
     def detail_lines(self) -> list[str]:
         lines = [f"Held by {' -> '.join(holder.names)}: {share:.0%}" for holder, share in self.shares]
-        grew = f"Grew in {counted(self.counted_over, 'step')}" if self.counted_over else "Counted by the last census"
+        grew = "Counted by the last census"
+        if self.counted_over:
+            grew = f"Grew in {counted(self.counted_over, self.step_word)}"
         lines += [f"{grew}: {count_of(each)}, {size(each['bytes'])}" for each in self.objects[:MOST_SHOWN]]
         for stack, line in zip(self.stacks, self.owner_lines, strict=True):
             lines += [f"Owner: {line}", *(f"  through {frame}" for frame in stack.get("frames", [])[1:])]

@@ -37,9 +37,10 @@ def judge(recording: Recording) -> Verdict:
     findings = observed_findings(e) if e.is_observed else _findings_of_an_experiment(e)
     findings = with_what_they_pin(sorted(findings, key=lambda finding: rank(finding.kind)))
     findings = [with_owner(finding, recording) for finding in with_holders(findings, recording)]
+    findings = [replace(finding, step_word=recording.request.step_word) for finding in findings]
     foretold = forecast(e, findings, may_have_a_limit=is_in_a_runtime(recording))
     facts = Verdict(findings, reach.horizon(e), reach.limits(e), [], e.is_observed, foretold)
-    facts = replace(facts, said=recording.unwritten.said)
+    facts = replace(facts, said=recording.unwritten.said, step_word=recording.request.step_word)
     return in_words(facts, e)
 
 

@@ -40,6 +40,7 @@ class Verdict:
     reach: str = ""  # how far the run looked, and how closely
     short_reach: str = ""
     outlook: str = ""  # the forecast, in words
+    step_word: str = "step"
     said: str = ""  # by code that failed. Only the run itself has it, since it may hold the user's data.
 
     @property

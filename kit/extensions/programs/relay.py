@@ -13,6 +13,7 @@ import threading
 import time
 from typing import IO
 
+from kit.core.protocol.progress import IN_A_LOG
 from kit.core.record.entries import Steps
 from kit.core.record.words import Phase
 from kit.core.units import KiB
@@ -114,5 +115,5 @@ def _end_of_file(number: int, began: os.stat_result | None) -> bytes:
         return b""
     with contextlib.suppress(OSError), open(f"/proc/self/fd/{number}", "rb") as file:
         file.seek(max(began.st_size, os.fstat(number).st_size - KEPT))
-        return file.read(KEPT)
+        return re.sub(rb"%s.*\n?" % IN_A_LOG.encode(), b"", file.read(KEPT))
     return b""

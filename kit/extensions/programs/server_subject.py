@@ -317,7 +317,7 @@ class ServerSubject(ProcessSubject):
         printed = self._output.quoted() if self._output else ""
         if death:
             return Ended(
-                death.how, f"{death} after {steps:,} steps, in the {phase} phase. {death.advice}".strip(), printed
+                death.how, f"{death} after {steps:,} requests, in the {phase} phase. {death.advice}".strip(), printed
             )
         text = self._client.explain(ended, phase, steps).args[0]
         said = f"{ended.said}\n{printed}".strip()

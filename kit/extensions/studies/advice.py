@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from kit.core.run import Run
 from kit.core.units import size
@@ -11,16 +10,12 @@ from kit.core.wording import option
 
 from .fitting import Fit, is_worth_a_try
 from .jobs import failure
+from .page import Advice
 from .ranking import Ranking, Tried
 from .table import MEDIAN_MS, PEAK_GPU, PEAK_RSS, RESTING_RSS, Row
 
 MOST_RECOMMENDED = 3  # the rest are in the table
 MEMORY_FIGURES = {PEAK_GPU: "the GPU's peak", PEAK_RSS: "the peak", RESTING_RSS: "resting RSS"}
-
-
-class Advice(NamedTuple):
-    words: str
-    code: str = ""  # to paste into the user's own
 
 
 def on_fitting(run: Run, fit: Fit | None) -> list[Advice]:

@@ -18,12 +18,13 @@ from kit.running.process.packages import package_name, releases
 from kit.running.targets import kind_of
 
 from .jobs import Jobs, failure
+from .page import Advice, Page, Study, files_of
 
 LONGEST_REASON = 300  # characters, in the text: an installer's errors run on
 
 
 @dataclass(repr=False)
-class Bisection:
+class Bisection(Study):
     package: str
     first_changed: str | None = None
     last_unchanged: str | None = None
@@ -41,13 +42,17 @@ class Bisection:
             "verdicts": {version: run.verdict.kind for version, run in self.runs.items()},
         }
 
+    @property
+    def _rows(self) -> list[list[str]]:
+        rows = [[version, run.verdict.headline] for version, run in self.runs.items()]
+        return rows + [[each, f"skipped. {why.splitlines()[0][:LONGEST_REASON]}"] for each, why in self.skipped.items()]
+
+    def _page(self, subject: str) -> Page:
+        title, grid = f"Releases of {self.package} under {subject}", [["release", "verdict"], *self._rows]
+        return Page(title, [Advice(self.explanation)], grid, files=files_of(self.runs))
+
     def __repr__(self) -> str:
-        lines = [self.explanation]
-        for version, run in self.runs.items():
-            lines.append(f"  {version}: {run.verdict.headline}")
-        for version, why in self.skipped.items():
-            lines.append(f"  {version}: skipped. {why.splitlines()[0][:LONGEST_REASON]}")
-        return "\n".join(lines)
+        return "\n".join([self.explanation, *(f"  {version}: {answer}" for version, answer in self._rows)])
 
     def _repr_html_(self) -> str:
         accent = html.CALM if self.first_changed else html.NEUTRAL
@@ -73,14 +78,15 @@ def bisect(
     kind_of(request).check_package(request.but(requirements=[package, *request.requirements]), package)
     versions = releases(package, str(first), str(last), find_python(request.python))
 
-    search = _Search(package, request, Jobs(None, out, progress))
+    jobs = Jobs(None, out, progress)
+    search = _Search(package, request, jobs)
     try:
         result = search.among(versions)
     except KeyboardInterrupt:
         result = Bisection(package, explanation="The search was interrupted.")
     result.runs = {version: search.answers[version] for version in versions if version in search.answers}
     result.skipped = search.skipped
-    return result
+    return result.kept_in(jobs.folder, request)
 
 
 def _is_version(version: object) -> bool:

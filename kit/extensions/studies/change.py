@@ -13,8 +13,9 @@ from kit.core.evidence.levels import Evidence
 from kit.core.evidence.lost import INTERVALS
 from kit.core.evidence.table import FEWEST_LOADS, FEWEST_NEW
 from kit.core.plots import html
-from kit.core.plots.drawing import Picture, figure_html
+from kit.core.plots.drawing import Picture
 from kit.core.plots.overlay import overlay
+from kit.core.plots.phone import chart_html
 from kit.core.record.gauges import COUNTED
 from kit.core.record.recording import service_peak
 from kit.core.run import Run
@@ -109,7 +110,7 @@ class Change:
             for name, run in self._runs.items()
         ]
         accent = html.ACCENTS.get(self.after.verdict.kind, html.CALM)
-        return html.box(words, accent) + figure_html(self.plot()) + "".join(verdicts)
+        return html.box(words, accent) + chart_html(self.plot()) + "".join(verdicts)
 
 
 def _as_it_is_now(now: Finding, before: Finding) -> str:

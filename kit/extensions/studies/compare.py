@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from kit.core.errors import InputError
+from kit.core.plots import html
 from kit.core.plots.drawing import Picture
 from kit.core.protocol.progress import Progress
 from kit.core.request import Request, TargetLike
@@ -19,11 +20,13 @@ from kit.core.saving import PathLike
 
 from . import display
 from .change import Change
+from .choice import recommendation
 from .jobs import Job, Jobs, Results, check_repeats
+from .page import Advice, Page, Study
 from .table import Row, as_frame, json_rows, rows_of
 
 
-class Comparison:
+class Comparison(Study):
     """`table` has a row for each variant, `runs` the repeats of its schedule, and `judged` its whole experiment."""
 
     def __init__(self, results: Results, folder: Path) -> None:
@@ -47,17 +50,33 @@ class Comparison:
     def plot(self) -> Picture:
         return display.as_picture(self._results)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"variants": json_rows(self.table), "interrupted": self.interrupted, "recordings": str(self.folder)}
+    @property
+    def recommendation(self) -> str:
+        return recommendation(self._rows)
 
-    def to_html(self) -> str:
+    def to_dict(self) -> dict[str, Any]:
+        answer = {"recommendation": self.recommendation, "variants": json_rows(self.table)}
+        return {**answer, "interrupted": self.interrupted, "recordings": str(self.folder)}
+
+    def table_as_html(self) -> str:
         return display.as_html(self._rows, self._results)
 
-    def __str__(self) -> str:
+    def table_as_text(self) -> str:
         return display.as_text(self._rows, self._results)
 
+    def page_with(self, title: str, advice: list[Advice]) -> Page:
+        return display.as_page(title, advice, self._rows, self._results)
+
+    def _page(self, subject: str) -> Page:
+        return self.page_with(f"A comparison on {subject}", [Advice(self.recommendation)])
+
+    def __str__(self) -> str:
+        return f"{self.table_as_text()}\n\n{self.recommendation}"
+
     __repr__ = __str__
-    _repr_html_ = to_html
+
+    def _repr_html_(self) -> str:
+        return html.box(html.text(self.recommendation), html.CALM) + self.table_as_html()
 
 
 def compare(
@@ -98,7 +117,7 @@ def compare(
     jobs = Jobs(executor, out, progress, files)
     results = Results.awaiting(requests)
     jobs.run_all(batch, results)
-    return Comparison(results, jobs.folder)
+    return Comparison(results, jobs.folder).kept_in(jobs.folder, base)
 
 
 def _check_variants(variants: object) -> None:

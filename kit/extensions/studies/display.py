@@ -8,19 +8,21 @@ from kit.core.plots import html
 from kit.core.plots.drawing import Picture
 from kit.core.plots.overlay import overlay
 from kit.core.record.words import Phase
+from kit.core.run import Run
 
 from .jobs import Results
+from .page import Advice, Page, files_of, grid_lines
 from .table import Figure, Row, Summary, shown_figures
 
 
 def as_text(rows: list[Row], results: Results) -> str:
-    grid = _grid(rows)
-    widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
-    lines = []
-    for cells in grid:
-        padded = [cell.ljust(width) for cell, width in zip(cells, widths, strict=True)]
-        lines.append("  ".join(padded).rstrip())
-    return "\n".join([*lines, "", *_remarks(rows, results)])
+    return "\n".join([*grid_lines(_grid(rows)), "", *_remarks(rows, results)])
+
+
+def as_page(title: str, advice: list[Advice], rows: list[Row], results: Results) -> Page:
+    return Page(
+        title, advice, _grid(rows), _remarks(rows, results), files_of(_first_repeats(results)), [Phase.SCHEDULE]
+    )
 
 
 def as_html(rows: list[Row], results: Results) -> str:
@@ -29,9 +31,11 @@ def as_html(rows: list[Row], results: Results) -> str:
 
 
 def as_picture(results: Results) -> Picture:
-    """The first repeat of each variant."""
-    recordings = {label: runs[0].recording for label, runs in results.trials.items() if runs}
-    return overlay(recordings, [Phase.SCHEDULE])
+    return overlay({label: run.recording for label, run in _first_repeats(results).items()}, [Phase.SCHEDULE])
+
+
+def _first_repeats(results: Results) -> dict[str, Run]:
+    return {label: runs[0] for label, runs in results.trials.items() if runs}
 
 
 def _grid(rows: list[Row]) -> list[list[str]]:

@@ -20,13 +20,14 @@ from kit.core.verdict.sentences.words import joined
 from kit.running.investigate import Interrupted
 
 from .jobs import Jobs
+from .page import Advice, Page, Study, files_of
 
 MARGIN = 1.1  # a limit that is too low kills the service, and one that is too high only costs a little
 ROUNDED_TO = 8 * MiB  # a finer limit would claim more than a run can tell
 
 
 @dataclass(frozen=True, repr=False)
-class Limit:
+class Limit(Study):
     bytes: int | None  # None only if the run broke before it could support a forecast
     peak: int | None
     growth: int  # the part of the peak that has no bound
@@ -45,6 +46,10 @@ class Limit:
             "reached_after": self.reached_after,
             "explanation": self.explanation,
         }
+
+    def _page(self, subject: str) -> Page:
+        advice = list(map(Advice, self.explanation.split("\n\n")))
+        return Page(f"A memory limit for {subject}", advice, files=files_of({"the run": self.run}))
 
     def __repr__(self) -> str:
         return self.explanation
@@ -68,16 +73,21 @@ def memory_limit(
     It makes one run. After Ctrl-C, the limit is from what that had measured.
     """
     request = Request.of(target, given=given, **options).but(schedule_only=False, max_growth=None)
+    jobs = Jobs(executor, out, progress)
     try:
-        run = Jobs(executor, out, progress).run("limit", request)
+        run = jobs.run("limit", request)
     except Interrupted as interrupted:
         run = interrupted.run
-    forecast = run.verdict.forecast
+    return _limit_from(run).kept_in(jobs.folder, request)
+
+
+def _limit_from(run: Run) -> Limit:
+    forecast, callers = run.verdict.forecast, run.recording.request.callers
     if forecast is None:
-        return Limit(None, None, 0, request.callers, None, f"No limit can be given. {run.verdict.summary}", run)
+        return Limit(None, None, 0, callers, None, f"No limit can be given. {run.verdict.summary}", run)
     limit, growth = limit_for(forecast), round(forecast.per_call * forecast.calls)
     text = _explanation(run, forecast, limit, growth)
-    return Limit(limit, forecast.peak, growth, request.callers, forecast.reaches_given_after, text, run)
+    return Limit(limit, forecast.peak, growth, callers, forecast.reaches_given_after, text, run)
 
 
 def limit_for(forecast: Forecast) -> int:

@@ -16,13 +16,15 @@ from kit.core.protocol.progress import Progress
 from kit.core.record.words import Ending, Phase
 from kit.core.request import Request, TargetLike
 from kit.core.run import Run
+from kit.core.runners.base import Remedy
 from kit.core.saving import PathLike
 
 from . import fitting
-from .advice import Advice, advise, on_fitting
+from .advice import advise, on_fitting
 from .candidates import candidates
 from .compare import Comparison
 from .jobs import Job, Jobs, Results, check_repeats, failure, has_finished, schedule_alone, trial_seconds
+from .page import Advice, Page, Study, advice_html, files_of
 from .ranking import AS_IT_IS, Ranking, rank
 from .table import json_rows
 from .trade_off import trade_off
@@ -35,7 +37,7 @@ PLAIN_GROWTH = 5
 FEWEST_STEPS = 64  # for the timings, however plain the growth
 
 
-class Remedies:
+class Remedies(Study):
     """`run` is the investigation as it is, `table` ranks what was tried, and `comparison` has every figure.
 
     With a `given` limit, `fit` has the largest capacities of the runtime's caches that stay within it, if any do.
@@ -76,6 +78,18 @@ class Remedies:
             helps=[tried.helps for tried in ranked],
         ).astype({"stops_growth": bool, "raises_peak": bool, "helps": bool})  # even with no rows
 
+    @property
+    def worth_applying(self) -> list[Remedy]:
+        """Best first."""
+        helpful = [tried.remedy for tried in self._ranking.tried if tried.helps] if self._ranking else []
+        return ([self.fit.remedy] if self.fit else []) + helpful
+
+    def _page(self, subject: str) -> Page:
+        title, advice = f"Remedies for {subject}", [Advice(self._heading), *self._advice]
+        if self.comparison:
+            return self.comparison.page_with(title, advice)
+        return Page(title, advice, files=files_of({AS_IT_IS: self.run}))
+
     def plot(self) -> Figure:
         """Memory saved against latency paid. If nothing was tried, the run's own figure."""
         if self._ranking and self._ranking.tried:
@@ -100,21 +114,19 @@ class Remedies:
             indented = [f"    {line}" for line in code.splitlines()]
             paragraphs.append("\n".join([words, *indented]))
         if self.comparison:
-            paragraphs.append(str(self.comparison))
+            paragraphs.append(self.comparison.table_as_text())
         return "\n\n".join(paragraphs)
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        content = html.text(self._heading, "font-weight:bold")
-        for words, code in self._advice:
-            content += html.text(words, "margin-top:.5em") + html.code(code)
+        content = html.text(self._heading, "font-weight:bold") + advice_html(self._advice)
         page = html.box(content, html.ACCENTS.get(self.run.verdict.kind, html.CALM))
         if self._ranking and self._ranking.tried:
             figure = self.plot()
             page = figure_html(figure) + page
         if self.comparison:
-            page += self.comparison.to_html()
+            page += self.comparison.table_as_html()
         return page
 
 
@@ -136,7 +148,7 @@ def remedies(
     jobs = Jobs(executor, out, progress)
     run = jobs.run(AS_IT_IS, request)
     if run.verdict.kind == "leak" or failure(run) is not None:
-        return Remedies(run)
+        return Remedies(run).kept_in(jobs.folder, request)
 
     search = Results()
     fit = fitting.largest_that_fit(jobs, run, request, search) if fitting.is_worth_a_try(run) else None
@@ -158,7 +170,7 @@ def remedies(
     jobs.run_all(list(trials.values()), results)
     one_round = [trials[name] for name in _worth_repeating(rank(chosen, results))]
     jobs.run_all(one_round * (repeats - 1), results)
-    return Remedies(run, Comparison(results, jobs.folder), rank(chosen, results), fit)
+    return Remedies(run, Comparison(results, jobs.folder), rank(chosen, results), fit).kept_in(jobs.folder, request)
 
 
 def _steps_that_fit(jobs: Jobs, request: Request) -> int | None:

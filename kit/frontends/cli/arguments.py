@@ -14,10 +14,21 @@ from kit.core.request import pairs_of
 METAVARS: dict[object, str] = {int: "N", float: "N", dict: "KEY=VALUE", Size: "SIZE"}
 # With these, `repeat` is given what a recording leaves out.
 FOR_GAPS = ("program", "url", "ready", "step_on", "column", "requirements", "settings")
+# The options of a run, as its help lists them.
+GROUPS = {
+    "a model and its inputs": ("backend", "shapes", "schedule", "steps", "values", "feeds", "samples", "seed"),
+    "a server": ("program", "pid", "url", "ready"),
+    "where and how it runs": ("settings", "env", "python", "requirements", "callers"),
+    "what to find out": ("given", "calls", "max_growth", "owner", "census", "schedule_only"),
+    "caps on the run": ("seconds", "max_memory", "max_gpu_memory"),
+}
 STATUS = (
     "Exit status: 0 memory is bounded, 1 a leak, a growing cache, or over --given or --max-peak, 2 wrong input, "
     "3 inconclusive or the program failed."
 )
+
+
+Container = argparse._ActionsContainer  # a parser, or a group of its options
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,25 +46,24 @@ def parser() -> Parser:
 
     sub = command("run", "Investigate a model, a workload file, or a server.")
     _request_options(sub)
-    _result_options(sub)
-    _add(sub, "out")
+    _result_options(sub, "out")
 
     sub = command("watch", "Watch a command, or a running process, as it does its own work.")
     sub.add_argument("words", nargs="*", metavar="-- COMMAND", help="the program to start, and its arguments")
-    _add(sub, *names_for(WATCH), "out")
-    _result_options(sub)
+    _add(sub, *names_for(WATCH))
+    _result_options(sub, "out")
 
     sub = command("read", "Read a log of memory that another tool wrote.")
     sub.add_argument("file", metavar="LOG")
-    _add(sub, *names_for(READ), "out")
-    _result_options(sub)
+    _add(sub, *names_for(READ))
+    _result_options(sub, "out")
 
     sub = command("show", "Give the verdict of a recording.")
     sub.add_argument("file", metavar="FILE")
     _result_options(sub)
 
     sub = command("report", "Turn a recording into a page, a notebook, text for a bug tracker, or a reproducer.")
-    sub.add_argument("file", metavar="FILE")
+    sub.add_argument("file", metavar="FILE", help="a recording, or the folder of a study")
     sub.add_argument("later", nargs="?", metavar="LATER", help="a second recording, to set against the first")
     sub.add_argument("--out", required=True, action="append", help="a name ending in .html, .ipynb, .md or .py")
     _add(sub, "overwrite")
@@ -61,8 +71,8 @@ def parser() -> Parser:
     sub = command("repeat", "Make a recording's run again, and say what differs.")
     sub.add_argument("file", metavar="FILE")
     sub.add_argument("--target", help="where the model or workload file is now, or the whole command to watch")
-    _add(sub, *FOR_GAPS, "yes", "out")
-    _result_options(sub)
+    _add(sub, *FOR_GAPS, "yes")
+    _result_options(sub, "out")
 
     sub = command("remedies", "Try the settings that may save memory, and rank them.")
     _study_options(sub)
@@ -111,10 +121,11 @@ def _request_options(sub: Parser) -> None:
     sub.add_argument(
         "target", metavar="TARGET", help="a model, demo:NAME, hf://ORG/REPO/PATH, a workload file or a server's client"
     )
-    _add(sub, *names_for(RUN))
+    for title, names in GROUPS.items():
+        _add(sub.add_argument_group(title), *names)
 
 
-def _add(sub: Parser, *names: str) -> None:
+def _add(sub: Container, *names: str) -> None:
     for name in names:
         kind = OPTIONS[name].kind
         form: dict[str, Any] = {"metavar": METAVARS.get(kind), "help": help_for(name)}
@@ -133,23 +144,25 @@ def _study_options(sub: Parser) -> None:
     sub.add_argument("--repeats", type=int, default=3, metavar="N", help="runs of each variant (default: 3)")
     sub.add_argument("--out", metavar="FOLDER", help="keep the recordings here")
     sub.add_argument("--dask", metavar="ADDRESS", help="run on the Dask cluster whose scheduler is here")
-    _output_options(sub)
+    _output_options(sub.add_argument_group("the result"))
 
 
-def _output_options(sub: Parser) -> None:
+def _output_options(sub: Container) -> None:
     sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
     sub.add_argument("--plot", metavar="FILE", help="save the figure, as .png, .svg or .pdf")
     _add(sub, "overwrite")
 
 
-def _result_options(sub: Parser) -> None:
+def _result_options(command: Parser, *more: str) -> None:
+    sub = command.add_argument_group("the result")
+    _add(sub, *more)
     _output_options(sub)
     sub.add_argument(
         "--fail-on", metavar="KIND", help="exit with 1 on this kind of verdict, or a worse one (default: growing-cache)"
     )
     sub.add_argument("--max-peak", metavar="SIZE", help="exit with 1 if memory will peak above this budget")
     sub.add_argument("--verbose", action="store_true", help="print the evidence, the limits and the account of RSS too")
-    sub.epilog = STATUS
+    command.epilog = STATUS
 
 
 def options_of(args: argparse.Namespace, command: str = RUN) -> dict[str, Any]:

@@ -71,12 +71,22 @@ def show(args: Namespace) -> int:
 
 
 def report(args: Namespace) -> int:
-    made = kit.compare([args.file, args.later]) if args.later else kit.load(args.file)
+    made = _to_report_on(args)
     for name in args.out:
         refuse_existing(Path(name), args.overwrite)
     for name in args.out:
         print(f"Wrote {made.report(name, overwrite=args.overwrite)}")
     return DONE
+
+
+def _to_report_on(args: Namespace) -> Any:
+    if args.later:
+        return kit.compare([args.file, args.later])
+    if not os.path.isdir(args.file):
+        return kit.load(args.file)
+    from kit.extensions.studies.page import KeptStudy  # only now, so that `run` imports no extension
+
+    return KeptStudy.open(Path(args.file))
 
 
 def repeat(args: Namespace) -> int:

@@ -13,7 +13,7 @@ from kit.core.errors import InputError
 from kit.core.options import OPTIONS, Size
 from kit.core.request import Request, pairs_of, split_words
 from kit.core.runners import BACKENDS, backends_that_load
-from kit.core.runners.base import Backend
+from kit.core.runners.base import Backend, Remedy
 from kit.core.units import GiB, MiB
 from kit.extensions.programs.observe import watch_request
 from kit.running.inputs.files import suffix_of
@@ -131,6 +131,14 @@ def answers_of(request: Request) -> Answers:
         with contextlib.suppress(InputError):  # a recording may name a back end that this release lacks
             answers[Key("backend")] = choose_backend(request, Path(f"any{suffix_of(request.target)}")).name
     return answers
+
+
+def with_remedy(answers: Answers, remedy: Remedy) -> Answers:
+    """The fields that it changes."""
+    variables = pairs_of(_words(str(answers.get(Key("env"), ""))), "env") | dict(remedy.env)
+    more = pairs_of(_words(str(answers.get(MORE_SETTINGS, ""))), "settings")
+    settings: Answers = {Key("settings", name): str(value) for name, value in (more | dict(remedy.settings)).items()}
+    return {**settings, MORE_SETTINGS: "", Key("env"): _as_typed("env", variables)}
 
 
 def backends_for(target: str) -> list[Backend]:

@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kit.core.errors import InputError
-from kit.core.plots import html, plots
+from kit.core.plots import html
 from kit.core.plots.drawing import figure_html
 from kit.core.run import Run
 from kit.core.saving import write
 from kit.core.verdict.failures import failure
 from kit.core.verdict.owners import KINDS_WITH_OWNERS, can_be_traced
 from kit.core.verdict.sentences.retries import longer_than
+from kit.extensions.studies.advice import MOST_RECOMMENDED
 from kit.extensions.studies.compare import Comparison
 from kit.extensions.studies.remedies import Remedies
 from kit.running.privacy.scrubber import Scrubber
 
-from .answers import Answers, Key, Source
+from .answers import Answers, Key, Source, with_remedy
 
 WORTH_REMEDIES = ("growing-cache", "bounded-cache", "allocator-retention")
 
@@ -33,6 +34,7 @@ class Step(NamedTuple):
     changes: Answers  # to the form that made the run
     study: str | None = None  # the one to make, in place of another run
     source: Source | None = None  # the form to turn to, if it takes something else that the user has
+    only_fills: bool = False  # the form, and runs nothing
 
 
 @dataclass(frozen=True)
@@ -70,9 +72,7 @@ class RunEntry:
 
     @cached_property
     def details(self) -> str:
-        run = self.run
-        panels = plots.cause_panels(run.verdict) + plots.evidence_panels(run.recording, run.verdict)
-        return figure_html(run.plot(*panels)) + code_html(self.code)
+        return figure_html(self.run.plot()) + code_html(self.code)
 
     def steps(self) -> list[Step]:
         request, verdict = self.run.recording.request, self.run.verdict
@@ -115,7 +115,7 @@ class StudyEntry:
     origin: Origin
     code: str
     scrubber: Scrubber  # for what is saved, which others may read
-    endings = "study.html, .json or .txt"
+    endings = "study.html, .md, .json or .txt"
 
     @property
     def label(self) -> str:
@@ -137,17 +137,21 @@ class StudyEntry:
         return ""
 
     def steps(self) -> list[Step]:
-        return []
+        remedies = self.result.worth_applying[:MOST_RECOMMENDED] if isinstance(self.result, Remedies) else []
+        return [
+            Step(f"Put in the form: {each.name}", with_remedy(self.origin.answers, each), only_fills=True)
+            for each in remedies
+        ]
 
     def save(self, path: Path, overwrite: bool) -> Path:
-        code = self.scrubber.message(self.code)
         makers = {
-            ".html": lambda: html.page(self.title, self.answer + self._curves + code_html(code)),
             ".json": lambda: json.dumps(self.result.to_dict(), indent=2),
-            ".txt": lambda: f"{self.result}\n\n{code}\n",
+            ".txt": lambda: f"{self.result}\n\n{self.scrubber.message(self.code)}\n",
         }
+        if path.suffix.lower() in (".html", ".md"):
+            return Path(self.result.report(path, overwrite=overwrite))
         if path.suffix.lower() not in makers:
-            raise InputError(f"The name of a study must end in one of {', '.join(makers)}.")
+            raise InputError("The name of a study must end in .html, .md, .json or .txt.")
         write(path.expanduser(), makers[path.suffix.lower()]().encode(errors="replace"), overwrite)
         return path
 

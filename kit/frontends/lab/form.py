@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from kit.core.runners import BACKENDS
 from kit.core.runners.base import Setting
 from kit.running.inputs.demos import DEMOS
 from kit.running.inputs.dimensions import free_dimensions
+from kit.running.inputs.files import is_local
 from kit.running.inputs.model import ModelInputs
 from kit.running.targets.base import TRIM
 from kit.running.targets.model import BUCKETS
@@ -58,7 +60,8 @@ class Form:
         self._lock = threading.RLock()  # a plan comes from another thread, perhaps for a model that was just left
         self._is_filling = False
         self._function: Function | None = None  # a target that no text can give
-        self._model = ""  # the one that the fields for dimensions and feeds belong to
+        self._model = ""
+        self._fields_are_for = ""  # the model that those for dimensions and feeds belong to
         self.may_move = False  # whether the next plan may add or take away rows
         self.fields: dict[Key, Field] = {}
         # These are kept, so that what was typed is still there when its back end is chosen again.
@@ -174,10 +177,16 @@ class Form:
             self.fields[BACKEND].enter(able[0])
         if model == self._model:
             return
-        is_edited = self.may_move = not (model.startswith("demo:") or self._model.startswith("demo:"))
+        self.may_move = not (model.startswith("demo:") or self._model.startswith("demo:"))
         self._model = model
-        if is_edited:  # perhaps only a slip in the path was mended, so what was typed stays
-            return
+        is_there = not is_local(model) or os.path.exists(os.path.expanduser(model))
+        if self.may_move and not is_there:
+            return  # a slip in the path must not cost what was typed
+        earlier, self._fields_are_for = self._fields_are_for, model if is_there else ""
+        if earlier not in ("", model):
+            self._clear_the_models_fields()
+
+    def _clear_the_models_fields(self) -> None:
         self._preview.value = ""
         for key in [key for key in self.fields if key.option in OF_ONE_MODEL]:
             if key.entry:
@@ -218,10 +227,13 @@ class Form:
                 at = self.demo
             for field in (self.demo, *self.fields.values()):
                 field.show_problem(message if field is at else "")
-            title = key and _tab_of(key)
-            if title in self._tab_bar.titles:
-                self._more.selected_index = 0
-                self._tab_bar.selected_index = self._tab_bar.titles.index(title)
+            if key:
+                self.open_the_tab_of(key)
+
+    def open_the_tab_of(self, key: Key) -> None:
+        if (title := _tab_of(key)) in self._tab_bar.titles:
+            self._more.selected_index = 0
+            self._tab_bar.selected_index = self._tab_bar.titles.index(title)
 
     def show_inputs(self, model: str, inputs: ModelInputs) -> None:
         """A field for each dimension and each input, with the kit's guesses, and a preview of the schedule."""

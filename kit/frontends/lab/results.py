@@ -6,7 +6,7 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from kit.core.plots import html, plots
 from kit.core.plots.drawing import figure_html
 from kit.core.plots.overlay import overlay
 from kit.core.protocol.progress import Progress
-from kit.core.units import roughly
+from kit.core.run import Run
 from kit.extensions.studies.change import Change
 
 from .background import Background
@@ -65,7 +65,7 @@ class Desk:
         self.overwrite = Field.switch(OPTIONS["overwrite"].label)
         set_shown(self.overwrite, False)  # until there is a file in the way
         self._saved = w.HTML()
-        hint = html.text("Runs and studies. Choose one to see it, or several runs to overlay them.", "margin-top:.8em")
+        hint = html.text("Runs and studies. Choose one to see it, or two runs to see what changed.", "margin-top:.8em")
         saving = [self.name, self.overwrite, self._saved]
         shown = [w.HTML(hint), self.list, self._answer, self._steps, *saving, self._details]
         return w.VBox(shown, layout={"display": "none"})
@@ -124,9 +124,7 @@ class Desk:
         self._show_progress(progress)
 
     def _show_progress(self, progress: Progress) -> None:
-        status = f"{progress.phase}, {progress.steps:,} steps" if progress.steps else progress.phase
-        if progress.seconds_left:
-            status += f", about {roughly(progress.seconds_left)} s to go"
+        status = ", ".join(filter(None, [progress.phase, progress.work_done, progress.time_left]))
         self.say(f"{status}: {progress.so_far}. Stop keeps that." if progress.so_far else status)
         if progress.recording:
             whole = min(progress.recording.request.seconds, progress.seconds + (progress.seconds_left or math.inf))
@@ -152,13 +150,19 @@ class Desk:
         if len(chosen) == 1:
             self._show_one(*chosen)
             return
-        runs = {k: entry.run for k, entry in chosen.items() if isinstance(entry, RunEntry)}
+        runs = self._runs_in_time(chosen)
         self._answer.value = html.table((k + 1, run.verdict.headline) for k, run in runs.items())
+        self.name.control.placeholder = "change.html or .md" if len(runs) == 2 else ""
         if len(runs) == 2:
             self._answer.value += html.box(html.text(Change(*runs.values()).summary), html.NEUTRAL)
         if runs:
             recordings = {self._label(k)[:LONGEST_LABEL]: run.recording for k, run in runs.items()}
             self._details.value = figure_html(overlay(recordings))
+
+    def _runs_in_time(self, numbers: Iterable[int]) -> dict[int, Run]:
+        """The earliest first. A recording may have been opened after a run that was made later."""
+        runs = {k: entry.run for k in sorted(numbers) if isinstance(entry := self.entries[k], RunEntry)}
+        return dict(sorted(runs.items(), key=lambda each: each[1].recording.header.created or ""))
 
     def _show_one(self, k: int) -> None:
         entry = self.entries[k]
@@ -178,17 +182,20 @@ class Desk:
 
     def _on_save(self) -> None:
         """What is chosen now, since a run that ends before the writing starts would move the choice."""
-        chosen = [self.entries[k] for k in self.list.value]
-        self._drawing.do(partial(self._save, chosen, str(self.name.value), bool(self.overwrite.value)))
+        self._drawing.do(partial(self._save, self.list.value, str(self.name.value), bool(self.overwrite.value)))
 
-    def _save(self, chosen: list[Entry], name: str, overwrite: bool) -> None:
+    def _save(self, chosen: tuple[int, ...], name: str, overwrite: bool) -> None:
         path = Path(os.path.expanduser(name))
         self.name.show_problem("")
         try:
-            if len(chosen) != 1 or not name:
-                raise InputError("Choose one entry in the list, and give a name to save it under.")
+            runs = self._runs_in_time(chosen)
+            if not name or not (len(chosen) == 1 or len(runs) == len(chosen) == 2):
+                raise InputError("Choose one entry in the list, or two runs, and give a name to save under.")
             self._saved.value = html.text(f"Writing {path}…")
-            chosen[0].save(path, overwrite)
+            if len(chosen) == 1:
+                self.entries[chosen[0]].save(path, overwrite)
+            else:
+                Change(*runs.values()).report(path, overwrite=overwrite)
         except InputError as error:
             self._saved.value = ""
             self.name.show_problem(str(error))

@@ -235,6 +235,10 @@ class Workbench(w.VBox):
             self.code_button.value = True
             button = f"Measure, under {step.study}" if step and step.study else self.run_button.description
             self.desk.say(f"This is what the recording names, and it may run code. Check it, and press {button}.")
+        elif step and step.only_fills:
+            self.form.open_the_tab_of(next(iter(step.changes)))
+            self.run_button.focus()
+            self.desk.say("The remedy is in the form. Press Run to measure with it.")
         elif step:
             self._start(step.study)
 
@@ -254,10 +258,8 @@ class Workbench(w.VBox):
         except InputError as error:
             if study == RELEASES:
                 self.fixes.package.show_problem(str(error))
-            elif key := blame.named_by(error, answers):
-                self.form.show_problem(key, str(error))
             else:
-                raise
+                self.form.show_problem(blame.named_by(error, answers) or TARGETS[source], str(error))
             return None
 
     def _open(self, answers: Answers) -> Entry:

@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from kit.core.errors import InputError
 from kit.core.function import is_function
 from kit.core.plots import html, plots
-from kit.core.plots.drawing import figure_html
+from kit.core.plots.phone import chart_html
 from kit.core.record.environment import environment
 from kit.core.record.recording import Process
 from kit.core.record.words import Phase
@@ -38,6 +38,7 @@ WHAT_IT_DID = {
     Phase.WATCH: "watched the program do its own work",
     Phase.LOG: "read a log that another tool wrote",
 }
+WITHOUT_STEPS = (Phase.IDLE, Phase.RELOAD, Phase.WATCH, Phase.LOG)  # any other may have had no room for a single one
 BY_REPEATS = "A leak grows when the same work is done again, and a cache only on new work."
 NO_REPEATS = "It did not repeat the same work, so the curves alone cannot tell a leak from a cache."
 BY_CENSUS = "Blocks that nothing points to are lost. A cache stays reachable."
@@ -145,8 +146,9 @@ def verdict(run: Run) -> Fragment:
 
 def evidence(run: Run) -> Fragment:
     """Each panel is a picture of its own, so that a small screen can stack them."""
-    deciding, *others = plots.evidence_panels(run.recording, run.verdict)
-    leading = _pictures(run, [*plots.cause_panels(run.verdict), deciding])
+    usual = plots.usual_panels(run.recording, run.verdict)
+    every = plots.cause_panels(run.verdict) + plots.evidence_panels(run.recording, run.verdict)
+    leading, others = _pictures(run, usual), [name for name in every if name not in usual]
     folded = html.fold("The other charts", _pictures(run, others)) if others else ""
     return Fragment(leading + html.text(_what_ran(run.recording.main), "margin-top:1em") + folded)
 
@@ -155,12 +157,13 @@ def _pictures(run: Run, names: list[str]) -> str:
     panels = []
     for name in names:
         figure = plots.draw(run.recording, run.verdict, [name], with_heading=False)
-        panels.append(html.plain(figure_html(figure), NARROW if plots.is_narrow(name) else WIDE))
+        panels.append(html.plain(chart_html(figure), NARROW if plots.is_narrow(name) else WIDE))
     return html.plain("".join(panels), "display:flex;flex-wrap:wrap")
 
 
 def _what_ran(process: Process) -> str:
-    phases = {reading.phase for reading in process.readings}
+    phases = {reading.phase for reading in process.readings if reading.phase in WITHOUT_STEPS}
+    phases |= set(process.phase_names)
     done = [words for phase, words in WHAT_IT_DID.items() if phase in phases]
     if process.censuses:
         done.append("took censuses of the heap")

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Any
 
-from kit.core.protocol.progress import Progress
+from kit.core.protocol.progress import IN_A_LOG, Progress
 from kit.core.record.environment import assignments
 from kit.core.record.gauges import ALLOCATED, FREED, LEDGER, LIVE, PEAK, RSS
 from kit.core.record.header import PlanFacts, Sizes
@@ -17,7 +17,7 @@ from kit.core.record.words import Mark
 from kit.core.run import Run
 from kit.core.runners import BACKENDS
 from kit.core.runners.base import Backend
-from kit.core.units import printable, roughly, size
+from kit.core.units import printable, size
 from kit.core.verdict.account import account, census_account
 
 LOG_EVERY = 10  # seconds between lines of progress, where a line cannot be rewritten
@@ -96,7 +96,7 @@ def _account_lines(recording: Recording) -> list[str]:
         return census_lines(recording)
     rows = [f"  {name:20}{part_text(amount):>14}" for name, amount in parts.items() if amount]
     return [
-        f"RSS grew by {size(sum(known))} from the imports to the last step of the first load:",
+        f"RSS grew by {size(sum(known))} from the imports to the end of the first load:",
         *rows,
         *census_lines(recording),
     ]
@@ -142,7 +142,7 @@ class ProgressLine:
             print(CLEAR_LINE + text[: shutil.get_terminal_size().columns - 1], end="", file=sys.stderr, flush=True)
         elif time.monotonic() - self._last_logged >= LOG_EVERY:
             self._last_logged = time.monotonic()
-            print(text, file=sys.stderr, flush=True)
+            print(IN_A_LOG + text, file=sys.stderr, flush=True)
 
     def __enter__(self) -> ProgressLine:
         return self
@@ -158,13 +158,13 @@ def _progress_text(progress: Progress) -> str:
         return progress.phase
     text = f"{progress.phase}, {progress.seconds:.0f} s"
     if math.isfinite(recording.request.seconds):
-        text += f" of at most {recording.request.seconds:g}"
+        text += f" of at most {recording.request.seconds:g} s"
     elif progress.seconds_left:
-        text += f" and about {roughly(progress.seconds_left)} to go"
+        text += f", {progress.time_left}"
     if progress.so_far:
         return f"{text}: {progress.so_far}. Ctrl-C keeps that"
-    if progress.steps or recording.request.mode == "run":
-        text += f", {progress.steps:,} steps"
+    if progress.steps:
+        text += f", {progress.work_done}"
     readings = recording.processes[-1].readings
     if readings:
         text += f", RSS {size(readings[-1].rss)}"

@@ -139,10 +139,14 @@ class Scrubber:
         ]
         self._host = re.compile(rf"(?<![\w-]){re.escape(platform.node() or HIDDEN)}(?![\w-])")
 
+    def request(self, request: Request) -> Request:
+        recorded: Request = self._within(_recorded_request(request))
+        return recorded
+
     def header(self, header: Header) -> Header:
-        request, plan = _recorded_request(header.request), header.plan
+        plan = header.plan
         plan = replace(plan, inherited=_recorded_variables(plan.inherited), settings=_recorded_settings(plan.settings))
-        return replace(header, request=self._within(request), plan=self._within(plan), is_screened=True)
+        return replace(header, request=self.request(header.request), plan=self._within(plan), is_screened=True)
 
     def message(self, text: str) -> str:
         """Free text, such as an error, which may quote what the header hides, or name the machine."""

@@ -10,7 +10,7 @@ from kit.core.errors import InputError
 from kit.core.request import Request
 from kit.core.runners import model_suffixes
 from kit.core.target_kinds import TARGETS, TargetKind
-from kit.core.wording import option
+from kit.core.wording import elsewhere, option
 from kit.running.inputs import files, hub
 
 from .base import Planned
@@ -48,28 +48,26 @@ def _other_command(target: str) -> str | None:
     """For what `run` does not take, and another command does."""
     quoted, suffix = shlex.quote(target), files.suffix_of(target)
     if target.isdecimal() and not os.path.exists(target):
-        return f"To look at a running process, use `python -m kit watch --pid {target} --census`."
+        return f"To look at a running process, use {elsewhere('A running process', f'watch --pid {target} --census')}."
     if suffix in WEIGHTS or hub.is_a_repository(target):
         return f"{target} {ONLY_WEIGHTS}"
     if not files.is_local(target):
         return None
     if target.startswith(("http://", "https://")):
+        server = elsewhere("A server", "run requests.jsonl --url URL --pid N")
         return (
-            "To measure a server, give requests for it, and its process: "
-            "`python -m kit run requests.jsonl --url URL --pid N`, "
+            f"To measure a server, give requests for it, and its process: {server}, "
             f"or {option('program', placeholder='COMMAND')} in place of {option('pid')}."
         )
     if suffix in LOG_SUFFIXES:
-        return (
-            f"If it is a log of memory, use `python -m kit read {quoted}`. "
-            f"A trace of shapes goes in {option('shapes')}."
-        )
+        log = elsewhere("A log of memory", f"read {quoted}")
+        return f"If it is a log of memory, use {log}. A trace of shapes goes in {option('shapes')}."
     if suffix == ".recording":
-        return f"To see a recording's verdict, use `python -m kit show {quoted}`."
+        return f"To see a recording's verdict, use {elsewhere('A recording', f'show {quoted}')}."
     if shutil.which(target) or (os.path.isfile(target) and os.access(target, os.X_OK) and not suffix):
-        return f"To watch a program as it is, use `python -m kit watch -- {quoted}`."
+        return f"To watch a program as it is, use {elsewhere('A command', f'watch -- {quoted}')}."
     if not os.path.exists(target) and shutil.which(target.partition(" ")[0]):
-        return f"To watch a command as it is, use `python -m kit watch -- {target}`."
+        return f"To watch a command as it is, use {elsewhere('A command', f'watch -- {target}')}."
     return None
 
 

@@ -64,9 +64,10 @@ def grown(roots: list[tuple[str, Any]], before: dict[int, int], variables: Itera
             parts = {} if bound is None else dict(kept_anyway)
             shared = len(parts)
             entry = _entry(found.thing, parts)
-            is_opaque = any(map(_is_opaque, itertools.islice(parts.values(), shared, None)))
+            own_parts = list(parts.values())[shared:]
+            is_opaque, keeps_graphs = any(map(_is_opaque, own_parts)), any(map(_has_a_graph, own_parts))
             added = max(0, _added(found, before))
-            gain = Container("", _length(found.thing), added, entry.own, bound, is_opaque, entry.in_arena)
+            gain = Container("", _length(found.thing), added, entry.own, bound, is_opaque, entry.in_arena, keeps_graphs)
             gains.append((gain, found, _path(found)))
             if bound is None:
                 kept_anyway.update(parts)
@@ -369,6 +370,10 @@ def _is_opaque(thing: Any) -> bool:
         for base in kind.__mro__
     )
     return is_native or hasattr(kind, "__del__") or kind.__name__ in ("PyCapsule", "memoryview")
+
+
+def _has_a_graph(thing: Any) -> bool:
+    return type(thing) is getattr(sys.modules.get("torch"), "Tensor", None) and thing.grad_fn is not None
 
 
 def _block_bytes(thing: Any) -> int:

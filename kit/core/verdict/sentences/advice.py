@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from kit.core.evidence import containers
 from kit.core.record.entries import FEW_BLOCKS
 from kit.core.record.gauges import THREADS_STARTED
 from kit.core.record.recording import Recording
 from kit.core.record.words import Kind, Phase
 from kit.core.verdict.findings import Finding
-from kit.core.wording import option
+from kit.core.wording import bisect, option
 
 from .cause import kind_of
 
@@ -19,6 +20,7 @@ GROWTH: tuple[Kind, ...] = ("leak", "inconclusive", *CACHES)
 MANY = 1 / 4  # of the count of the class that has most bytes
 MOST_CALLS = 1 / 2
 OFF = ("0", "False")
+KEEPS_GRAPHS = "The tensors keep their autograd graph. Call the model under torch.no_grad(), or detach() what you keep."
 
 
 class Rule(NamedTuple):
@@ -35,7 +37,7 @@ RULES = [
     Rule(
         r"torch::autograd::(generated::|AccumulateGrad|CopySlices|PyNode)",
         GROWTH,
-        "The tensors keep their autograd graph. Call the model under torch.no_grad(), or detach() what you keep.",
+        KEEPS_GRAPHS,
     ),
     Rule(
         r"the base of a view",
@@ -161,7 +163,7 @@ def _for_a_librarys_state(recording: Recording) -> str:
         return "That is a library's own state, and each call starts a new thread. Reuse threads, as a thread pool does."
     return (
         "That is a library's own state. See what your code does to feed it, try another release with "
-        "`python -m kit bisect`, or report it."
+        f"{bisect()}, or report it."
     )
 
 
@@ -173,6 +175,8 @@ def _for_a_leak(leak: Finding, recording: Recording) -> str:
         return "Register it once, or call atexit.unregister when it is done with."
     if holder and holder.entries:
         return f"Bound that {kind_of(holder)}, or empty it."
+    if (counted := containers.holder(recording.main.containers.get(Phase.REPLAY))) and counted.keeps_graphs:
+        return KEEPS_GRAPHS
     if leak.holder:
         return "Bound what it holds, or empty it."
     if leak.is_unheld and not leak.lost:
@@ -181,8 +185,10 @@ def _for_a_leak(leak: Finding, recording: Recording) -> str:
         return BY_RESOURCE[leak.resource]
     if leak.owner:
         return "Free what that code allocates, or try another release of it."
+    if recording.main.start.is_in_place:
+        return "To find what holds it or allocates it, write a workload file whose setup() loads the model."
     if recording.request.pid:
         return f"To find the code that allocates it, let the kit start the program, with {option('owner')}."
     if recording.request.owner:
-        return "Try another release of the library, which `python -m kit bisect` can search for."
+        return f"Try another release of the library, which {bisect()} can search for."
     return f"Run it again with {option('owner')}, to find the code that allocates it."

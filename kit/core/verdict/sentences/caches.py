@@ -10,7 +10,6 @@ from kit.core.evidence.table import FEWEST_NEW
 from kit.core.record.gauges import GPU_LIVE, GPU_PINNED, GPU_RESERVED, LIVE, MAPPED
 from kit.core.record.words import Mark, Phase
 from kit.core.units import counted, size
-from kit.core.verdict.amounts import rate
 from kit.core.verdict.caches import has_flat_tail, share_that_outlives
 from kit.core.verdict.findings import Finding
 from kit.core.verdict.leftovers import best_trim, most_spare_on_the_gpu
@@ -118,7 +117,7 @@ def _part(share: float) -> str:
 def level(cache: Finding, e: Evidence) -> Words:
     gauge, model, new = cache.gauge, e.recording.plan.model, e.table.new_inputs
     assert gauge
-    what = f"After the first step, {subject(e, gauge)} rose by {size(cache.amount)}"
+    what = f"After the first {cache.step_word}, {subject(e, gauge)} rose by {size(cache.amount)}"
     evidence, meaning = [f"{what}, and then levelled off."], [ALLOW_FOR_IT]
     if not has_flat_tail(e, gauge, cache.amount):
         evidence = [f"{what}.", "Repeated work added nothing, but the run did not see it stop rising on new inputs."]
@@ -176,11 +175,11 @@ def trim(retention: Finding, e: Evidence) -> Words:
 def pinning(retention: Finding, e: Evidence) -> Words:
     free, (_, trend) = free_space_piles_up(e), gauge_and_trend(retention)
     assert free
-    unit = "call" if retention.per == "step" else "new input"
+    unit = retention.step_word if retention.per == "step" else "new input"
     evidence = [
         f"Left alone for {span(retention, unit)}, with no trim, RSS rose by {size(trend.rise)} more than live "
         "bytes did.",
-        f"Through the {free.phase} phase, malloc went on taking {rate(free.rate, 'heap', retention.per)} more than it "
+        f"Through the {free.phase} phase, malloc went on taking {retention.rate_of(free.rate)} more than it "
         "had in use.",
         "Small blocks that are kept can each pin a large one that was freed.",
     ]

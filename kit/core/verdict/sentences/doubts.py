@@ -31,7 +31,8 @@ def _question(doubt: Finding) -> Phase:
 
 def _leak_until_then(e: Evidence) -> str:
     leak = e.table.replay.growing.get(LIVE)
-    return f"Until then, repeated work had been adding {rate(leak.rate, 'heap', 'step')}." if leak else ""
+    step = e.recording.request.step_word
+    return f"Until then, repeated work had been adding {size(leak.rate)} a {step}." if leak else ""
 
 
 def failed(doubt: Finding, e: Evidence) -> Words:
@@ -69,7 +70,7 @@ def gap(doubt: Finding, e: Evidence) -> Words:
         why = f"The {row.ended} cap ended the {phase} phase, before the run had seen whether that levels off."
         return with_more_room(e, phase, [why])
     if phase == Phase.REPLAY:
-        why = "Too few steps repeated earlier work, with the same output shapes, to judge."
+        why = f"Too few {doubt.step_word}s repeated earlier work, with the same output shapes, to judge."
         return with_more_room(e, phase, [why, detail], retries.seconds_for_laps(e), ", or with smaller shapes")
     if phase == Phase.NEW_INPUTS:
         tried = counted(e.table.new_inputs.tried, "new input")
@@ -77,7 +78,7 @@ def gap(doubt: Finding, e: Evidence) -> Words:
         return with_more_room(
             e, phase, [why, f"It takes {FEWEST_NEW} to see whether they do."], retries.seconds_for_laps(e)
         )
-    why = f"The steps do not leak, but the first teardown left {size(e.table.loads.most_left_by_first)}."
+    why = f"Repeated work does not leak, but the first teardown left {size(e.table.loads.most_left_by_first)}."
     loads = f"It takes {FEWEST_LOADS} loads to see whether each does, and there was room for {len(row.readings)}."
     return with_more_room(e, phase, [why, loads], retries.seconds_for_loads(e))
 
@@ -95,8 +96,9 @@ def _gap_in_a_watch(e: Evidence) -> Words:
 
 def fall(doubt: Finding, e: Evidence) -> Words:
     (gauge, trend), phase = gauge_and_trend(doubt), _question(doubt)
+    pace = rate(-trend.rate, gauge.resource, "step", doubt.step_word)
     why = [
-        f"{OCCASIONS[phase]}, {subject(e, gauge)} was still falling, by {rate(-trend.rate, gauge.resource, 'step')}.",
+        f"{OCCASIONS[phase]}, {subject(e, gauge)} was still falling, by {pace}.",
         "What is being given back could hide a leak.",
     ]
     left = series.change(gauge, e.imported, e.main.select(phase)[-1]) or 0
@@ -108,7 +110,7 @@ def unclear_rise(doubt: Finding, e: Evidence) -> Words:
     (gauge, trend), phase = gauge_and_trend(doubt), _question(doubt)
     if phase == Phase.RELOAD:
         return _unclear_loads(doubt, e)
-    what = f"{OCCASIONS[phase]}, {rose(e, doubt)} over the last {span(doubt, 'step')}"
+    what = f"{OCCASIONS[phase]}, {rose(e, doubt)} over the last {span(doubt)}"
     if gauge.others_move_it:
         return settled_by(OWN_FIGURE, f"{what}.", SHARED_DEVICE)
     filling = e.table[phase].filling if gauge in (LIVE, GPU_LIVE) else None
@@ -127,8 +129,8 @@ def _unclear_loads(doubt: Finding, e: Evidence) -> Words:
     gauge, trend = gauge_and_trend(doubt)
     manner = "evenly, but too little in all to call it a leak" if trend.too_short else "unevenly"
     why = (
-        f"The steps do not leak. But over the last {span(doubt, 'load')}, {subject(e, gauge)} after teardown rose by "
-        f"{quantity(trend.rise, gauge.resource)}, {manner}."
+        f"Repeated work does not leak. But over the last {span(doubt, 'load')}, {subject(e, gauge)} after teardown "
+        f"rose by {quantity(trend.rise, gauge.resource)}, {manner}."
     )
     if gauge.others_move_it:
         return settled_by(f"{SHARED_DEVICE} {OWN_FIGURE}", why)

@@ -20,9 +20,7 @@ from .words import joined
 
 
 def call(recording: Recording) -> str:
-    """The word for one step."""
-    request = recording.request
-    return "request" if request.is_of_a_server else "call" if request.mode == "run" else "step"
+    return recording.request.step_word
 
 
 def calls(count: float, recording: Recording) -> str:

@@ -35,20 +35,18 @@ UNTESTED = "No teardown could test them, so this assumes that the program does n
 def rise_on_repeats(leak: Finding, e: Evidence) -> Words:
     gauge, trend = gauge_and_trend(leak)
     manner = ", in stairs," if trend.stairs else ""
-    evidence = [
-        f"{OCCASIONS[leak.phase]}, {rose(e, leak)} over {span(leak, 'step')}{manner} and had not stopped at the end."
-    ]
+    evidence = [f"{OCCASIONS[leak.phase]}, {rose(e, leak)} over {span(leak)}{manner} and had not stopped at the end."]
     if leak.in_arena:
         evidence.append(
-            f"The ledger sees only {size(trend.rate)} of it a step. The rest lies in a block that was taken before, "
-            "such as a runtime's arena."
+            f"The ledger sees only {size(trend.rate)} of it a {leak.step_word}. The rest lies in a block that was "
+            "taken before, such as a runtime's arena."
         )
     if not leak.lost and not e.work_is_uneven:
         evidence.append("A cache would have stopped, as nothing was new.")
     if leak.phase == Phase.RECHECK:
         evidence.append("The inputs of the first lap do not set it off.")
     evidence += [ON_CHANGE[leak.needs_shape_change], BY_A_CENSUS[leak.lost] if gauge is LIVE else ""]
-    meaning = [projection(leak, "call"), FREED_BY_TEARDOWN[leak.freed_by_teardown]]
+    meaning = [projection(leak, leak.step_word), FREED_BY_TEARDOWN[leak.freed_by_teardown]]
     if gauge is LIVE and not leak.lost:
         meaning.insert(0, _or_a_buffer(_entries_held(leak, e) or trend.span))
     return Words(evidence, meaning)
@@ -67,9 +65,9 @@ def _or_a_buffer(entries: float) -> str:
 def rise_by_the_clock(leak: Finding, e: Evidence) -> Words:
     (gauge, trend), waits = gauge_and_trend(leak), e.table.idle.readings
     what = f"In {trend.span:.1f} s, {rose(e, leak)}"
-    evidence = [f"{what}, at a pace that followed the clock and not the steps."]
+    evidence = [f"{what}, at a pace that followed the clock and not the work."]
     if series.pace(gauge, waits[0], waits[-1]) > 0:
-        evidence = [f"{what}.", "It went on with no steps at all, so a timer or a background thread is at work."]
+        evidence = [f"{what}.", "It went on with no work at all, so a timer or a background thread is at work."]
     meaning = [f"That is {quantity(trend.rate * DAY, gauge.resource)} a day, whatever the traffic."]
     if gauge is MAPPED:
         meaning.append("It is address space, which takes memory only where it is touched.")
@@ -95,13 +93,13 @@ def lost_blocks(leak: Finding, e: Evidence) -> Words:
         occasion = "On repeated and new inputs alike"
     if leak.in_children:
         occasion = "In child processes"
-    unit = "new input" if leak.per == "input" else "step"
+    unit = "new input" if leak.per == "input" else leak.step_word
     evidence = [
         f"{occasion}, censuses of the heap kept finding more blocks that nothing points to: "
         f"{counted(piling.blocks, 'block')}, of {size(piling.bytes)} in all, "
         f"over {duration(piling.span) if leak.per == 'second' else counted(piling.span, unit)}."
     ]
-    outlook = projection(leak, "call" if leak.per == "step" else unit)
+    outlook = projection(leak, unit)
     if e.is_observed:
         outlook = outlook_of_losses(e)
     meaning = [outlook, FREED_BY_TEARDOWN[False] if piling.outlived_teardown else UNTESTED]

@@ -143,7 +143,7 @@ def _too_small_to_count(e: Evidence, findings: list[Finding]) -> list[str]:
 
 def _where_a_leak_could_hide(e: Evidence) -> list[str]:
     """Beyond the limits for a step."""
-    replay, loads = e.table.replay, e.table.loads
+    replay, loads, step = e.table.replay, e.table.loads, e.recording.request.step_word
     laps, gauge = replay.readings, LIVE if LIVE in replay.trends else ANONYMOUS
     if gauge not in replay.trends or not replay.trends[gauge].flat or not e.loaded:
         return []
@@ -160,11 +160,11 @@ def _where_a_leak_could_hide(e: Evidence) -> list[str]:
     if held >= SMALLEST_ARENA and hidden > replay.limit(gauge):
         found.append(
             f"If part of the {size(held)} that is live is an arena or a pool, a leak inside it shows only once it is "
-            f"full. That could hide up to {size(hidden)} a step."
+            f"full. That could hide up to {size(hidden)} a {step}."
         )
     if hidden := reach.hidden_on_the_gpu(e):
         found.append(
             f"Only NVML was read for {size(reach.unseen_on_the_gpu(laps[-1]))} on the GPU. If that is an arena, a leak "
-            f"inside it shows only once it is full. That could hide up to {size(hidden)} a step."
+            f"inside it shows only once it is full. That could hide up to {size(hidden)} a {step}."
         )
     return found

@@ -13,6 +13,7 @@ from kit.core.record.words import Phase
 from kit.core.units import duration, roughly, size
 from kit.core.verdict.amounts import milestone, quantity
 from kit.core.verdict.findings import Finding
+from kit.core.wording import elsewhere, option
 
 from .caches import ALLOW_FOR_IT, UNTIL_A_TRIM
 from .retries import OWN_FIGURE, SHARED_DEVICE
@@ -57,20 +58,19 @@ def _outlook(e: Evidence, gauge: Judged, a_second: float) -> str:
 def _next_step(e: Evidence, gauge: Judged) -> str:
     request = e.recording.request
     if e.observed.phase == Phase.LOG:
+        census = elsewhere("A running process", "watch --pid PID --census")
+        server = elsewhere("A server", 'run requests.jsonl --program "COMMAND"')
         return (
-            "A log cannot settle it. While the process is running, `python -m kit watch --pid PID --census` looks for "
-            'lost blocks. For a server, `python -m kit run requests.jsonl --program "COMMAND"` repeats the same '
-            "requests."
+            f"A log cannot settle it. While the process is running, {census} looks for lost blocks. "
+            f"For a server, {server} repeats the same requests."
         )
     if request.pid and not request.census and gauge.resource != "gpu":
-        return f"To look for lost blocks, run `python -m kit watch --pid {request.pid} --census`."
+        return f"To look for lost blocks, watch it again with {option('census')}."
     if not any(reading.figures.get(LISTENING) for reading in e.main.readings):
-        return "To settle it, put its loop in a workload file for `python -m kit run WORKLOAD`, which repeats the work."
-    if request.pid:
-        command = f"`python -m kit run requests.jsonl --pid {request.pid} --url URL --census`"
-    else:
-        command = f"`python -m kit run requests.jsonl --program {shlex.quote(request.target)}`"
-    return f"To settle it, repeat the same requests: {command}."
+        workload = elsewhere("A workload file", "run WORKLOAD")
+        return f"To settle it, put its loop in a workload file for {workload}, which repeats the work."
+    which = f"--pid {request.pid} --url URL --census" if request.pid else f"--program {shlex.quote(request.target)}"
+    return f"To settle it, repeat the same requests: {elsewhere('A server', f'run requests.jsonl {which}')}."
 
 
 def free_in_a_census(retention: Finding, e: Evidence) -> Words:

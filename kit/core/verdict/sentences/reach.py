@@ -13,22 +13,16 @@ HOUR = 3600  # seconds
 def reach(verdict: Verdict) -> str:
     if verdict.is_observed:
         return f"{_reach_in_time(verdict)} They say nothing of other work, or of what starts later."
-    h, limits = verdict.horizon, verdict.limits
+    h, limits, step = verdict.horizon, verdict.limits, verdict.step_word
     text = (
-        f"The run covered {counted(h['steps'], 'step')} ({h['repeats']:,.0f} of them judged as repeats), "
+        f"The run covered {counted(h['steps'], step)} ({h['repeats']:,.0f} of them judged as repeats), "
         f"{counted(h['inputs'], 'input')} and {counted(h['loads'], 'load')} in {h['seconds']:.0f} s."
     )
-    on_host = {resource: limit for resource, limit in limits.items() if resource in WHERE and resource != "gpu"}
-    if not on_host.keys() & {"heap", "resident"}:
+    if not limits.keys() & {"heap", "resident"}:
         return f"{text} That is too little to rule out a leak of any size."
-    weakest = max(on_host.values())
-    seen = [f"{size(weakest)} a step"]
-    if on_host.get("heap", weakest) < weakest:
-        seen[0] += f" ({size(on_host['heap'])} on the heap)"
-    if "gpu" in limits:
-        seen.append(f"{size(limits['gpu'])} a step on the GPU")
+    seen = [_smallest_leak(verdict)]
     if "descriptors" in limits:
-        seen.append(rate(limits["descriptors"], "descriptors", "step"))
+        seen.append(rate(limits["descriptors"], "descriptors", "step", step))
     return (
         f"{text} The smallest leak that it could have seen is {', or '.join(seen)}. "
         "It says nothing of other inputs, or of what starts later."
@@ -40,13 +34,16 @@ def short_reach(verdict: Verdict) -> str:
     if verdict.is_observed:
         return f"{verdict.kind}. {_reach_in_time(verdict)}"
     h = verdict.horizon
-    work = f"{counted(h['steps'], 'step')} and {counted(h['inputs'], 'input')}"
+    work = f"{counted(h['steps'], verdict.step_word)} and {counted(h['inputs'], 'input')}"
     text = f"{verdict.kind}, after {work} in {h['seconds']:.0f} s."
-    if weakest := _weakest_limit(verdict):
-        on_the_heap = verdict.limits.get("heap", weakest)
-        finer = f", or of {size(on_the_heap)} on the heap," if on_the_heap < weakest else ""
-        text += f" A leak of {size(weakest)} a step{finer} would have shown."
-    return text
+    return f"{text} A leak of {_smallest_leak(verdict)} would have shown." if _weakest_limit(verdict) else text
+
+
+def _smallest_leak(verdict: Verdict) -> str:
+    """One figure holds wherever on the host the leak might be. The GPU's memory is another matter."""
+    on_the_host = max(verdict.limits.get(resource, 0) for resource in WHERE if resource != "gpu")
+    on_the_gpu = f" ({size(verdict.limits['gpu'])} on the GPU)" if "gpu" in verdict.limits else ""
+    return f"{size(on_the_host)} a {verdict.step_word}{on_the_gpu}"
 
 
 def _reach_in_time(verdict: Verdict) -> str:

@@ -49,8 +49,9 @@ def rose(e: Evidence, finding: Finding) -> str:
     return f"{subject(e, gauge)} rose by {quantity(trend.rise, gauge.resource)}"
 
 
-def span(finding: Finding, unit: str) -> str:
-    return counted(gauge_and_trend(finding)[1].span, unit)
+def span(finding: Finding, unit: str = "") -> str:
+    """In steps, unless another unit is given."""
+    return counted(gauge_and_trend(finding)[1].span, unit or finding.step_word)
 
 
 def projection(finding: Finding, unit: str) -> str:
