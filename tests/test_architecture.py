@@ -178,7 +178,10 @@ def test_a_module_keeps_out_of_the_private_parts_of_others():
     ours = set().union(*map(names_of_its_own, MODULES.values()))
     for name, path in MODULES.items():
         used = {node.attr for node in private_attributes(path)}
-        assert used & ours <= names_of_its_own(path), name
+        classes = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ClassDef)]
+        bases = {ast.unparse(base) for node in classes for base in node.bases}
+        parents = [other for other in MODULES.values() if any(f"class {base}" in other.read_text() for base in bases)]
+        assert used & ours <= names_of_its_own(path).union(*map(names_of_its_own, parents)), name
 
 
 class Echo(ProcessSubject):

@@ -20,6 +20,8 @@ from .snapshot import Snapshot
 SAMPLES = 20  # of the growth's bytes. Naming what else holds each takes some milliseconds.
 LEAST_SHARED = 1 / 8  # of them; stale words hold less
 MOST_REFERENCES = 4  # to one block are looked at
+MOST_ROOTS = 256  # that point into one holder are named
+MOST_LINKS = 16  # of a chain are followed back
 
 
 class Sharing(NamedTuple):
@@ -62,7 +64,8 @@ class Dominance:
         now, strong = self._now, self._strong
         is_entrance = np.zeros(len(is_inside), bool)
         is_entrance[strong["block"][~is_inside[strong["source"]]]] = True
-        is_entrance[self._roots["block"]] = True
+        roots = self._roots[is_inside[self._roots["block"]]][:MOST_ROOTS]
+        is_entrance[[block for _, block, place in roots.tolist() if self._paths.of_a_root(place)]] = True
         is_entrance &= is_inside
         by_the_tree = now.nearest(is_entrance | ~is_inside)
         # Entries may also hold each other, as a chain. In native code such a link is usually a plain pointer.
@@ -78,7 +81,9 @@ class Dominance:
     def _roots_that_hold(self) -> np.ndarray:
         """A stack is full of stale words. One counts if it leads to a Python object that has a reference to spare."""
         now, roots = self._now, self._now.tree.of_roots
-        roots = roots[~now.is_old[roots["block"]] | now.is_a_class[now.kinds[roots["block"]]]]
+        # An old container counts only below a new entry, which then points back to what a variable holds.
+        is_below_new = now.lie_below(roots["block"], ~now.is_old, MOST_LINKS)
+        roots = roots[is_below_new | now.is_a_class[now.kinds[roots["block"]]]]
         is_python = now.roles[roots["block"]] == PYTHON
         addresses = now.blocks["start"][roots["block"]].astype("i8") + now.table["offset"][now.kinds[roots["block"]]]
         counted = np.bincount(now.tree.others["block"], minlength=len(now.blocks))[roots["block"]] + 1
@@ -93,18 +98,21 @@ class Dominance:
             return []
         found: list[list[Step]] = []
         blocks = [entrance]
-        for block in itertools.islice(blocks, MOST_REFERENCES):  # an entry outside may itself have several holders
+        for block in itertools.islice(blocks, MOST_LINKS):  # an entry outside may itself have several holders
             others = self._strong[self._strong["block"] == block]
             others = others[~is_inside[others["source"]]][:MOST_REFERENCES].tolist()
             found += [self._path_by(block, Reference(source, place)) for source, _, place in others]
             places = self._roots["place"][self._roots["block"] == block][:MOST_REFERENCES].tolist()
             found += [[name] for name in map(self._paths.of_a_root, places) if name]
-            for source, *_ in others:
-                entry = source if self._now.is_object[source] else self._now.above(source)
-                blocks += [
-                    each for each in (entry, self._now.above(entry)) if self._now.kinds[each] == self._now.kinds[block]
-                ]
+            sources = [source for source, *_ in others] + [int(self._now.tree.parents[block])] * (block != entrance)
+            blocks += [link for link in self._links_before(block, sources) if link not in blocks]
         return found
+
+    def _links_before(self, block: int, sources: list[int]) -> list[int]:
+        """The objects of its own class that these blocks are a part of, or that have these as their dicts."""
+        now = self._now
+        objects = [source if now.is_object[source] else now.above(source) for source in sources if source >= 0]
+        return [each for one in objects for each in (one, now.above(one)) if now.kinds[each] == now.kinds[block]]
 
     @functools.cached_property
     def _old_above(self) -> np.ndarray:

@@ -164,6 +164,14 @@ class Snapshot:
         """The nearest object above it, or else its top, which may be itself."""
         return int(self.object_above[block]) if self.object_above[block] >= 0 else block
 
+    def lie_below(self, blocks: np.ndarray, is_wanted: np.ndarray, levels: int) -> np.ndarray:
+        """Whether each is wanted, or one of so many above it is."""
+        found = np.zeros(len(blocks), bool)
+        for _ in range(levels):
+            found |= is_wanted[blocks]
+            blocks = np.where(self.tree.parents[blocks] < 0, blocks, self.tree.parents[blocks])
+        return found
+
     def nearest(self, is_wanted: np.ndarray, parents: np.ndarray | None = None) -> np.ndarray:
         """For each block: itself or the nearest above it that is wanted, or else its top."""
         parents = self.tree.parents if parents is None else parents

@@ -46,6 +46,7 @@ static const uint8_t *forms;
 static const struct age *ages;
 static uint32_t *parents, *queue;
 static uint8_t *doubts; /* for each block, the least with which it has been met. Once it is reached, that is final. */
+static uint8_t *prefixes; /* for each table of a Python object, the bytes before it in its block, which may be stale */
 static bool *is_reached;
 static size_t queued, taken;
 static struct references put_off[DOUBTS], of_roots, others;
@@ -71,18 +72,23 @@ static void reach(struct reference by) {
     doubts[by.to] = level;
     queue[queued++] = by.to;
     if (by.from == NONE) add(&of_roots, by);
+    else if (kinds[kind_of[by.from]].role == PYTHON && kinds[kind_of[by.to]].role != PYTHON) {
+        uint64_t offset = word_at(by.place) + 1 - blocks[by.to].start; /* Python 3.12 tags the pointer by taking 1 */
+        if (offset <= LONGEST_PREFIX && kinds[kind_of[by.to]].role != CPP) prefixes[by.to] = offset & ~(WORD - 1);
+    }
 }
 
 static bool is_a_guess(enum doubt doubt) { return doubt == IN_A_FRAME || doubt >= ON_A_STACK; }
 
 /* A further reference to a block. Most are of no interest, and there are millions. */
 static void meet_again(struct reference by, enum doubt doubt) {
-    bool is_top = parents[by.to] == NONE;
+    bool is_top = parents[by.to] == NONE, is_a_variable = by.from != NONE && forms[kind_of[by.from]] == AS_FRAME;
     if (by.from == NONE) {
         if (is_top || ages[by.to].is_wanted || doubt == IN_A_FRAME) add(&of_roots, by);
     } else if (is_top && by.to != top && doubt <= NATIVE && doubts[by.to] == level && is_a_guess(level)) {
         parents[by.to] = by.from; /* a part had been taken for a top before the whole was met */
-    } else if (ages[by.to].is_wanted && by.from != parents[by.to] && by.from != by.to && level != UNHELD) {
+    } else if ((ages[by.to].is_wanted || is_a_variable) && by.from != parents[by.to] && by.from != by.to) {
+        if (level == UNHELD) return;
         bool holds = doubt <= NATIVE && level != IN_A_RING && level != WEAK;
         if (holds || doubt == IN_A_RING) add(&others, (struct reference){by.from, by.to, holds ? by.place : 0});
     }
@@ -106,6 +112,7 @@ static enum doubt doubt_of(address place, const struct kind *target, uint64_t of
         if (is_global && offset) return TO_A_PART;
         bool is_its_table = source->role == PYTHON && offset <= LONGEST_PREFIX;
         if (is_its_table) return place == slack ? DOUBTFUL : SURE;
+        if (is_pythons && place == slack) return DOUBTFUL;
         return offset ? BORROWED : is_pythons && !is_global ? SURE : NATIVE;
     }
     if (is_global) return BORROWED;
@@ -203,6 +210,7 @@ static void look_into(uint32_t block) {
     uint8_t form = forms[kind_of[block]], of_parent = forms[kind_of[parent]];
     from = block;
     least = form == AS_WEAK || form == AS_WEAK_TABLE ? WEAK : form == AS_CAPSULE ? BORROWED : SURE;
+    if (form == AS_CODE) least = DOUBTFUL; /* it holds only constants, and its instructions remember other objects */
     is_pythons = kinds[kind_of[block]].role == PYTHON;
     if (is_pythons) {
         slack = 0;
@@ -216,7 +224,7 @@ static void look_into(uint32_t block) {
     bool is_of_a_list = of_parent == AS_LIST && word_at(object_in(parent) + LIST_ITEMS) == start;
     uint64_t length = is_of_a_list ? word_at(object_in(parent) + LENGTH) : 0;
     bool is_spare = (is_of_a_list && !length) || (of_parent == AS_DEQUE && blocks[block].size > DEQUE_ITEMS * WORD);
-    if (!is_spare) look_through(block, start, start + length * WORD);
+    if (!is_spare) look_through(block, start + prefixes[block], start + length * WORD);
 }
 
 /* --- The search */
@@ -306,6 +314,7 @@ void write_tree(const struct named_root *roots, size_t root_count, const uint8_t
     parents = zeroed(block_count + 1, sizeof *parents);
     queue = zeroed(block_count + 1, sizeof *queue);
     doubts = zeroed(block_count + 1, sizeof *doubts);
+    prefixes = zeroed(block_count + 1, sizeof *prefixes);
     is_reached = zeroed(block_count + 1, sizeof *is_reached);
     for (size_t k = 0; k < block_count; k++) doubts[k] = DOUBTS;
 
