@@ -10,6 +10,7 @@ from kit.core.record.entries import names_in
 from kit.core.record.recording import Recording
 from kit.core.units import counted, size
 from kit.core.verdict.findings import Finding
+from kit.core.verdict.sentences.cause import in_the_users_words
 from kit.core.verdict.verdict import Verdict
 
 from .drawing import GREEN, GREY, HALF_TITLE, LABEL_FONT, RED, SMALL_FONT, absent, style
@@ -30,6 +31,7 @@ def holder(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     names = list(finding.holder_path)
     if finding.holder not in " -> ".join(names_in(names)) and len(names) == 1:
         names.append(finding.holder)  # a global with no name is known by what it holds
+    names[0] = in_the_users_words(names[0], recording)
     if len(names) > MOST_BOXES:
         names[2 : 3 - MOST_BOXES] = [f"{len(names) - MOST_BOXES + 1} more"]
     share = ""

@@ -47,6 +47,7 @@ def cumulative(axes: Axes, span: Span) -> None:
     loaded = " after loading" if span.process.first(Mark.FIRST_STEP) else ""
     _draw_curves(axes, span, curves, f"Is it freed again? Of {size(allocated)} allocated{loaded}, {answer}", "in all")
 
+    axes.set_ylim(bottom=0)
     kept, right = curves[ALLOCATED] - curves[FREED], axes.twinx()
     unit = unit_for(kept)
     [line] = right.plot(*thin(span.x, kept / unit.bytes), color=colour_of(LIVE), label="not freed", linewidth=1.2)

@@ -81,7 +81,9 @@ class Server(PythonTarget):
     def job(self, url: str | None = None) -> Job:
         if not self._count:
             return Job("file", {"path": str(self.path)}, name="The client", step_word="request")
-        return Job("requests", {"url": url, "path": str(self.scratch / "requests")}, name="The client", step_word="request")
+        return Job(
+            "requests", {"url": url, "path": str(self.scratch / "requests")}, name="The client", step_word="request"
+        )
 
     def open(self, budget: Budget, is_traced: bool = False) -> ServerSubject:
         request, url, output = self.request, self.request.url, None

@@ -74,6 +74,7 @@ class Dominance:
         ]
         if not len(links) or not is_entrance.any():
             return by_the_tree
+        links = links[np.argsort(is_entrance[by_the_tree[links["source"]]], kind="stable")]  # the last one counts
         parents = now.tree.parents.copy()
         parents[links["block"]] = links["source"]
         return np.where(is_entrance[by_the_tree], by_the_tree, now.nearest(is_entrance | ~is_inside, parents))
@@ -123,4 +124,5 @@ class Dominance:
         path = self._paths.to(block, reference)
         start = self._paths.to(int(self._old_above[reference.source]))
         following = path[len(start) : len(start) + 1]
-        return start + [step for step in following if isinstance(step, Attribute)]
+        is_a_variable = self._now.family(reference.source) == "frame"
+        return start + [step for step in following if isinstance(step, Attribute) or is_a_variable]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 
 from kit.core.evidence.levels import Evidence
+from kit.core.function import is_function
 from kit.core.record.entries import FEW_BLOCKS, Holder
+from kit.core.record.recording import Recording
 from kit.core.verdict.amounts import count_of, plural_of
 from kit.core.verdict.findings import Finding
 
@@ -17,11 +19,10 @@ STATE = re.compile(r"^state(?=$|[.\[])\.?(.*)")  # the kit's own name for what `
 
 def cause(finding: Finding, e: Evidence) -> list[str]:
     sentences, where = [], ", in a child process" * finding.in_children
-    is_a_workload = e.recording.request.mode == "run" and not e.recording.request.is_of_a_server
 
     def named(name: str) -> str:
         first, arrow, rest = name.partition(" -> ")
-        return _plain((STATE.sub(_of_setup, first) if is_a_workload else first) + arrow + rest)
+        return _plain(in_the_users_words(first, e.recording) + arrow + rest)
 
     if len(finding.holders) > 1 or any(each["share"] < NEARLY_ALL for each in finding.holders):
         shares = [f"{named(each['name'])} ({each['share']:.0%})" for each in finding.holders[:MOST_SHARES]]
@@ -48,6 +49,12 @@ def cause(finding: Finding, e: Evidence) -> list[str]:
 
 def _needed_a_census(finding: Finding) -> bool:
     return finding.kind in ("leak", "growing-cache") and finding.resource in ("heap", "resident")
+
+
+def in_the_users_words(name: str, recording: Recording) -> str:
+    request = recording.request
+    has_a_setup = request.mode == "run" and not request.is_of_a_server and not is_function(request.target)
+    return STATE.sub(_of_setup, name) if has_a_setup else name
 
 
 def _of_setup(match: re.Match[str]) -> str:
