@@ -52,7 +52,7 @@ def named(held):
     return {name_of(holder): share for holder, share in shares_in([held])}
 
 
-@pytest.mark.parametrize("seed", [*range(6), 1006, 1013, 1040])
+@pytest.mark.parametrize("seed", [*range(6), 1006, 1013, 1040, 9148, 9220, 9288, 9292, 9296])
 def test_a_planted_holder_is_named_among_decoys(seed):
     assert holders.try_one([sys.executable], seed) in (holders.NAMED, holders.NAMELESS)
 

@@ -102,6 +102,7 @@ class Dominance:
         for block in itertools.islice(blocks, MOST_LINKS):  # an entry outside may itself have several holders
             others = self._strong[self._strong["block"] == block]
             others = others[~is_inside[others["source"]]][:MOST_REFERENCES].tolist()
+            others = [each for each in others if self._now.family(each[0]) != "frame" or self._paths.of_a_root(each[2])]
             found += [self._path_by(block, Reference(source, place)) for source, _, place in others]
             places = self._roots["place"][self._roots["block"] == block][:MOST_REFERENCES].tolist()
             found += [[name] for name in map(self._paths.of_a_root, places) if name]

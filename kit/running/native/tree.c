@@ -145,8 +145,8 @@ static enum doubt doubt_on_a_stack(address place, uint32_t to) {
 }
 
 static void follow(address place, uint64_t word) {
+    note_if_a_chunk_of_frames(place, word); /* it may start just where a block ends */
     const struct block *block = block_holding(word);
-    if (!block) note_if_a_chunk_of_frames(place, word);
     if (!block) return;
     uint32_t to = block - blocks;
     uint64_t offset = word - block->start;
