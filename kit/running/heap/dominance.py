@@ -34,6 +34,7 @@ class Dominance:
     def __init__(self, now: Snapshot, paths: Paths) -> None:
         self._now, self._paths = now, paths
         others = now.tree.others
+        others = others[~now.are_of_family(others["source"], "frame") | self._may_be_held_by_a_variable(others)]
         # A binding lists each native object that a Python object owns, and holds none of them.
         is_wrapped = (now.roles[others["block"]] != PYTHON) & (now.roles[now.tree.parents[others["block"]]] == PYTHON)
         self._strong = others[(others["place"] != 0) & ~(is_wrapped & (now.roles[others["source"]] != PYTHON))]
@@ -79,12 +80,15 @@ class Dominance:
         parents[links["block"]] = links["source"]
         return np.where(is_entrance[by_the_tree], by_the_tree, now.nearest(is_entrance | ~is_inside, parents))
 
+    def _may_be_held_by_a_variable(self, references: np.ndarray) -> np.ndarray:
+        """An old container counts only below a new entry, which then points back to what a variable holds."""
+        now, blocks = self._now, references["block"]
+        return np.asarray(now.lie_below(blocks, ~now.is_old, MOST_LINKS) | now.is_a_class[now.kinds[blocks]])
+
     def _roots_that_hold(self) -> np.ndarray:
         """A stack is full of stale words. One counts if it leads to a Python object that has a reference to spare."""
         now, roots = self._now, self._now.tree.of_roots
-        # An old container counts only below a new entry, which then points back to what a variable holds.
-        is_below_new = now.lie_below(roots["block"], ~now.is_old, MOST_LINKS)
-        roots = roots[is_below_new | now.is_a_class[now.kinds[roots["block"]]]]
+        roots = roots[self._may_be_held_by_a_variable(roots)]
         is_python = now.roles[roots["block"]] == PYTHON
         addresses = now.blocks["start"][roots["block"]].astype("i8") + now.table["offset"][now.kinds[roots["block"]]]
         counted = np.bincount(now.tree.others["block"], minlength=len(now.blocks))[roots["block"]] + 1

@@ -105,6 +105,8 @@ class Paths:
         if module := s.modules.get(s.address(top)):
             steps: list[Step] = [] if module.name in (ROOTS, "__main__") else [ModuleName(module.name)]
             return steps, True, ROOTS if module.name == ROOTS else module.path
+        if s.family(top) == "frame":  # its variables have names of their own
+            return [UNNAMED], False, ""
         places = s.tree.of_roots["place"][s.tree.of_roots["block"] == top][:MOST_OBJECTS].tolist()
         # The frames of calls that have returned lie above the others.
         names = [*map(self.of_a_root, places[:1]), *map(self._local_at, sorted(places))]

@@ -133,6 +133,9 @@ class Snapshot:
     def family(self, block: int) -> str:
         return str(self._families[self.kinds[block]])
 
+    def are_of_family(self, blocks: np.ndarray, family: str) -> np.ndarray:
+        return np.asarray((self._families == family)[self.kinds[blocks]])
+
     def class_of(self, block: int) -> str:
         return self.class_of_kind(int(self.kinds[block]))
 

@@ -135,6 +135,12 @@ static void note_if_a_chunk_of_frames(address place, address chunk) {
     }
 }
 
+/* The main thread's state is among the roots, and may come after its chunk there. */
+static void note_chunks_of_frames(address place, const uint64_t *words, size_t count) {
+    for (size_t k = 0; k < count; k++)
+        if (words[k] >> 16 && !(words[k] >> 48)) note_if_a_chunk_of_frames(place + k * WORD, words[k]);
+}
+
 /* Of a word on a stack. Before Python 3.11 a frame is an object, and the stack points to that. */
 static enum doubt doubt_on_a_stack(address place, uint32_t to) {
     for (const struct chunk *chunk = chunks; chunk < chunks + chunk_count; chunk++)
@@ -145,8 +151,8 @@ static enum doubt doubt_on_a_stack(address place, uint32_t to) {
 }
 
 static void follow(address place, uint64_t word) {
-    note_if_a_chunk_of_frames(place, word); /* it may start just where a block ends */
     const struct block *block = block_holding(word);
+    if (!block) note_if_a_chunk_of_frames(place, word);
     if (!block) return;
     uint32_t to = block - blocks;
     uint64_t offset = word - block->start;
@@ -321,6 +327,7 @@ void write_tree(const struct named_root *roots, size_t root_count, const uint8_t
     search_from_the_named();
     for (level = NATIVE; level < UNHELD; level++) {
         if (level == IN_A_FRAME) {
+            visit_roots(note_chunks_of_frames);
             start_on_a_root(false);
             visit_roots(follow_all);
         }
