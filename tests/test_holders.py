@@ -52,7 +52,7 @@ def named(held):
     return {name_of(holder): share for holder, share in shares_in([held])}
 
 
-@pytest.mark.parametrize("seed", [*range(6), 1006, 1013, 1040, 9148, 9220, 9288, 9292, 9296])
+@pytest.mark.parametrize("seed", [*range(6), 1006, 1013, 1040, 9148, 9200, 9220, 9288, 9292, 9296])
 def test_a_planted_holder_is_named_among_decoys(seed):
     assert holders.try_one([sys.executable], seed) in (holders.NAMED, holders.NAMELESS)
 
@@ -299,6 +299,12 @@ def test_the_holder_is_what_would_free_the_memory(tmp_path, step, top, names, al
 def test_two_containers_of_the_same_entries_must_both_let_go(tmp_path, second, partners):
     first = growth(tmp_path, f"e = Entry(); ONE.append(e); TWO.append({second})", "ONE, TWO = [], []").holders[0]
     assert sorted([first.path, *first.partners]) == [["ONE"], *partners]
+
+
+def test_entries_that_are_linked_both_ways_are_held_by_the_chain_too(tmp_path):
+    step = "e = Entry(); TABLE.append(e); e.before, CHAIN.newest.after, CHAIN.newest = CHAIN.newest, e, e"
+    first = growth(tmp_path, step, "class Chain: newest = Entry()\nTABLE, CHAIN = [], Chain()").holders[0]
+    assert {"TABLE", "CHAIN"} <= {path[0] for path in [first.path, *first.partners]}, first
 
 
 def test_a_ring_that_shares_a_lists_entries_takes_nothing_from_the_leak(workload):

@@ -6,6 +6,7 @@ by it if a reference from outside leads there too, so only the references that c
 
 from __future__ import annotations
 
+import bisect
 import functools
 import itertools
 from collections import Counter, defaultdict
@@ -75,10 +76,15 @@ class Dominance:
         ]
         if not len(links) or not is_entrance.any():
             return by_the_tree
-        links = links[np.argsort(is_entrance[by_the_tree[links["source"]]], kind="stable")]  # the last one counts
-        parents = now.tree.parents.copy()
-        parents[links["block"]] = links["source"]
-        return np.where(is_entrance[by_the_tree], by_the_tree, now.nearest(is_entrance | ~is_inside, parents))
+        is_a_stop = is_entrance | ~is_inside
+        is_a_stop[links["block"]] = True
+        stops = now.nearest(is_a_stop)
+        linked = np.unique(links["block"])
+        sources = stops[np.concatenate([links["source"], now.tree.parents[linked]])]
+        reached_from = _spread(np.flatnonzero(is_entrance), sources, np.concatenate([links["block"], linked]))
+        by_links = by_the_tree.copy()
+        by_links[list(reached_from)] = list(reached_from.values())
+        return np.where(is_entrance[by_the_tree], by_the_tree, by_links[stops])
 
     def _may_be_held_by_a_variable(self, references: np.ndarray) -> np.ndarray:
         """An old container counts only below a new entry, which then points back to what a variable holds."""
@@ -131,3 +137,18 @@ class Dominance:
         following = path[len(start) : len(start) + 1]
         is_a_variable = self._now.family(reference.source) == "frame"
         return start + [step for step in following if isinstance(step, Attribute) or is_a_variable]
+
+
+def _spread(starts: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> dict[int, int]:
+    """For each block that these references lead to from one of the starts, that start. They may run in circles."""
+    is_open = ~np.isin(targets, starts)
+    order = np.flatnonzero(is_open)[np.argsort(sources[is_open])]
+    sources, targets = sources[order], targets[order]
+    blocks = starts[np.isin(starts, sources)].tolist()
+    reached_from, ordered = dict(zip(blocks, blocks, strict=True)), sources.tolist()
+    for block in blocks:  # which grows meanwhile
+        for target in targets[bisect.bisect_left(ordered, block) : bisect.bisect(ordered, block)].tolist():
+            if target not in reached_from:
+                reached_from[target] = reached_from[block]
+                blocks.append(target)
+    return reached_from

@@ -175,9 +175,9 @@ class Snapshot:
             blocks = np.where(self.tree.parents[blocks] < 0, blocks, self.tree.parents[blocks])
         return found
 
-    def nearest(self, is_wanted: np.ndarray, parents: np.ndarray | None = None) -> np.ndarray:
+    def nearest(self, is_wanted: np.ndarray) -> np.ndarray:
         """For each block: itself or the nearest above it that is wanted, or else its top."""
-        parents = self.tree.parents if parents is None else parents
+        parents = self.tree.parents
         is_end = is_wanted | (parents < 0)
         found = np.where(is_end, np.arange(len(is_end), dtype="i4"), parents)
         left = np.flatnonzero(~is_end[found]).astype("i4")

@@ -109,6 +109,7 @@ static enum doubt doubt_of(address place, const struct kind *target, uint64_t of
     const struct kind *source = from == NONE ? kinds : kinds + kind_of[from];
     if (target->role != PYTHON) {
         if (forms[source - kinds] == AS_CODE) return DOUBTS; /* up to 3.10, it keeps a frame that has returned */
+        if (forms[source - kinds] == AS_FRAME) return DOUBTS; /* it has only objects, and stale words after those */
         if (is_global && offset) return TO_A_PART;
         bool is_its_table = source->role == PYTHON && offset <= LONGEST_PREFIX;
         if (is_its_table) return place == slack ? DOUBTFUL : SURE;
