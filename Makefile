@@ -7,7 +7,7 @@ BIN := .venv/bin
 READY := .venv/ready-$(DEVICE)
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: setup demo test test-integration test-slow test-windows test-gpu lint lab notebooks benchmarks
+.PHONY: setup demo test test-integration test-notebooks test-slow test-windows test-gpu lint lab notebooks recordings benchmarks
 
 setup: $(READY)
 
@@ -25,10 +25,14 @@ demo: setup
 
 # Most tests wait for a time budget to pass, so three at once suit even two cores.
 test: setup
-	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "not slow and not integration"
+	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "not slow and not integration and not notebooks"
 
 test-integration: setup
 	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "integration and not slow"
+
+# They measure for real, and their texts rely on the results, so each gets a core.
+test-notebooks: setup
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal -m notebooks
 
 test-slow: setup
 	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m slow
@@ -52,15 +56,16 @@ lab: setup
 		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate \
 		$(if $(filter 0,$(shell id -u)),--allow-root) notebooks/01_investigate.ipynb
 
-# Measures what data/recordings lacks, then runs again from there, as a reader's copy will. To measure a notebook
-# afresh, delete its folder there first.
+# Runs the notebooks, and keeps their outputs. The exercises write files beside them, which are removed again.
 NOTEBOOKS ?= notebooks/*.ipynb
-EXECUTE = $(BIN)/jupyter nbconvert --execute --inplace --log-level=ERROR \
-	--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False
 notebooks: setup
-	LEAK_OR_CACHE_RESTOCK=1 $(EXECUTE) $(NOTEBOOKS)
-	$(EXECUTE) $(NOTEBOOKS)
-	$(BIN)/python notebooks/without_widgets.py $(NOTEBOOKS)
+	$(BIN)/jupyter nbconvert --execute --inplace --log-level=ERROR --ExecutePreprocessor.record_timing=False \
+		--ExecutePreprocessor.store_widget_state=False $(NOTEBOOKS)
+	$(BIN)/python tests/without_widgets.py $(NOTEBOOKS)
+	rm -rf notebooks/report notebooks/decoder.cpp notebooks/server.py notebooks/on_the_gpu.py
+
+recordings: setup
+	$(BIN)/python data/record.py
 
 # A missed target fails the whole, but only once the rest has been measured.
 benchmarks: setup

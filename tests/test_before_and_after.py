@@ -72,7 +72,7 @@ def test_a_leak_has_not_gone_where_its_memory_was_not_looked_at(tmp_path):
     lost, healthy = simulate(Program(lambda p, i: p.lose(5000))), simulate(Program())
     (tmp_path / "log.csv").write_text("time (s),rss (MiB)\n" + "".join(f"{t},200\n" for t in range(40)))
     assert (fates(lost, kit.read_log(tmp_path / "log.csv")), fates(lost, healthy)) == ([NOT_SHOWN], [GONE])
-    on_the_gpu = kit.load(ROOT / "data" / "recordings" / "gpu" / "kept_torch=2.14.1_nvidia-ml-py_memray.recording")
+    on_the_gpu = kit.load(ROOT / "data" / "recordings" / "gpu" / "kept.recording")
     assert on_the_gpu.verdict.findings[0].resource == "gpu" and fates(on_the_gpu, healthy)[0] == NOT_SHOWN
 
 
@@ -122,6 +122,6 @@ def test_a_leak_has_not_gone_if_only_the_traffic_changed(schedule, fate):
 
 
 def test_a_leak_has_not_gone_from_a_program_that_has_nothing_to_do_with_it():
-    leak, unrelated = QUIZ.parent / "leaks" / "codec.recording", ROOT / "tests/samples/released/opencv.recording"
+    leak, unrelated = ROOT / "tests/known/leaks-codec.recording", ROOT / "tests/samples/released/opencv.recording"
     change = kit.compare([kit.load(leak), kit.load(unrelated)])
     assert change.findings[0][1] == NOT_SHOWN and "different inputs" in change.summary

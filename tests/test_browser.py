@@ -10,7 +10,6 @@ import socket
 import subprocess
 import sys
 
-import nbformat
 import numpy as np
 import pytest
 from helpers import PRELUDE, ROOT, needs, passthrough, wait_for
@@ -104,7 +103,7 @@ def page(project):
     expect.set_options(timeout=120_000)
     with lab(project) as (address, token), sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=browser, args=QUIET).new_page()
-        page.set_viewport_size({"width": 1024, "height": 3000})
+        page.set_viewport_size({"width": 1280, "height": 800})
         page.set_default_timeout(120_000)
         page.add_init_script(WAIT_FOR_THE_KERNEL)
         page.goto(f"{address}/lab/tree/notebooks/01_investigate.ipynb?token={token}")
@@ -284,6 +283,7 @@ def test_a_reload_and_a_second_run_of_the_cell_lose_nothing(bench):
     bench.enter("Seconds, at most", "6000")
     bench.press("Run")
     expect(bench.all).to_contain_text("replay,")
+    expect(bench.all.locator("img[alt*='So far'][alt*='Is it freed again?']")).to_be_in_viewport()
     bench.photograph("running")
     bench.reload()
     expect(bench.entries).to_have_count(count)
@@ -315,7 +315,33 @@ def test_remedies_are_still_there_to_be_saved_after_a_limit(bench, project, tmp_
     bench.all.locator("select[multiple]").select_option(index=1)
     expect(bench.all.locator(".kit-details")).to_contain_text("kit.remedies")
     assert json.loads(bench.save(tmp_path / "remedies.json").read_text())["remedies"]
-    assert "Latency paid" in bench.save(tmp_path / "remedies.html").read_text()
+    assert "Remedies for" in bench.save(tmp_path / "remedies.html").read_text()
+
+
+def test_a_remedys_button_puts_it_in_the_form(bench):
+    bench.enter("Back end", "onnxruntime")
+    bench.enter("Shapes as text", "batch_size=1 height=32,384 width=32,384")
+    bench.enter("Schedule", "spike")
+    bench.open("More options", "Run")
+    bench.enter("Steps in the schedule", "40")
+    bench.press("Show as code")
+    bench.open("From verdict to fix", "Remedies")
+    bench.measure("Measure")
+    count = bench.entries.count()
+    bench.press("Put in the form: ")
+    expect(bench.all.locator(".kit-code")).to_contain_text(re.compile("settings=|env="))
+    expect(bench.all.get_by_text("The remedy is in the form")).to_be_in_viewport()
+    assert bench.entries.count() == count
+
+
+def test_before_and_after_go_by_the_time_of_the_runs_and_can_be_saved(bench, tmp_path):
+    bench.enter("What do you have?", "A recording")
+    for later_first in ("../data/recordings/quiz/kernels.recording", ROOT / "tests/samples/version-1.recording"):
+        bench.enter("Recording", str(later_first))
+        bench.measure("Open")
+    bench.all.locator("select[multiple]").select_option(index=[0, 1])
+    expect(bench.all).to_contain_text("Before: leak")
+    assert "After: one-time" in bench.save(tmp_path / "change.html").read_text()
 
 
 def test_a_server_and_a_log(bench, project):
@@ -360,19 +386,48 @@ def test_the_first_press_after_a_correction_counts_and_two_watches_overlay(bench
         assert bench.all.get_by_role(role, name=re.compile(r"\w")).count() == bench.all.get_by_role(role).count() > 0
 
 
-def test_an_edited_lesson_shows_what_its_code_gave(page, project):
-    notebook = nbformat.read(project / "notebooks" / "05_course_leaks.ipynb", 4)
-    [edited] = [cell for cell in notebook.cells if "def mended_codec" in cell.source]
-    edited.source = edited.source.replace("size % 4", "size % 8")
-    nbformat.write(notebook, project / "notebooks" / "edited.ipynb")
+def open_notebook(page, name):
     page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
-    execute(page, "docmanager:open", path="notebooks/edited.ipynb")
+    execute(page, "docmanager:open", path=f"notebooks/{name}.ipynb")
     page.wait_for_function(IS_READY)
     execute(page, "notebook:clear-all-cell-outputs")
+    return page.locator(".jp-NotebookPanel:visible")
+
+
+def test_a_loaded_session_is_measured_in_place_and_the_stop_button_keeps_the_result(page):
+    notebook = open_notebook(page, "02_in_your_own_notebook")
+    for _ in range(4):
+        execute(page, "notebook:run-cell-and-select-next")
+    expect(notebook).to_contain_text("Held by answers")
+    photograph(page, page, "in-place")
+
+    execute(page, "notebook:insert-cell-below")
+    notebook.locator(".jp-mod-active .cm-content").fill("kit.investigate(embed, seconds=6000)")
+    page.keyboard.press("Control+Enter")
+    expect(notebook).to_contain_text("Measuring: replay")
+    execute(page, "notebook:interrupt-kernel")
+    expect(notebook).to_contain_text("What was measured is kept")
+    expect(notebook).not_to_contain_text("Traceback")
+
+
+def test_the_quiz_keeps_its_question_and_its_score_in_view(page):
+    notebook = open_notebook(page, "18_course_quiz")
     execute(page, "notebook:run-all-cells")
-    shown = page.evaluate("JSON.stringify(jupyterapp.shell.currentWidget.content.model.toJSON())")
-    [cell] = [cell for cell in json.loads(shown)["cells"] if "def mended_codec" in cell["source"]]
-    assert "Verdict: leak" in str(cell["outputs"]) and "does not hold" in str(cell["outputs"]), cell
+    for number in range(1, 9):
+        question = notebook.get_by_text(f"Workload {number} of 8")
+        if number == 1:
+            question.scroll_into_view_if_needed()
+        expect(question).to_be_in_viewport()
+        expect(notebook.locator("img[alt*='The bug report']")).to_be_in_viewport()
+        for name in ("Replay", "New inputs", "Census", "Reload", "leak"):
+            notebook.get_by_role("button", name=name, exact=True).click()
+        expect(notebook.get_by_text("Verdict:")).to_be_visible()
+        if number == 1:
+            photograph(page, page, "quiz")
+        notebook.get_by_text("Verdict:").scroll_into_view_if_needed()
+        notebook.get_by_role("button", name=re.compile("Next workload|How did I do")).click()
+    expect(notebook.get_by_text("You had 3 of 8 right")).to_be_in_viewport()
+    photograph(page, page, "score")
 
 
 def test_names_stay_text(bench, page, tmp_path):
@@ -386,14 +441,9 @@ def test_names_stay_text(bench, page, tmp_path):
 
 
 def test_the_report_opens_from_its_notebooks_link_and_fits_a_phone(page, project):
-    page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
-    execute(page, "docmanager:open", path="notebooks/02_report.ipynb")
-    page.wait_for_function(IS_READY)
-    execute(page, "notebook:clear-all-cell-outputs")
-    cells = page.locator(".jp-NotebookPanel:visible .jp-CodeCell:visible .cm-content")
-    for number in (0, 1):
-        cells.nth(number).click()
-        page.keyboard.press("Control+Enter")
+    open_notebook(page, "03_report")
+    for _ in range(4):
+        execute(page, "notebook:run-cell-and-select-next")
     page.get_by_role("link", name="the page").click()
     expect(page.frame_locator(".jp-HTMLViewer iframe").locator("body")).to_contain_text("Verdict: leak")
 
@@ -401,6 +451,8 @@ def test_the_report_opens_from_its_notebooks_link_and_fits_a_phone(page, project
     phone.goto(next(project.glob("notebooks/report/*/report.html")).as_uri())
     phone.get_by_text("The other charts").click()
     assert max(phone.evaluate("[...document.images].map(image => image.getBoundingClientRect().right)")) <= 375
+    phone.wait_for_function("[...document.images].every(image => image.complete && image.width > 0)")
+    assert min(phone.evaluate("[...document.images].map(image => image.width / image.naturalWidth)")) > 0.85
     assert phone.evaluate("document.documentElement.scrollWidth") <= 375
     if folder := os.environ.get("SCREENSHOTS"):
         phone.screenshot(path=f"{folder}/phone.png", full_page=True)

@@ -11,6 +11,7 @@ import nbformat
 import pytest
 from helpers import HOSTILE, ROOT, MiB, Tags, cli, investigate, passthrough
 from pytest import approx
+from simulation import Program, simulate
 
 import kit
 from kit.core.request import Request
@@ -35,7 +36,7 @@ def titles(figure):
 
 def test_the_titles_give_the_answers(leak):
     figure = leak.plot()
-    assert re.search(r"Does the same work add more\? Yes, 26\d B a step", titles(figure))
+    assert re.search(r"Does the same work add more\? Yes, 26\d B a call", titles(figure))
     assert {"schedule", "replay", "new inputs", "reload"} <= {
         text.get_text() for axes in figure.axes for text in axes.texts
     }
@@ -159,3 +160,58 @@ def test_the_command_and_the_code_repeat_the_request():
     arguments = parser().parse_args(shlex.split(request.as_command())[3:])
     assert Request.of(arguments.target, **options_of(arguments)) == request.but(target="./-my model.onnx")
     assert eval(request.as_code().replace("run = kit.investigate", "Request.of")) == request
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "known").glob("*.recording")), ids=lambda path: path.stem)
+def test_a_default_figure_has_three_or_four_questions_and_an_answer_has_one_word_for_a_step(path):
+    run = kit.load(path)
+    questions = [title for axes in run.plot().axes if (title := axes.get_title("left"))]
+    assert 3 <= len(questions) <= 4 and all("?" in question for question in questions)
+    words = set(re.findall(r"\b(step|call|request)s?\b(?! \()", f"{run.verdict} {run.verdict.details}"))
+    assert words - {"call"} <= {"request"} and (len(words) == 1 or "request" in words), run.verdict
+    assert "on the heap" not in run.verdict.short_reach + run.verdict.reach
+
+
+def test_the_gap_of_the_cumulative_panel_is_not_the_models_own_size():
+    model_only = simulate(Program(load=lambda p: p.keep(300 * MiB)))
+    assert re.search(r"all was|\d (B|KiB) was not", titles(model_only.plot("cumulative")))
+    cache = simulate(Program(lambda p, i: p.cache(i % 20, MiB), load=lambda p: p.keep(300 * MiB)))
+    assert "19.0 MiB was not" in titles(cache.plot("cumulative"))
+
+
+def test_the_shapes_panel_names_shapes():
+    run = kit.load(ROOT / "tests" / "known" / "caches-transformer.recording")
+    [axes] = run.plot("shapes").axes
+    assert "batch_size × sequence_length" in axes.get_xlabel()
+    assert axes.get_xticklabels()[0].get_text() == "1\n1×32" and run.steps["shape"][0].endswith("=32")
+
+
+def test_evenly_spaced_spikes_are_all_drawn(workload):
+    run = investigate(workload("bytes(5_000_000 if i % 400 == 399 else 100)"), 60, steps=14_000, schedule_only=True)
+    allocated = run.plot("per-step").axes[0].lines[0]
+    assert (allocated.get_ydata() > 4000).sum() == 35
+
+
+def test_a_phase_with_no_steps_is_not_said_to_have_been_tried():
+    run = simulate(Program(), count=8)
+    assert "new inputs" in set(run.readings["phase"]) - set(run.steps["phase"])
+    assert "new inputs" not in Tags(report.evidence(run)).text
+
+
+def test_the_help_has_each_option_of_a_run_in_one_group():
+    from kit.core.options import names_for
+    from kit.frontends.cli.arguments import GROUPS
+
+    assert sorted(name for names in GROUPS.values() for name in names) == sorted(names_for("run"))
+    assert all(f"\n{title}:\n" in cli("run", "--help").stdout for title in ("a server", "the result"))
+
+
+def test_progress_gives_its_units_and_is_not_quoted_as_a_programs_output(leak, tmp_path):
+    from kit.core.protocol.progress import IN_A_LOG, Progress
+
+    assert Progress("replay", 9, 1200, leak.recording, 0.33).time_left.startswith("about 1 s to go")
+    program = f"import sys; print('its own words', '{IN_A_LOG}watch, 10 s', sep=chr(10), file=sys.stderr); sys.exit(4)"
+    with open(tmp_path / "errors", "w") as errors:
+        command = [sys.executable, "-m", "kit", "watch", "--", sys.executable, "-c", program]
+        said = subprocess.run(command, stdout=subprocess.PIPE, stderr=errors, text=True).stdout
+    assert "its own words" in said and "watch, 10 s" not in said

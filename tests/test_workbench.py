@@ -10,8 +10,9 @@ from helpers import HOSTILE, ROOT, Tags, cli_json, dense, passthrough, wait_for,
 
 import kit
 from kit.core.request import Request
+from kit.core.runners.base import Remedy
 from kit.extensions.programs.observe import watch_request
-from kit.frontends.lab.answers import TARGETS, Key, Source, answers_of, request_of, source_of
+from kit.frontends.lab.answers import TARGETS, Key, Source, answers_of, request_of, source_of, with_remedy
 from kit.frontends.lab.fields import Field
 
 pytestmark = pytest.mark.integration
@@ -207,7 +208,7 @@ def test_a_comparison_that_is_stopped_keeps_its_runs_and_is_saved_without_secret
     bench.desk.name.enter(str(tmp_path / "study.html"))
     press(bench, "Save")
     saved = (tmp_path / "study.html").read_text()
-    assert "kit.compare(" in saved and "hf_abc" not in saved
+    assert "A comparison on" in saved and "hf_abc" not in saved
 
 
 def test_it_says_why_a_back_end_is_not_available(tmp_path):
@@ -228,13 +229,16 @@ def test_names_stay_text(tmp_path):
     assert set(bench.runs[0].steps["outputs"]) == {"3x2"}
 
 
-def test_typed_ranges_outlast_an_edit_of_the_path_and_a_process_id_stays_in_its_form(tmp_path):
+def test_typed_ranges_outlast_a_slip_in_the_path_but_not_a_new_model(tmp_path):
     first, second = (dense(tmp_path / name, 4, 1) for name in ("a.onnx", "b.onnx"))
     bench = opened(first)
     enter(bench, Key("shapes", "n"), "3..9")
-    for path in (tmp_path / "b.onn", second):
+    for path in (tmp_path / "a.onn", first):
         enter(bench, MODEL, str(path))
     assert request(bench).shapes == "n=3..9"
+    for path in (tmp_path / "b.onn", second):
+        enter(bench, MODEL, str(path))
+    assert request(bench).shapes is None
     enter(bench, Key("shapes", "n"), "0")
     assert "nothing to run" in shown(bench.form.fields[Key("shapes", "n")])
     bench.form.fields[TARGETS[Source.PROCESS]].enter("4242")
@@ -245,7 +249,7 @@ def test_typed_ranges_outlast_an_edit_of_the_path_and_a_process_id_stays_in_its_
 
 
 def test_a_recordings_next_step_brings_its_ranges_and_a_logs_leads_to_another_form():
-    bench = opened(next((ROOT / "data" / "recordings" / "builder").glob("*mnn*.recording")))
+    bench = opened(ROOT / "tests" / "known" / "builder-convnet-mnn-fixed.recording")
     press(bench, "Open")
     press(bench, "Look longer")
     assert Key("shapes", "height") in bench.form.fields and "1. " in shown(bench.desk._answer)
@@ -254,3 +258,47 @@ def test_a_recordings_next_step_brings_its_ranges_and_a_logs_leads_to_another_fo
     press(bench, "Read")
     press(bench, "Look into the running process")
     assert bench.form.state()[0] is Source.PROCESS and len(bench.runs) == 2
+
+
+@pytest.mark.parametrize(
+    ("typed", "form"),
+    [
+        ("memory.csv", Source.LOG),
+        ("a.recording", Source.RECORDING),
+        ("4242", Source.PROCESS),
+        ("sleep", Source.COMMAND),
+    ],
+)
+def test_a_message_offers_another_form_and_no_command(typed, form):
+    bench = opened()
+    enter(bench, MODEL, typed)
+    said = shown(bench.form.fields[MODEL])
+    assert f"“{form}” under “What do you have?”" in said and "python -m kit" not in said
+
+
+def test_a_logs_verdict_offers_forms_and_no_flags():
+    bench = opened()
+    bench.form.source.enter(Source.LOG)
+    enter(bench, TARGETS[Source.LOG], str(ROOT / "data" / "service" / "memory.csv"))
+    press(bench, "Read")
+    said = Tags(shown(bench.desk._answer)).text
+    assert f"“{Source.PROCESS}”" in said and f"“{Source.SERVER}”" in said and " --" not in said
+
+
+def test_a_failure_that_only_the_run_finds_stands_at_the_target(workload):
+    bench = opened(workload(top="raise OSError"))
+    press(bench, "Run")
+    assert (
+        "could not be imported" in shown(bench.form.fields[TARGETS[Source.WORKLOAD]]) and not bench.desk.problem.value
+    )
+
+
+def test_a_remedy_adds_to_the_settings_and_variables_in_the_form():
+    bench = opened(backend="openvino", env={"A": "b c"}, settings={"request": "new"})
+    source, answers = bench.form.state()
+    remedy = Remedy(
+        "off", {"CPU_RUNTIME_CACHE_CAPACITY": 0, "trim": True}, {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"}, ""
+    )
+    bench.form.fill(source, answers | with_remedy(answers, remedy), "demo:convnet")
+    assert request(bench).settings == {"request": "new", "CPU_RUNTIME_CACHE_CAPACITY": "0", "trim": "True"}
+    assert request(bench).env == {"A": "b c", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"}

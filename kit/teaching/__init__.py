@@ -1,26 +1,15 @@
 """What the bundled notebooks use, beyond the kit's public functions. It changes along with them."""
 
-from kit.core.units import size
+from pathlib import Path
 
-from .claims import say
+from kit.running.inputs.files import locate
+
 from .primer import memory_in_a_picture
-from .programs import under_traffic, with_openvino
 from .quiz import Quiz
-from .stored_runs import Shelf
-from .summaries import after_teardown, available, load_costs, side_by_side, timings, verdicts
 
-__all__ = [
-    "Quiz",
-    "Shelf",
-    "after_teardown",
-    "available",
-    "load_costs",
-    "memory_in_a_picture",
-    "say",
-    "side_by_side",
-    "size",
-    "timings",
-    "under_traffic",
-    "verdicts",
-    "with_openvino",
-]
+__all__ = ["Quiz", "demo_model", "memory_in_a_picture"]
+
+
+def demo_model(name: str) -> Path:
+    """The ONNX file of `demo:NAME`."""
+    return locate(f"demo:{name}")

@@ -46,7 +46,7 @@ def _draw_trim(axes: Axes, title: str, process: Process, readings: list[Reading]
 
 def _draw_over_steps(axes: Axes, title: str, process: Process, readings: list[Reading]) -> None:
     _draw_curves(axes, process, readings, [reading.step - readings[0].step for reading in readings])
-    style(axes, title, SINCE_IMPORTS, "step")
+    style(axes, title, SINCE_IMPORTS, "call")
 
 
 def _draw_over_loads(axes: Axes, title: str, process: Process, readings: list[Reading]) -> None:
@@ -101,7 +101,7 @@ EXPERIMENTS = {
         _draw_over_steps,
     ),
     "Trim": Experiment(
-        "Before and after asking malloc to return its free pages",
+        "Before and after a trim",
         lambda process: process.select(after=Mark.LOADED),
         _draw_trim,
     ),
@@ -111,7 +111,7 @@ EXPERIMENTS = {
         _draw_over_loads,
     ),
     "Census": Experiment(
-        "The live heap, by whether anything still points to it",
+        "The live heap, by what a census found",
         lambda process: [taken.reading for taken, _ in Lost(process).so_far()],
         _draw_census,
     ),
@@ -120,7 +120,7 @@ EXPERIMENTS = {
 
 def clue(run: Run, name: str | None) -> Picture:
     """One experiment's raw result. With no name, what a bug report would show."""
-    made = picture(2.3, 7)
+    made = picture(2.3, 5.4)
     axes = made.subplots()
     if name is None:
         _draw_bug_report(axes, run.recording.main)

@@ -20,6 +20,8 @@ from kit.running.inputs.files import locate
 
 from .clues import EXPERIMENTS, clue
 
+LABEL, CLUE, LEAST_HEIGHT = {"width": "140px"}, {"width": "420px"}, "520px"
+
 
 class Attempt(NamedTuple):
     run: Run
@@ -43,20 +45,16 @@ class Quiz(w.VBox):
         self._runs = list(runs)
         random.Random(seed).shuffle(self._runs)
         self._attempts: list[Attempt] = []
-        self._status, self._explanation, self._clues = w.HTML(tabbable=True), w.HTML(), w.VBox()
+        self._status, self._explanation, self._clues = w.HTML(), w.HTML(), row()
         self._experiments = {name: button(name, partial(self._reveal, name)) for name in EXPERIMENTS}
         kinds: list[Kind] = [kind for kind in KINDS if kind != "inconclusive"]
         self._answers = {kind: button(kind, partial(self._answer, kind)) for kind in kinds}
         self._next = button("Next workload", self._go_on)
-        self._asking = w.VBox(
-            [
-                w.HTML("<b>Run an experiment:</b>"),
-                row(*self._experiments.values()),
-                w.HTML("<b>Your answer:</b>"),
-                row(*self._answers.values()),
-            ]
-        )
-        super().__init__([self._status, self._clues, self._asking, self._explanation, row(self._next)])
+        experiments = row(w.HTML("<b>Run an experiment:</b>", layout=LABEL), *self._experiments.values())
+        self._asking = w.VBox([experiments, row(w.HTML("<b>Your answer:</b>", layout=LABEL), *self._answers.values())])
+        # The buttons lie above all that changes its height, so that pressing one never moves the view.
+        super().__init__([row(self._status, self._next), self._asking, self._explanation, self._clues])
+        self.layout.min_height = LEAST_HEIGHT
         self._pose()
 
     def __repr__(self) -> str:
@@ -73,7 +71,7 @@ class Quiz(w.VBox):
         place = f"{len(self._attempts) + 1} of {len(self._runs)}"
         self._status.value = html.text(f"Workload {place}. What is it doing with memory?", "font-weight:bold")
         self._explanation.value = ""
-        self._clues.children = [w.HTML(figure_html(clue(self._run, None)))]
+        self._clues.children = [w.HTML(figure_html(clue(self._run, None)), layout=CLUE)]
         self._set_asking(True)
 
     def _reveal(self, name: str) -> None:
@@ -83,7 +81,7 @@ class Quiz(w.VBox):
         shown = html.text(f"{name}: this run had no room left for that experiment.")
         if EXPERIMENTS[name].readings(self._run):
             shown = figure_html(clue(self._run, name))
-        self._clues.children = (*self._clues.children, w.HTML(shown))
+        self._clues.children = (w.HTML(shown, layout=CLUE), *self._clues.children)
 
     def _answer(self, kind: Kind) -> None:
         if self._answers[kind].disabled:
@@ -100,7 +98,6 @@ class Quiz(w.VBox):
         if self._next.disabled:
             return
         self._next.disabled = True
-        self._status.focus()  # which scrolls back to the top
         if len(self._attempts) < len(self._runs):
             self._pose()
             return
