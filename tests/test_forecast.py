@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
 from pytest import approx
 from simulation import GiB, KiB, MiB, Program, simulate, soak
 
@@ -156,3 +157,10 @@ def test_the_plot_has_a_band_beyond_the_measured_curve_and_the_peak_by_size():
     assert foretold[0] == measured[-1] and foretold[-1] == approx(10**6) and ahead.collections
     assert list(by_size.lines[0].get_xdata()) == [4, 8, 16, 32, 64]
     assert by_size.lines[0].get_ydata()[-1] - by_size.lines[0].get_ydata()[0] == approx(60, abs=1)
+
+
+def test_outputs_whose_shapes_are_running_out_will_not_fill_the_capacity():
+    """A bare run of 20,000 calls ends at 165 MiB. The capacity alone would allow for over 1 GiB."""
+    verdict = kit.load(ROOT / "data" / "recordings" / "keypoints" / "2024.3-fresh.recording").verdict
+    assert verdict.forecast.peak == approx(165 * MiB, rel=0.2) and verdict.forecast.high > GiB
+    assert "a new output shape" not in verdict.headline

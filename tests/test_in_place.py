@@ -159,3 +159,16 @@ answers"""
     assert (healthy, leaking) == ("steady [] True\n", "leak ['answers'] True\n")
     assert "a line of a log" not in str(notebook.cells[1].outputs)
     assert "cannot be sent to another process" in notebook.cells[5].outputs[-1].evalue
+
+
+def test_a_scripts_own_lru_cache_is_sent_and_what_cannot_be_unpickled_stays(tmp_path):
+    body = """
+    import functools
+    @functools.lru_cache(maxsize=50)
+    def plan(i): return b"p" * 200_000 if i < 1000 else plan(i % 1000)
+    """
+    run, _ = in_a_script(tmp_path, body, "kit.investigate(lambda i: len(plan(i)), seconds=4)")
+    assert "in place" not in run.verdict.summary and run.readings["live"].max() - run.readings["live"].min() < 12e6
+    body = "class ByName:\n    def __reduce__(self): return 'MODEL'\nMODEL = ByName()"
+    run, _ = in_a_script(tmp_path, body, "kit.investigate(lambda i: MODEL and None)")
+    assert "in place" in run.verdict.summary

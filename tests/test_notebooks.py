@@ -42,7 +42,7 @@ CLAIMS = {
         "left['kernels'][8] - left['kernels'][1] < 1 and left['registry'].diff().min() > 11",
     ],
     "course_will_it_stop": [
-        "run.verdict == 'bounded-cache' and run.verdict.horizon['shapes'] < 1000 and len(soak.steps) == 3500",
+        "run.verdict == 'bounded-cache' and run.verdict.horizon['shapes'] < 1800 and len(soak.steps) == 3500",
         "forecast.low < soak.steps['rss'].iloc[-1] < forecast.high",
         "soak.steps['rss'].diff()[-500:].sum() < soak.steps['rss'].diff()[1:501].sum() / 2",
         "leak.verdict.forecast.levels_off is False and 45_000 < leak.verdict.forecast.reaches_given_after < 55_000",
@@ -73,7 +73,8 @@ CLAIMS = {
     "course_quiz": ["len(_._runs) == 8"],
     "case_keypoints": [
         "all(('cache' in run.verdict.kind) == ('changing' in name) for name, run in runs.items())",
-        "not any(run.verdict == 'leak' for run in [*runs.values(), *in_cpp.values()]) and changing.verdict.findings[0].holder",
+        "not any(run.verdict == 'leak' for run in [*runs.values(), *in_cpp.values()])",
+        "changing.verdict.findings[0].holder",
         "compared.table['peak_rss_change']['both caches off'] < -0.1 < compared.table['peak_rss_change'][:4].min()",
         "abs(compared.table['peak_rss_change']['reused request']) < 0.05",
         "left['cache-off']['teardown'] < left['cache-on']['teardown'] / 10",

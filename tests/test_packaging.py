@@ -100,3 +100,42 @@ def test_help_imports_nothing_heavy():
     assert not {"numpy", "pandas", "psutil"} & set(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
+
+
+TOUR = """
+import os, sys, threading
+import numpy, pandas
+import kit
+
+data, lock = sys.argv[1], threading.Lock()
+assert (numpy.__version__, pandas.__version__) == ("1.24.0", "1.5.3")
+model = kit.investigate("demo:transformer", shapes="batch_size=1 sequence_length=8..40")
+assert model.verdict == "bounded-cache" and model.verdict.findings[0].holder, model.verdict
+assert len(model.steps.groupby("shape")[["allocated_in_step"]].sum()) == 33 and model.account["bytes"].any()
+assert model.plot("per-step", "gap", "shapes", "time", "account", "loads", "census", "size", "objects")._repr_png_()
+for ending in ("html", "ipynb", "md", "py"):
+    model.report(f"report.{ending}")
+lost = kit.investigate(f"{data}/workloads/lost_block.py", owner=True)
+assert "lost_block.py:17" in lost.verdict.summary, lost.verdict
+assert kit.compare([lost, lost]).report("change.html") and lost.differences(model).size
+kept = []
+for function in (lambda i: kept.append(b"k" * 99_999), lambda i: kept.append(lock and b"k" * 99_999)):
+    assert kit.investigate(function, max_memory=None if kept else "1GiB").verdict.findings[0].holder == "kept"
+assert kit.read_log(f"{data}/service/memory.csv").plot()._repr_png_()
+server = kit.investigate(f"{data}/service/requests.jsonl", program=[sys.executable, f"{data}/service/app.py", "{port}"], max_memory="128MiB")
+assert server.verdict == "leak", server.verdict
+study = kit.compare("demo:convnet", {"a": {}, "b": {"settings": {"trim": True}}}, steps=20, repeats=1, verdicts=False)
+assert study.report("study.html") and study.to_dict()["variants"]
+bench = kit.workbench("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", schedule_only=True, steps=4)
+bench.run_button.click()
+bench.wait()
+assert len(bench.runs[0].steps) == 4 and not bench.desk.problem.value
+"""
+
+
+@pytest.mark.slow
+def test_with_the_lowest_release_of_each_dependency(source, tmp_path):
+    uv("venv", "--no-project", "--python", other_python("3.11"), tmp_path / "env")
+    uv("pip", "install", "--python", tmp_path / "env", "--resolution", "lowest-direct", "-r", source / "pyproject.toml")
+    uv("pip", "install", "--python", tmp_path / "env", "--no-deps", source)
+    subprocess.run([tmp_path / "env/bin/python", "-c", TOUR, source / "data"], cwd=tmp_path, check=True)

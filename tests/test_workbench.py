@@ -297,7 +297,7 @@ def test_a_remedy_adds_to_the_settings_and_variables_in_the_form():
     bench = opened(backend="openvino", env={"A": "b c"}, settings={"request": "new"})
     source, answers = bench.form.state()
     remedy = Remedy(
-        "off", {"CPU_RUNTIME_CACHE_CAPACITY": 0, "trim": True}, {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"}, ""
+        "off", "", {"CPU_RUNTIME_CACHE_CAPACITY": 0, "trim": True}, {"ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0"}
     )
     bench.form.fill(source, answers | with_remedy(answers, remedy), "demo:convnet")
     assert request(bench).settings == {"request": "new", "CPU_RUNTIME_CACHE_CAPACITY": "0", "trim": "True"}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 
 import numpy as np
 
@@ -18,6 +19,8 @@ LEAST_PER_SHAPE = 128
 COSTLY_SHAPES = 1 / 2
 # So many new shapes must come after a larger one, to tell a cache from an arena.
 FEWEST_SMALLER = 6
+# Chao's estimate is the least that there can be. A long run also brings the rare shapes at either end.
+WITH_THE_RAREST = 1.5
 
 
 def cost_of_a_shape(e: Evidence) -> float | None:
@@ -54,6 +57,15 @@ def share_that_cost(e: Evidence, steps: int) -> float:
     later = firsts[len(firsts) // 2 :]
     live = e.main.column(LIVE)
     return 1 - float(np.mean(live[later] - live[later - 1] < LEAST_PER_SHAPE))
+
+
+def likely_count(e: Evidence) -> float:
+    """Of the shapes that the outputs take in all. If few came on only one input, then few are yet to come."""
+    main = e.main
+    of_each_input = dict(zip(main.inputs, zip(main.shapes, main.outputs, strict=True), strict=True))
+    times = Counter(Counter(of_each_input.values()).values())
+    unseen = times[1] * (times[1] - 1) / (2 * (times[2] + 1))
+    return WITH_THE_RAREST * (main.readings[-1].shapes + unseen)
 
 
 def has_smaller_shapes(e: Evidence) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import textwrap
 from collections.abc import Sequence
 
 from matplotlib.axes import Axes
@@ -22,6 +23,7 @@ from .spans import Clock, Timeline
 WIDE_HEIGHT, NARROW_HEIGHT, HEADING_HEIGHT, ONE_PANEL_WIDTH = 2.2, 2.7, 0.35, 6.5  # inches
 NARROW_IN_A_ROW, USUAL_PANELS = 2, 4
 LONGEST_SUBJECT = 50  # characters, which leaves the heading room for the verdict
+HEADING_LETTERS = 11  # in an inch
 OF_A_WATCH = ("rss", "gap", "gpu", "cumulative", "census", "holder", "objects")
 
 Rows = list[list[str]]  # the names of panels
@@ -43,7 +45,9 @@ def draw(recording: Recording, verdict: Verdict, names: Sequence[str], with_head
     if len(chosen) == 1 and is_narrow(chosen[0]):
         width = ONE_PANEL_WIDTH
     made = picture(sum(heights) + HEADING_HEIGHT, width)
-    made.suptitle(heading, fontsize=11, parse_math=False, color="#444444")
+    made.suptitle(
+        textwrap.fill(heading, round(HEADING_LETTERS * width)), fontsize=11, parse_math=False, color="#444444"
+    )
     parts = made.subfigures(len(groups), squeeze=False, height_ratios=heights)[:, 0]
     panels: dict[str, Axes] = {}
     for part, rows in zip(parts, groups, strict=True):
@@ -122,6 +126,8 @@ def evidence_panels(recording: Recording, verdict: Verdict) -> list[str]:
     if first_step and any(gauge in first_step for gauge in gpu_gauges()):
         wide.append("gpu")
     deciding = _deciding_panel(verdict)
+    if deciding == "gap" and "cumulative" in wide:  # which has that too
+        deciding = "cumulative"
     narrow.sort(key=lambda name: (name != deciding, name != "forecast"))
     if deciding not in narrow:
         return sorted(wide, key=lambda name: name != deciding) + narrow

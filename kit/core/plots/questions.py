@@ -98,10 +98,12 @@ def census(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         return
     x_label, seconds = time_unit(so_far[-1][0].reading.time) if verdict.is_observed else (f"{verdict.step_word}s", 1)
     x = [taken.reading.time / seconds if verdict.is_observed else taken.reading.step for taken, _ in so_far]
+    if verdict.findings and verdict.findings[0].per == "input":
+        x_label, x = "distinct inputs", [taken.reading.inputs for taken, _ in so_far]
     lost = np.array([amount for _, amount in so_far], float)
     reachable = np.array([taken.census.live for taken, _ in so_far]) - lost
     reachable -= reachable[0]
-    # Each has its own scale, since a few lost kilobytes must show beside a cache of hundreds of megabytes.
+    # The lost bytes have their own scale, since a few kilobytes must show beside a cache of hundreds of megabytes.
     right = axes.twinx()
     title = f"{question} {_what_is_lost(verdict, lost[-1], max(0, reachable[-1]))}"
     style(axes, title, "", f"{x_label} (each dot is a census)", HALF_TITLE)
@@ -110,10 +112,10 @@ def census(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         (axes, reachable, "s--", GREEN, "added, and reachable"),
         (right, lost, "o-", RED, "lost"),
     ):
-        unit = unit_for(y)
+        unit = unit_for(y, lost)
         side.plot(x, y / unit.bytes, look, color=colour, markersize=4)
         side.set_ylabel(f"{name} ({unit.name})", color=colour, fontsize=LABEL_FONT)
-        highest = max(y.max(), LEAST_OVER_STEPS) / unit.bytes
+        highest = max(y.max(), lost.max(), LEAST_OVER_STEPS) / unit.bytes
         side.set_ylim(min(y.min() / unit.bytes, 0) - highest / 20, 1.05 * highest)
     axes.locator_params(axis="x", nbins=6, integer=True)
 

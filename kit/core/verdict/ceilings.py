@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from kit.core.evidence import containers, small_caches
+from kit.core.evidence import containers, shapes, small_caches
 from kit.core.evidence.levels import Evidence
 from kit.core.evidence.series import EXPLAINS, STEPS, change
 from kit.core.record.gauges import ANONYMOUS, LIVE, MAPPED
@@ -90,10 +90,13 @@ def bounded_if_they_fit(e: Evidence, caches: list[Finding]) -> list[Finding]:
     room = e.recording.request.given or e.recording.plan.max_memory or math.inf
     if not stopping or Curve(e, stopping).plateau > room:
         return caches
-    return [_bounded(each, each.ceiling) if each.ceiling and each.ceiling.is_shown else each for each in caches]
+    return [_bounded(e, each, each.ceiling) if each.ceiling and each.ceiling.is_shown else each for each in caches]
 
 
-def _bounded(cache: Finding, ceiling: Ceiling) -> Finding:
+def _bounded(e: Evidence, cache: Finding, ceiling: Ceiling) -> Finding:
     error = CEILING_ERROR * (ceiling.size if ceiling.cause == "declared" else ceiling.size - ceiling.taken)
-    size = ceiling.size
-    return replace(cache, kind="bounded-cache", per=None, amount=size, low=size - error, high=size + error)
+    size = Estimate(ceiling.size, ceiling.size - error, ceiling.size + error)
+    if cache.basis is Basis.RISE_ON_OUTPUT_SHAPES and (likely := shapes.likely_count(e)) < ceiling.until:
+        size = Estimate(ceiling.size - ceiling.rate * (ceiling.until - likely), ceiling.taken, size.high)
+        ceiling = ceiling._replace(likely=likely)
+    return replace(cache, kind="bounded-cache", per=None, ceiling=ceiling, **size._asdict())

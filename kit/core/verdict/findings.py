@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -114,6 +115,7 @@ class Ceiling(NamedTuple):
     taken: float  # bytes, so far
     size: float  # and once it is full
     is_shown: bool = True  # if not, it is good enough for the forecast, and not for an all-clear
+    likely: float = math.inf  # the shapes of its outputs will probably run out after so many, though nothing says so
 
 
 class Share(TypedDict):
@@ -190,7 +192,7 @@ class Finding:
 
     @property
     def amount_text(self) -> str:
-        if self.basis is Basis.RISE_ON_OUTPUT_SHAPES:
+        if self.basis is Basis.RISE_ON_OUTPUT_SHAPES and self.per:
             return f"{quantity(self.amount, self.resource)} a new output shape"
         return self.rate_of(self.amount)
 

@@ -77,7 +77,10 @@ def _of_a_finding(e: Evidence, finding: Finding, others: list[Finding]) -> Itera
     elif finding.ceiling is None:
         yield Growth(rate, axis.position)
     else:
-        yield Growth(rate, axis.position, stop=finding.ceiling.until)
+        stop = min(finding.ceiling.until, finding.ceiling.likely)
+        yield Growth(rate, axis.position, stop=stop)
+        if stop < finding.ceiling.until:
+            yield Growth(Estimate(0, 0, rate.high), axis.position, stop, finding.ceiling.until)
 
 
 def _holes_left_by(e: Evidence, cache: Finding) -> Growth | None:
@@ -89,6 +92,8 @@ def _holes_left_by(e: Evidence, cache: Finding) -> Growth | None:
     else:
         return None
     rate = Estimate.roughly(HOLES * size / (FILLS_FOR_HOLES * full))
+    if cache.ceiling and cache.ceiling.likely < full:
+        rate = Estimate(0, 0, rate.high)
     return Growth(rate, e.new_work.position, full, (1 + FILLS_FOR_HOLES) * full) if size else None
 
 

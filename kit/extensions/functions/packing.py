@@ -8,16 +8,18 @@ import inspect
 import io
 import marshal
 import math
+import operator
 import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sized
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from kit.core.errors import InputError
 from kit.core.function import PREFIX, Function
 from kit.core.protocol.progress import ipython
+from kit.running.worker.containers import LruCache
 
 from .module_state import Survey
 
@@ -120,11 +122,29 @@ def _dumps(thing: object, largest: float = math.inf) -> bytes:
             # cloudpickle would drop the name of the code's file, which an owner's line needs.
             if isinstance(part, CodeType):
                 return marshal.loads, (marshal.dumps(_with_cell_names(part)),)
+            if isinstance(part, LruCache) and part.__module__ == "__main__":  # it would go by a name that is not there
+                return _as_an_empty_cache(part)
             return super().reducer_override(part)
 
     pickled = Limited()
     Pickler(pickled).dump(thing)
     return pickled.getvalue()
+
+
+def _as_an_empty_cache(cached: Any) -> tuple[Any, ...]:
+    """For pickle. `functools.lru_cache` takes the function in a second call, which `operator.call` makes."""
+    decorator = _Called(functools.lru_cache, tuple(cached.cache_parameters().values()))
+    return operator.call, (decorator, cached.__wrapped__)
+
+
+class _Called(NamedTuple):
+    """It is unpickled as the result of this call."""
+
+    function: Callable[..., object]
+    arguments: tuple[object, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
 
 
 def cell_of(path: str) -> str | None:

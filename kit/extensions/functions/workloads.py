@@ -27,7 +27,11 @@ def _take_in(folder: str, path: list[str], python: list[int]) -> tuple[Any, list
         )
     sys.path[:] = dict.fromkeys(path + sys.path)
     handles = module_state.handles()
-    function = _unpickled(os.path.join(folder, "function"))
+    try:
+        function = _unpickled(os.path.join(folder, "function"))
+    except (AttributeError, TypeError, pickle.UnpicklingError) as error:
+        message = "The function cannot be put together again in another process. Write a workload file for it."
+        raise InputError(message, f"{type(error).__name__}: {error}", option="in_place") from None
     parts = [module_state.Part(*part) for part in _unpickled(os.path.join(folder, "parts"))]
     with open(os.path.join(folder, "pickles"), "rb") as pickles:
         names = ", ".join(module_state.adopt(parts, pickles, handles)[:MOST_NAMED])

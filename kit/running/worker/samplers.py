@@ -44,7 +44,7 @@ class Samplers:
         self.heap: str | None = None
         if self._read_ledger:
             self.heap = "ledger"
-        elif hasattr(psutil, "heap_info"):
+        elif self._mallinfo or hasattr(psutil, "heap_info"):
             self.heap = "psutil"
         if self._libc and not self._sees(self._libc.malloc, self._libc.free):
             self.heap = self._read_ledger = self._mallinfo = None  # another allocator comes before them
@@ -150,6 +150,9 @@ class Samplers:
         if self._read_ledger:
             self._read_ledger(self._totals)
             return int(self._totals[0] - self._totals[1])
+        if self._mallinfo:  # as psutil 7.2 would
+            info = self._mallinfo()
+            return int(info.uordblks + info.hblkhd)
         return live_by_psutil()
 
     def _sees(self, allocate: Callable[..., int], free: Callable[..., None]) -> bool:

@@ -20,7 +20,7 @@ from .workloads import StepFailed
 def failure(error: BaseException, name_of_file: Callable[[str], str] = os.path.basename) -> Failed:
     """What went wrong, and the last line of the user's own code on the way there."""
     if isinstance(error, InputError):
-        return Failed(error.args[0], is_wrong_input=True, option=error.option)
+        return Failed(error.args[0], error.said, is_wrong_input=True, option=error.option)
     if isinstance(error, StepFailed):
         return Failed(str(error), text=error.answer)
     name = type(error).__name__

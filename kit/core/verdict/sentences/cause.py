@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 
 from kit.core.evidence.levels import Evidence
 from kit.core.function import is_function
@@ -25,7 +26,11 @@ def cause(finding: Finding, e: Evidence) -> list[str]:
         return _plain(in_the_users_words(first, e.recording) + arrow + rest)
 
     if len(finding.holders) > 1 or any(each["share"] < NEARLY_ALL for each in finding.holders):
-        shares = [f"{named(each['name'])} ({each['share']:.0%})" for each in finding.holders[:MOST_SHARES]]
+        by_name: dict[str, float] = defaultdict(float)  # two may differ only in a template's arguments
+        for each in finding.holders:
+            by_name[named(each["name"])] += each["share"]
+        largest = sorted(by_name, key=by_name.__getitem__, reverse=True)[:MOST_SHARES]
+        shares = [f"{name} ({by_name[name]:.0%})" for name in largest]
         sentences.append(f"Held by {', '.join(shares)}{where}.")
     elif finding.holder:
         contents = _contents(finding.shares[0][0]) if finding.shares else ""
@@ -37,9 +42,9 @@ def cause(finding: Finding, e: Evidence) -> list[str]:
         sentences.append(f"{start} the {_plain(count_of(finding.objects[0]))}{where}.")
     elif _needed_a_census(finding) and len(e.main.censuses) <= 1:
         sentences.append("No holder is named, because that takes censuses, and none was made.")
-    if finding.holders and (others := finding.holders[0]["shared_with"][:MOST_PARTNERS]):
-        are_listed = set(others) <= {each["name"] for each in finding.holders}
-        shared = f"It shares that with {' and '.join(map(named, others))}, which must let go too."
+    if finding.holders and (others := list(dict.fromkeys(map(named, finding.holders[0]["shared_with"])))):
+        are_listed = set(others) <= {named(each["name"]) for each in finding.holders}
+        shared = f"It shares that with {' and '.join(others[:MOST_PARTNERS])}, which must let go too."
         sentences[0] += f" {'They share it, so each must let go.' if are_listed else shared}"
     if finding.owner:
         line = finding.stacks[0]["python"] if finding.stacks[0]["function"] else None

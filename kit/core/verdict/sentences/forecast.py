@@ -33,7 +33,9 @@ def what_fills(axis: Axis, recording: Recording) -> str:
 
 def where_it_stops(ceiling: Ceiling, forecast: Forecast, recording: Recording) -> str:
     """Such as "near 740 MiB, after about 2,500 shapes"."""
-    count = f"about {roughly(ceiling.until)}" if ceiling.cause != "shapes" else f"all {ceiling.until:,.0f}"
+    count = f"about {roughly(min(ceiling.until, ceiling.likely))}"
+    if ceiling.cause == "shapes":
+        count = f"all {ceiling.until:,.0f}"
     return f"near {size(forecast.curve.plateau)}, after {count} {what_fills(ceiling.axis, recording)}s"
 
 

@@ -7,7 +7,7 @@ uint8 = "uint8"
 
 class Tensor:
     def __init__(self, size):
-        self.block = cuda.allocate(size)
+        self.block, self.nbytes = cuda.allocate(size), size
 
     def __del__(self):
         cuda.free(self.block)
