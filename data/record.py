@@ -35,7 +35,7 @@ def keypoints(folder: Path) -> None:
 
 def piper(folder: Path) -> None:
     traffic = {"backend": "openvino", "shapes": "batch_size=1 phonemes=20..80"}
-    tried = kit.remedies(PIPER, repeats=1, **traffic)
+    tried = kit.remedies(PIPER, **traffic)
     tried.run.save(folder / "before.recording", overwrite=True)
     tried.report(folder / "remedies.md", overwrite=True)
     best = tried.table.iloc[0]

@@ -120,9 +120,10 @@ assert "lost_block.py:17" in lost.verdict.summary, lost.verdict
 assert kit.compare([lost, lost]).report("change.html") and lost.differences(model).size
 kept = []
 for function in (lambda i: kept.append(b"k" * 99_999), lambda i: kept.append(lock and b"k" * 99_999)):
-    assert kit.investigate(function, max_memory=None if kept else "1GiB").verdict.findings[0].holder == "kept"
+    assert kit.investigate(function, max_memory="1GiB").verdict.findings[0].holder == "kept"
 assert kit.read_log(f"{data}/service/memory.csv").plot()._repr_png_()
-server = kit.investigate(f"{data}/service/requests.jsonl", program=[sys.executable, f"{data}/service/app.py", "{port}"], max_memory="128MiB")
+program = [sys.executable, f"{data}/service/app.py", "{port}"]
+server = kit.investigate(f"{data}/service/requests.jsonl", program=program, max_memory="128MiB")
 assert server.verdict == "leak", server.verdict
 study = kit.compare("demo:convnet", {"a": {}, "b": {"settings": {"trim": True}}}, steps=20, repeats=1, verdicts=False)
 assert study.report("study.html") and study.to_dict()["variants"]

@@ -56,7 +56,7 @@ def test_a_limit_is_a_page_too_and_the_latest_study_of_a_folder_counts(workload,
     kit.compare(workload(), {"only": {}}, repeats=1, verdicts=False, out=tmp_path / "study")
     limit = kit.memory_limit(workload(), seconds=3, out=tmp_path / "study")
     assert cli("report", tmp_path / "study", "--out", tmp_path / "a.md").returncode == 0
-    assert limit.explanation.partition("\n")[0] in (tmp_path / "a.md").read_text()
+    assert limit.explanation.partition(".")[0] in (tmp_path / "a.md").read_text()
     with pytest.raises(kit.InputError, match="must end in .html or .md"):
         limit.report(tmp_path / "a.ipynb")
 

@@ -114,6 +114,22 @@ def test_a_module_runs_in_its_callers_gradient_mode_and_so_does_its_repeat(pytho
     assert printed.split() == ["1", "2", "inference_mode", "2"]
 
 
+IN_PLACE = """
+import torch, kit
+model, losses = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1)), []
+for keep in (losses.append, torch.Tensor.detach):
+    verdict = kit.investigate(lambda i: keep(model(torch.ones(64, 64)).sum()) and None, in_place=True).verdict
+    print(verdict.kind, [each.holder for each in verdict.findings if each.per], "autograd graph" in verdict.summary)
+"""
+
+
+def test_losses_that_keep_their_graph_are_named_in_place(python, tmp_path):
+    (tmp_path / "train.py").write_text(IN_PLACE)
+    path = os.pathsep.join([str(ROOT), sysconfig.get_path("purelib")])
+    printed = subprocess.check_output([python, tmp_path / "train.py"], env=os.environ | {"PYTHONPATH": path}, text=True)
+    assert printed.splitlines() == ["leak ['losses'] True", "steady [] False"]
+
+
 @pytest.mark.parametrize("target", ["weights.pth", "model.safetensors", "hf://org/model", "https://huggingface.co/a/b"])
 def test_weights_alone_get_the_lines_that_would_work(target):
     done = cli("run", target)

@@ -6,6 +6,7 @@ import contextlib
 import gc
 import inspect
 import re
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from kit.core.protocol.progress import ipython
 from kit.running.worker import replies
 from kit.running.worker.calling import collect_garbage
+from kit.running.worker.code_names import names_in
 from kit.running.worker.commands import Commands
 from kit.running.worker.samplers import Samplers
 from kit.running.worker.workloads import UsersCode
@@ -71,7 +73,8 @@ class CallersFunction(UsersCode):
 
     def variables(self) -> set[str]:
         cells = ipython().history_manager.input_hist_raw if ipython() else []
-        return _notebooks_variables().keys() & set(re.findall(r"\w+", "\n".join(cells)))
+        in_its_code = names_in(self._function.__code__) if inspect.isfunction(self._function) else set()
+        return in_its_code | (_notebooks_variables().keys() & set(re.findall(r"\w+", "\n".join(cells))))
 
     def close(self) -> None:
         self._finisher.close()
@@ -81,7 +84,7 @@ def _notebooks_variables() -> dict[str, Any]:
     """Without IPython's own, such as `_` and `Out`, which refer to whatever a cell has shown."""
     shell = ipython()
     if shell is None:
-        return {}
+        return vars(sys.modules["__main__"])
     hidden = shell.user_ns_hidden
     return {name: value for name, value in list(shell.user_ns.items()) if hidden.get(name, hidden) is not value}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -21,6 +22,7 @@ from kit.core.record.recording import Recording
 from kit.core.request import Request
 from kit.core.run import Run, load
 from kit.core.saving import PathLike, write
+from kit.core.verdict.verdict import TEXT_WIDTH
 from kit.running.privacy.scrubber import Scrubber, for_a_report
 
 KEPT_AS = "study-{}.json"  # a folder may be used again
@@ -130,7 +132,7 @@ def _as_html(page: Page, drawn: dict[str, Recording]) -> str:
 
 def _as_markdown(page: Page, drawn: dict[str, Recording]) -> str:
     """All of it is in blocks of code, where the user's text stays text."""
-    advice = [page.title, *(text for each in page.advice for text in each if text)]
+    advice = [page.title, *(text for words, code in page.advice for text in (_wrapped(words), code) if text)]
     runs = [f"{label}: {each.request.as_command()}" for label, each in drawn.items()]
     sections = {
         "The answer": "\n\n".join(advice),
@@ -140,6 +142,10 @@ def _as_markdown(page: Page, drawn: dict[str, Recording]) -> str:
     }
     fence = "```" + max(re.findall("`+", "".join(sections.values())), key=len, default="")
     return "\n".join(f"## {title}\n\n{fence}\n{text}\n{fence}\n" for title, text in sections.items() if text)
+
+
+def _wrapped(words: str) -> str:
+    return "\n".join(textwrap.fill(line, TEXT_WIDTH, break_on_hyphens=False) for line in words.splitlines())
 
 
 def _environment(drawn: dict[str, Recording]) -> Mapping[str, object]:

@@ -142,7 +142,7 @@ def _search(roots: list[tuple[str, Any]]) -> Iterator[Found]:
 def _modules() -> tuple[list[Found], list[Found]]:
     own, libraries = [], []
     for name, module in list(sys.modules.items()):
-        if not issubclass(type(module), types.ModuleType):
+        if not issubclass(type(module), types.ModuleType) or name == "__mp_main__":  # another name for __main__
             continue
         namespace = object.__getattribute__(module, "__dict__")  # which does not wake a lazy module
         path = namespace.get("__file__")
