@@ -55,7 +55,7 @@ def assert_no_process_is_left(path):
         (
             "raise KeyError('no such plan')",
             "raised",
-            "step 500 (input 19), in the replay phase: KeyError (workload.py, line",
+            "call 500 (input 19), in the replay phase: KeyError (workload.py, line",
         ),
         ("sys.exit(0)", "raised", "SystemExit"),
         ("os._exit(1)", "exited", "status 1"),

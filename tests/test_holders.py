@@ -187,7 +187,7 @@ def test_the_answer_comes_first_and_the_evidence_on_request(workload, tmp_path):
     assert "RSS grew by" not in short and "RSS grew by" in long
     assert cli_json("show", run.path)[1]["summary"] == run.verdict.summary
     assert not any(each.kind == "allocator-retention" for each in run.verdict.findings)
-    texts = [text.get_text() for axes in run.plot().axes[2:4] for text in axes.texts]
+    texts = [text.get_text() for axes in [run.plot().axes[1], *run.plot("objects").axes] for text in axes.texts]
     assert "workload.MONITOR" in texts and any("numpy.ndarray" in text for text in texts)
 
 

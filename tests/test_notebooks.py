@@ -39,13 +39,14 @@ CLAIMS = {
         "run.verdict == 'bounded-cache' and run.info['plan']['pool'] == 57",
         "(kept.groupby(run.steps['sight']).median() > 1024).sum() == 1",
         "[each.verdict.kind for each in loads.values()] == ['one-time', 'leak']",
-        "left['kernels'][8] - left['kernels'][1] < 1 and left['registry'].diff().min() > 11",
+        "left['kernels'].between(11, 13).all() and left['registry'].diff().min() > 11",
     ],
     "course_will_it_stop": [
         "run.verdict == 'bounded-cache' and run.verdict.horizon['shapes'] < 1800 and len(soak.steps) == 3500",
         "forecast.low < soak.steps['rss'].iloc[-1] < forecast.high",
         "soak.steps['rss'].diff()[-500:].sum() < soak.steps['rss'].diff()[1:501].sum() / 2",
         "leak.verdict.forecast.levels_off is False and 45_000 < leak.verdict.forecast.reaches_given_after < 55_000",
+        "exercise.verdict.findings[0].holder == 'thumbnail'",
         "rare.verdict.forecast.levels_off and rare.verdict.forecast.peak > 190 * MiB",
     ],
     "course_leaks": [

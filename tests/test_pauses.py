@@ -94,7 +94,7 @@ except NotNow as why:
 @pytest.mark.parametrize("how", ["barrier", "debugger"])
 @pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGSTOP, 0])
 def test_the_process_runs_on_if_the_kit_is_killed_or_suspended_in_a_pause(how, sent):
-    echo = under_the_ledger(sys.executable, "-uc", "print(); print(input() * 1000)")
+    echo = under_the_ledger(sys.executable, "-uc", "print(); print(input() * 1000); input()")
     with echo as (process, _, _), running(sys.executable, "-c", HOLDS_IT, str(process.pid), how) as (holder, _):
         os.write(process.stdin.fileno(), b"a\n")
         holder.send_signal(sent)

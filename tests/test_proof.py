@@ -361,7 +361,7 @@ def test_what_the_count_of_containers_freed_is_not_called_retention(workload):
 def test_the_stated_limit_is_the_weakest_and_says_where_else_a_leak_could_hide(workload):
     run = investigate(workload("time.sleep(0.005)", setup="return b'x' * (20 << 20)"), 4, {"repeats": 100})
     limits, notes = run.verdict.limits, " ".join(run.verdict.notes)
-    stated = re.search(r"could have seen is ([\d.]+) KiB a step", run.verdict.reach)
+    stated = re.search(r"could have seen is ([\d.]+) KiB a call", run.verdict.reach)
     assert float(stated[1]) * KiB == approx(limits["resident"], rel=0.01) and limits["resident"] > limits["heap"]
     new_inputs = run.verdict.horizon["inputs"] - 32
     assert limits["descriptors"] >= 2 / max(new_inputs, run.verdict.horizon["repeats"]) and limits["descriptors"] > 0

@@ -83,7 +83,7 @@ def test_a_call_that_failed_is_not_a_step(backend, settings):
     shapes = "batch_size=1 sequence_length=8,513"
     run = kit.investigate(MINILM, backend=backend, settings=settings, shapes=shapes, schedule="alternate")
     assert len(run.steps) == 1 and run.verdict == "inconclusive"
-    assert "failed on step 2 (batch_size=1 sequence_length=513)" in run.info["end"]["detail"]
+    assert "failed on call 2 (batch_size=1 sequence_length=513)" in run.info["end"]["detail"]
 
 
 @pytest.mark.slow

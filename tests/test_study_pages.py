@@ -1,6 +1,7 @@
 """Each study is one page to hand on, from its result or from its folder."""
 
 import math
+import re
 
 import pytest
 from helpers import HOSTILE, MiB, Tags, cli
@@ -49,7 +50,7 @@ def test_a_comparison_is_one_page_from_its_result_and_from_its_folder(workload, 
         assert words in page.text and words in text
     assert "script" not in page.names and "RSS rose by" in page.alts[0]
     assert "hf_abc" not in page.text + text + (tmp_path / "study" / "study-1.json").read_text()
-    assert text.count("\n````\n") % 2 == 0 and text.split("\n")[2] == "````", "the fence is longer than the name's"
+    assert "alert" not in re.sub(r"^(`{4,})\n.*?^\1$", "", text, flags=re.DOTALL | re.MULTILINE)
 
 
 def test_a_limit_is_a_page_too_and_the_latest_study_of_a_folder_counts(workload, tmp_path):

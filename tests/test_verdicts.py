@@ -223,7 +223,7 @@ def test_json_and_exit_status(workload, tmp_path):
 
 
 def test_the_regression_gates(workload):
-    with pytest.raises(AssertionError, match=r"leak: 26\d B a step(.|\n)*replayed"):
+    with pytest.raises(AssertionError, match=r"leak: 26\d B a call(.|\n)*replayed"):
         kit.assert_no_leak(workload("malloc(264)"))
     run = kit.assert_no_leak(judged(workload(f"state.setdefault(i % 8, bytes({512 * KiB}))", setup="return {}")))
     with pytest.raises(AssertionError, match="bounded-cache"):

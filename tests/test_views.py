@@ -91,7 +91,7 @@ def test_a_run_of_the_schedule_alone_claims_no_more_than_it_did(workload):
         ("samples/version-1", "Does the same work add more? Yes"),
         ("samples/released/leak-per-load", "Does each load leave more? Yes"),
         ("samples/released/one-time", "Does each load leave more? The first left"),
-        ("samples/released/retention", "RSS grew by"),
+        ("samples/released/retention", "Where did RSS go?"),
         ("samples/released/steady", "Does the same work add more? No"),
         ("recordings/hidden-for-a-while", "Is anything lost? Yes"),
     ],

@@ -131,7 +131,7 @@ def test_without_census_a_running_process_is_never_paused(loop, monkeypatch):
     with running(loop, "loses") as process:
         run = kit.watch(process.pid, seconds=3)
         assert process.poll() is None
-    assert f"watch --pid {process.pid} --census" in finding(run, "inconclusive").meaning
+    assert "again with census=True" in finding(run, "inconclusive").meaning
 
 
 def test_a_process_that_ends_meanwhile_or_has_ended(loop):

@@ -28,6 +28,8 @@ def flags_in(source):
     """Each text that holds a flag outside a whole command. Docstrings are not shown to the user."""
     nodes = list(ast.walk(ast.parse(source)))
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func) == "elsewhere"]
+    nodes = [node for node in nodes if not any(node in ast.walk(call.args[1]) for call in calls)]  # whole commands
     pieces = {piece for node in nodes if isinstance(node, ast.JoinedStr) for piece in node.values}
     texts = []
     for node in nodes:

@@ -56,7 +56,7 @@ class Picture(Figure):
 def description(figure: Figure) -> str:
     """For somebody who cannot see it. Each title says what its panel shows."""
     sentences = [f"{heading}."] if (heading := figure.get_suptitle()) else []
-    for axes in filter(lambda axes: axes.get_title("left"), figure.axes):  # a second scale has none
+    for axes in figure.axes:
         sentences.append(f"Chart: {' '.join(axes.get_title('left').split())}.")
         if axes.get_ylabel() and axes.get_xlabel():
             sentences.append(f"It plots {axes.get_ylabel()} against {axes.get_xlabel()}.")
@@ -113,6 +113,17 @@ def style(axes: Axes, title: str, y: str = "", x: str = "", width: int = FULL_TI
     axes.set_xlabel(x, fontsize=LABEL_FONT)
     axes.tick_params(labelsize=SMALL_FONT)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def second_scale(axes: Axes, label: str, colour: str) -> Axes:
+    """At the right. Unlike a twin, it belongs to the panel, so a figure's `axes` are still its panels."""
+    right = axes.inset_axes((0, 0, 1, 1), sharex=axes, frame_on=False)
+    right.xaxis.set_visible(False)
+    right.yaxis.tick_right()
+    right.yaxis.set_label_position("right")
+    right.tick_params(labelsize=SMALL_FONT)
+    right.set_ylabel(label, color=colour, fontsize=LABEL_FONT)
+    return right
 
 
 def legend(axes: Axes, **options: Any) -> None:

@@ -25,7 +25,7 @@ def chart_html(figure: Figure) -> str:
 
 
 def _narrow(figure: Figure) -> None:
-    panels = [axes for axes in figure.axes if axes.get_title("left")]
+    panels = figure.axes
     shared = sum(len(legend.get_texts()) for legend in figure.legends)
     figure.set_size_inches(WIDTH, PANEL_HEIGHT * len(panels) + LEGEND_ROW * shared)
     figure.suptitle(textwrap.fill(figure.get_suptitle(), TITLE), parse_math=False, fontsize="medium")

@@ -35,6 +35,7 @@ from .drawing import (
     colour_of,
     legend,
     levels,
+    second_scale,
     style,
     unit_for,
 )
@@ -71,9 +72,7 @@ def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     elif any(other.kind == "bounded-cache" and other.phase == Phase.REPLAY for other in verdict.findings):
         answer = "Only until a buffer is full"
     elif gauge.resource in verdict.limits and verdict.kind != "inconclusive":
-        answer = f"No, down to {size(verdict.limits[gauge.resource])} a {verdict.step_word}"
-        if (change(gauge, laps[0], laps[-1]) or 0) > LEAST_OVER_STEPS:
-            answer = f"Not for long: in the end, under {size(verdict.limits[gauge.resource])} a {verdict.step_word}"
+        answer = "Only at first" if (change(gauge, laps[0], laps[-1]) or 0) > LEAST_OVER_STEPS else "No"
     else:
         answer = "Unclear"
     style(axes, f"{question} {answer}", y_label, f"{verdict.step_word}s of the replay", HALF_TITLE)
@@ -104,10 +103,9 @@ def census(axes: Axes, recording: Recording, verdict: Verdict) -> None:
     reachable = np.array([taken.census.live for taken, _ in so_far]) - lost
     reachable -= reachable[0]
     # The lost bytes have their own scale, since a few kilobytes must show beside a cache of hundreds of megabytes.
-    right = axes.twinx()
+    right = second_scale(axes, "", RED)
     title = f"{question} {_what_is_lost(verdict, lost[-1], max(0, reachable[-1]))}"
     style(axes, title, "", f"{x_label} (each dot is a census)", HALF_TITLE)
-    style(right, "")
     for side, y, look, colour, name in (
         (axes, reachable, "s--", GREEN, "added, and reachable"),
         (right, lost, "o-", RED, "lost"),

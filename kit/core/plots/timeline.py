@@ -17,13 +17,13 @@ from kit.core.units import KiB, size
 from kit.core.verdict.verdict import Verdict
 
 from .drawing import (
-    LABEL_FONT,
     NOT_MEASURED,
     absent,
     colour_of,
     gpu_gauges,
     legend_beside,
     levels,
+    second_scale,
     style,
     thin,
     unit_for,
@@ -48,11 +48,10 @@ def cumulative(axes: Axes, span: Span) -> None:
     _draw_curves(axes, span, curves, f"Is it freed again? Of {size(allocated)} allocated{loaded}, {answer}", "in all")
 
     axes.set_ylim(bottom=0)
-    kept, right = curves[ALLOCATED] - curves[FREED], axes.twinx()
+    kept = curves[ALLOCATED] - curves[FREED]
     unit = unit_for(kept)
+    right = second_scale(axes, f"not freed ({unit.name})", colour_of(LIVE))
     [line] = right.plot(*thin(span.x, kept / unit.bytes), color=colour_of(LIVE), label="not freed", linewidth=1.2)
-    style(right, "")
-    right.set_ylabel(f"not freed ({unit.name})", color=colour_of(LIVE), fontsize=LABEL_FONT)
     right.set_ylim(min(0, np.nanmin(kept) / unit.bytes), HEADROOM * max(np.nanmax(kept), LEAST_KEPT) / unit.bytes)
     legend_beside(axes, handles=[*axes.lines, line], gap=RIGHT_AXIS)
 

@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from ...core.errors import InputError
-from ...running.worker.code_names import module_of
+from ...running.worker.code_names import module_of, names_in
 from ...running.worker.workloads import ModelWorkload, UsersCode
 from . import module_state
 
@@ -80,6 +80,9 @@ class FunctionWorkload(UsersCode):
             if self._takes_argument:
                 return self._function(argument)
             return self._function()
+
+    def variables(self) -> set[str]:
+        return names_in(self._function.__code__) if inspect.isfunction(self._function) else set()
 
     def roots(self, states: list[Any]) -> list[tuple[str, Any]]:
         if inspect.ismethod(self._function):

@@ -34,8 +34,8 @@ from .serving import work_to_check
 
 REQUESTS, PORT = ".jsonl", "{port}"
 ONE_CONNECTION = (
-    "Each caller kept its connection open, so a leak for each connection would not show. To look for one, give the "
-    'requests the header "Connection": "close".'
+    "Each caller asked to keep its connection open, so a leak for each connection may not show. To look for one, give "
+    'the requests the header "Connection": "close".'
 )
 
 

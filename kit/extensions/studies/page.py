@@ -66,7 +66,7 @@ class Page:
 class Study(ABC):
     """The result of any study."""
 
-    _kept: KeptStudy
+    kept: KeptStudy
 
     @abstractmethod
     def _page(self, subject: str) -> Page:
@@ -79,12 +79,12 @@ class Study(ABC):
         if any(folder.glob("*.recording")):
             names = (folder / KEPT_AS.format(number) for number in itertools.count(1))
             write(next(name for name in names if not name.exists()), msgspec.json.encode(page), overwrite=False)
-        vars(self)["_kept"] = KeptStudy(page, folder)  # some results are frozen
+        vars(self)["kept"] = KeptStudy(page, folder)  # some results are frozen
         return self
 
     def report(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """One page (.html), or text for a tracker (.md)."""
-        return self._kept.report(path, overwrite=overwrite)
+        return self.kept.report(path, overwrite=overwrite)
 
 
 class KeptStudy(NamedTuple):

@@ -184,7 +184,7 @@ def _for_a_leak(leak: Finding, recording: Recording) -> str:
     if leak.resource in BY_RESOURCE:
         return BY_RESOURCE[leak.resource]
     if leak.owner:
-        return "Free what that code allocates, or try another release of it."
+        return "Free what that code allocates, or try another version of it."
     if recording.main.start.is_in_place:
         return "To find what holds it or allocates it, write a workload file whose setup() loads the model."
     if recording.request.pid:

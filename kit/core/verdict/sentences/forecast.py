@@ -50,7 +50,8 @@ def outlook(forecast: Forecast | None, e: Evidence) -> str:
     ending = endings[forecast.levels_off] if forecast.per_call or forecast.levels_off else "as far as the run got"
     if forecast.levels_off and forecast.curve.plateau > 1.01 * forecast.peak:
         ending = f"and later levels off near {size(forecast.curve.plateau)}"
-    return joined([f"{start}, {ending}.", inputs_tried(e), against_the_limit(forecast, e)])
+    on_the_host = "That leaves the GPU's memory out." if e.main.gpu and e.main.gpu.is_used else ""
+    return joined([f"{start}, {ending}.", on_the_host, inputs_tried(e), against_the_limit(forecast, e)])
 
 
 def inputs_tried(e: Evidence) -> str:

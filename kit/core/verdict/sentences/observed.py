@@ -69,8 +69,10 @@ def _next_step(e: Evidence, gauge: Judged) -> str:
     if not any(reading.figures.get(LISTENING) for reading in e.main.readings):
         workload = elsewhere("A workload file", "run WORKLOAD")
         return f"To settle it, put its loop in a workload file for {workload}, which repeats the work."
-    which = f"--pid {request.pid} --url URL --census" if request.pid else f"--program {shlex.quote(request.target)}"
-    return f"To settle it, repeat the same requests: {elsewhere('A server', f'run requests.jsonl {which}')}."
+    server = elsewhere("A server", f"run requests.jsonl --program {shlex.quote(request.target)}")
+    if request.pid:
+        server = elsewhere("A server", f"run requests.jsonl --pid {request.pid} --url URL --census")
+    return f"To settle it, repeat the same requests: {server}."
 
 
 def free_in_a_census(retention: Finding, e: Evidence) -> Words:
