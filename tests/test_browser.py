@@ -107,6 +107,7 @@ def page(project):
         page.set_default_timeout(120_000)
         page.add_init_script(WAIT_FOR_THE_KERNEL)
         page.goto(f"{address}/lab/tree/notebooks/01_investigate.ipynb?token={token}")
+        page.wait_for_function(IS_READY)  # or it would take the focus from a notebook that a test opens
         yield page
 
 
@@ -387,11 +388,11 @@ def test_the_first_press_after_a_correction_counts_and_two_watches_overlay(bench
 
 
 def open_notebook(page, name):
-    page.wait_for_function("window.jupyterapp?.restored.then(() => true)")
     execute(page, "docmanager:open", path=f"notebooks/{name}.ipynb")
+    page.wait_for_function("name => jupyterapp.shell.currentWidget.title.label === name", arg=f"{name}.ipynb")
     page.wait_for_function(IS_READY)
     execute(page, "notebook:clear-all-cell-outputs")
-    return page.locator(".jp-NotebookPanel:visible")
+    return page.get_by_role("tabpanel", name=f"{name}.ipynb")
 
 
 def test_a_loaded_session_is_measured_in_place_and_the_stop_button_keeps_the_result(page):

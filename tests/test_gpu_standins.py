@@ -269,7 +269,7 @@ def test_cudas_arena_is_a_bounded_cache_which_shrinkage_gives_back(cuda):
     run = cuda(**RISING)
     assert run.verdict == "bounded-cache" and "simulated" in run.info["gpu"]
     assert finding(run, "bounded-cache", resource="gpu").held_by == "model"
-    assert any("GPU memory reached" in axes.get_title("left") for axes in run.plot().axes)
+    assert "What is taken on the GPU?" in run.plot().axes[0].get_title("left")
     shrunk = cuda(**RISING, settings={"arena_shrinkage": True}, schedule_only=True)
     assert shrunk.steps["gpu"][15] < run.steps["gpu"][15] - 10 * MiB
 

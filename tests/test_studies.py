@@ -194,13 +194,14 @@ def test_a_leak_gets_a_limit_for_so_many_calls_and_a_date(workload):
     assert answer["reached_after"] == approx((8 << 30) / 1000, rel=0.05)
 
 
-def test_retention_that_rises_with_every_step_is_growth_without_a_bound(monkeypatch):
+def test_retention_that_rises_with_every_step_is_growth_without_a_bound(monkeypatch, tmp_path):
     def pins(p, i):
         p.pinned += MiB
         p.free_resident += MiB
 
     run = simulate(Program(pins), given="64GiB", calls=10_000)
     assert run.verdict == "allocator-retention"
+    run.path = tmp_path / "run.recording"  # the study's page names it
     monkeypatch.setattr("kit.extensions.studies.jobs.Jobs.run", lambda *_: run)
     limit = kit.memory_limit("simulated.py")
     assert (limit.growth, limit.reached_after) == approx((10_000 * MiB, 64 * 1024), rel=0.1), limit

@@ -6,6 +6,8 @@ uint8 = "uint8"
 
 
 class Tensor:
+    grad_fn = None
+
     def __init__(self, size):
         self.block, self.nbytes = cuda.allocate(size), size
 
