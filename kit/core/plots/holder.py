@@ -74,7 +74,7 @@ def objects(axes: Axes, recording: Recording, verdict: Verdict) -> None:
         axes.text(0, row - 0.02, label, va="bottom", fontsize=SMALL_FONT, parse_math=False, in_layout=False)
     if finding.counted_over:
         question = f"What grew in {counted(finding.counted_over, finding.step_word)}?"
-    style(axes, f"{question} The largest part is {_cut(shown[0]['type'], HALF_TITLE)}", width=HALF_TITLE)
+    style(axes, f"{question} The largest part: {_cut(shown[0]['type'], HALF_TITLE)}", width=HALF_TITLE)
     axes.set(xlim=(0, 1), ylim=(max(len(shown), 4) - 0.5, -0.6))
     axes.set_axis_off()
 
