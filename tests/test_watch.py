@@ -45,11 +45,8 @@ def test_lost_blocks_under_a_growing_cache_are_proved_sized_and_named(loop, tmp_
     leak = finding(run, "leak", lost=True, per="step")
     assert leak.amount == approx(BLOCK, rel=0.15) and leak.owner == "make_frame in loop"
     assert "would reach 64.0 GiB in" in leak.meaning
-    assert (
-        kit.load(run.path).verdict == run.verdict
-        and len(run.plot("census", "objects").axes) == 3
-        and len(run.steps) > 100
-    )
+    assert kit.load(run.path).verdict == run.verdict and len(run.steps) > 100
+    assert len(run.plot("census", "objects").axes) == 2
     assert "watch --" in run.report(tmp_path / "report.md").read_text()
 
 

@@ -25,8 +25,8 @@ def on_fitting(run: Run, fit: Fit | None) -> list[Advice]:
         forecast, times = fit.forecast, f"from {fit.before_ms:.3g} to {fit.after_ms:.3g} ms"
         words = (
             f"To stay within {given}, set these capacities. RSS then peaks at {size(forecast.peak)}, and at most at "
-            f"{size(forecast.high)}. Over the later half of {fit.steps:,} steps of your traffic, they take the mean "
-            f"step {times} ({fit.after_ms / fit.before_ms - 1:+.0%})."
+            f"{size(forecast.high)}. Over the later half of {fit.steps:,} calls of your traffic, they take the mean "
+            f"call {times} ({fit.after_ms / fit.before_ms - 1:+.0%})."
         )
         advice.append(Advice(words, fit.remedy.code))
     elif is_worth_a_try(run) and run.verdict.kind != "leak":
@@ -59,7 +59,7 @@ def advise(run: Run, ranking: Ranking | None) -> list[Advice]:
     if verdict.is_still_rising:
         steps = ranking.baseline.steps
         advice.append(
-            Advice(f"These figures are after {steps:,.0f} steps, and growth may go on. {option('steps')} sets that.")
+            Advice(f"These figures are after {steps:,.0f} calls, and growth may go on. {option('steps')} sets that.")
         )
     return advice
 
@@ -79,7 +79,7 @@ def _recommendations(ranking: Ranking) -> list[Advice]:
 
 def _trade(tried: Tried) -> str:
     times = 1 + tried.row.figures[MEDIAN_MS].change
-    return f"{tried.remedy.name} ({'; '.join(_effects_on_memory(tried))}; a step takes {times:.2g} times as long)"
+    return f"{tried.remedy.name} ({'; '.join(_effects_on_memory(tried))}; a call takes {times:.2g} times as long)"
 
 
 def _effects_on_memory(tried: Tried) -> list[str]:
@@ -98,4 +98,4 @@ def _effects_on_memory(tried: Tried) -> list[str]:
 def _effect_on_latency(row: Row, baseline: Row) -> str:
     before = baseline.figures[MEDIAN_MS]
     after = row.figures[MEDIAN_MS]
-    return f"takes the median step from {before.median:.3g} to {after.median:.3g} ms ({after.change_in_words})"
+    return f"takes the median call from {before.median:.3g} to {after.median:.3g} ms ({after.change_in_words})"

@@ -114,7 +114,7 @@ RESTING_RSS = Figure("resting_rss", "resting RSS", _resting_rss, RSS_NOISE, size
 PEAK_RSS = Figure("peak_rss", "true peak", _peak_rss, RSS_NOISE, size)
 PEAK_GPU = Figure("peak_gpu", "GPU peak", _peak_gpu, GPU_NOISE, size, optional=True)
 RESTING_GPU = Figure("resting_gpu", "GPU at rest", _resting_gpu, GPU_NOISE, size, optional=True)
-MEDIAN_MS = Figure("median_ms", "median step", _median_ms, MEDIAN_NOISE, _duration)
+MEDIAN_MS = Figure("median_ms", "median call", _median_ms, MEDIAN_NOISE, _duration)
 P95_MS = Figure("p95_ms", "95th percentile", _p95_ms, FEW_STEPS_NOISE, _duration)
 FIRST_SIGHT_MS = Figure("first_sight_ms", "first sight", _first_sight_ms, FEW_STEPS_NOISE, _duration)
 FIGURES = (RESTING_RSS, PEAK_RSS, PEAK_GPU, RESTING_GPU, MEDIAN_MS, P95_MS, FIRST_SIGHT_MS)

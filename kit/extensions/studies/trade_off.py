@@ -31,7 +31,7 @@ def trade_off(ranking: Ranking) -> Picture:
 
     before = ranking.baseline.figures
     style(saved, "Memory saved", x=f"% of the {memory.heading}, {size(before[memory].median)}")
-    style(paid, "Latency paid", x=f"% more than the median step, {MEDIAN_MS.in_words(before[MEDIAN_MS].median)}")
+    style(paid, "Latency paid", x=f"% more than the median call, {MEDIAN_MS.in_words(before[MEDIAN_MS].median)}")
     best = ranking.tried[0]
     answer = "Leave it as it is: no remedy is worth its cost"
     if best.helps:

@@ -56,7 +56,7 @@ def _figures(recording: Recording) -> list[str]:
         "### Allocated and freed",
         "Counted at malloc and free, so these do not depend on what the allocator keeps resident. "
         "They include making the inputs and measuring, which is all freed again.",
-        _table_of_phases(recording.main),
+        _table_of_phases(recording.main, recording.request.step_word),
     ]
 
 
@@ -70,8 +70,9 @@ def _with_the_script(run: Run) -> list[str]:
     ]
 
 
-def _table_of_phases(process: Process) -> str:
-    rows = ["| Phase | Steps | Allocated | Freed | Difference | RSS at its end |", "|---|--:|--:|--:|--:|--:|"]
+def _table_of_phases(process: Process, step_word: str) -> str:
+    heading = f"| Phase | {step_word.capitalize()}s | Allocated | Freed | Difference | RSS at its end |"
+    rows = [heading, "|---|--:|--:|--:|--:|--:|"]
     last_of_each_phase = {reading.phase: reading for reading in process.readings}
     for before, after in pairwise(last_of_each_phase.values()):
         name = re.sub(r"[^a-z ]", "", after.phase)  # it comes from the file, and stands outside any fence
