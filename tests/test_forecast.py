@@ -1,5 +1,6 @@
 """The forecast, against a bare run of the same simulated program. No test here reads the clock or starts a process."""
 
+import dataclasses
 import random
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from simulation import GiB, KiB, MiB, Program, simulate, soak
 
 import kit
 from kit.core.protocol.inputs import Listed
+from kit.core.verdict.judge import judge
 from kit.running.gates import UNBOUNDED, is_as_bad
 
 KEYS = {"peak", "low", "high", "calls", "levels_off", "per_call", "reaches_given_after"}
@@ -157,6 +159,14 @@ def test_the_plot_has_a_band_beyond_the_measured_curve_and_the_peak_by_size():
     assert foretold[0] == measured[-1] and foretold[-1] == approx(10**6) and ahead.collections
     assert list(by_size.lines[0].get_xdata()) == [4, 8, 16, 32, 64]
     assert by_size.lines[0].get_ydata()[-1] - by_size.lines[0].get_ydata()[0] == approx(60, abs=1)
+
+
+def test_later_output_shapes_share_the_kernels_of_the_first():
+    """A bare run of Piper was at 4,436 MiB after 3,143 shapes. The mean pace of the kit's run would give a third more."""
+    recording = kit.load(ROOT / "data" / "recordings" / "piper" / "before.recording").recording
+    recording.request = dataclasses.replace(recording.request, calls=3143)
+    forecast = judge(recording).forecast
+    assert forecast.peak == approx(4436 * MiB, rel=0.2) and forecast.low < 4436 * MiB < forecast.high
 
 
 def test_outputs_whose_shapes_are_running_out_will_not_fill_the_capacity():

@@ -178,6 +178,10 @@ def _cache_of_output_shapes(e: Evidence) -> Finding | None:
     trend = Series(e.main, readings, SHAPES, e.table.drifts).trend(LIVE)
     if trend.flat or trend.rate < shapes.LEAST_PER_SHAPE or not _output_shapes_still_add(e):
         return None
+    # The first shapes bring kernels that later ones share, so it is the cost of the later ones that goes on.
+    late = shapes.cost_of_a_shape(e) or 0
+    if shapes.LEAST_PER_SHAPE <= late < trend.low:
+        trend = replace(trend, rate=late, low=late * trend.low / trend.rate, high=trend.rate)
     return _growing(e, LIVE, trend, Basis.RISE_ON_OUTPUT_SHAPES)
 
 
