@@ -162,7 +162,7 @@ def test_the_plot_has_a_band_beyond_the_measured_curve_and_the_peak_by_size():
 
 
 def test_later_output_shapes_share_the_kernels_of_the_first():
-    """A bare run of Piper was at 4,436 MiB after 3,143 shapes. The mean pace of the kit's run would give a third more."""
+    """A bare run of Piper was at 4,436 MiB after 3,143 shapes. The run's mean pace would give a third more."""
     recording = kit.load(ROOT / "data" / "recordings" / "piper" / "before.recording").recording
     recording.request = dataclasses.replace(recording.request, calls=3143)
     forecast = judge(recording).forecast
