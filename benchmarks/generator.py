@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 KiB, MiB = 1 << 10, 1 << 20
+MEMORY_CAP = 4096 * MiB  # of a run. A declared bound that lies above it does not count as one.
 HEAD = """\
 import collections, ctypes, functools, gc, mmap, os, random, subprocess, sys, threading, time
 
@@ -67,7 +68,7 @@ class Case:
 
     @property
     def truth(self) -> Part:
-        return self.parts[0]
+        return next((part for part in self.parts if part.kind == "leak"), self.parts[0])
 
     @property
     def name(self) -> str:
@@ -274,6 +275,9 @@ def bounded_cache(r: random.Random) -> Part:
         ),
     ]
     name, step, setup = r.choice([option for option in options if option[0] != "filled at random" or few > 60])
+    kept_a_call = total // 20_000 + 56  # with the header of a bytes object, and its place in the deque
+    if name == "ring that outlasts the run" and 2_000_000 * kept_a_call > MEMORY_CAP:
+        return Part("ring that outgrows the cap", "leak", step, setup, amount=kept_a_call, per="step")
     return Part(name, "bounded-cache", step, setup)
 
 
@@ -326,7 +330,7 @@ def steady(r: random.Random) -> Part:
     return r.choice(parts)
 
 
-# In order of precedence, so a case's truth is its first part.
+# In order of precedence, so a case's truth is its first part, unless a later one leaks.
 MAKERS: list[Callable[[random.Random], Part]] = [leak, growing_cache, bounded_cache, retention, one_time, steady]
 
 

@@ -39,3 +39,9 @@ def test_what_is_kept_in_a_librarys_own_allocator_is_a_leak_of_its_mappings(tmp_
     """The twin of arrow-pool.xz, which keeps nothing."""
     verdict = judged(ROOT / "tests" / "known" / "arrow-pool-leak.xz", tmp_path)
     assert ("leak", "mappings") in [(found.kind, found.resource) for found in verdict.findings], verdict
+
+
+def test_an_unclear_rise_in_the_recheck_is_forecast_to_go_on(tmp_path):
+    """A rare input keeps about 170 B a call, beside a ring that hides it from the replay."""
+    verdict = judged(ROOT / "tests" / "known" / "41742.xz", tmp_path)
+    assert verdict == "inconclusive" and verdict.forecast.per_call == approx(170, rel=0.25)

@@ -171,6 +171,17 @@ class Lost:
             return None
         return self._piling(running, axis)
 
+    def latest(self, axis: Axis, *phases: Phase) -> Piling | None:
+        """The losses of the last intervals, however few those are."""
+        running = self.running(axis, *phases)
+        if not running or running[-1].blocks < FEWEST_BESIDE_A_RING or _may_be_a_ring(running, axis):
+            return None
+        return piling_of(running, axis, self._has_seen_teardown)
+
+    @property
+    def _has_seen_teardown(self) -> bool:
+        return self._censuses[-1].reading.after == Mark.TEARDOWN
+
     def piled(self, axis: Axis, *phases: Phase) -> Piling | None:
         """The first losses that went on for several intervals, even if they then stopped.
 
@@ -204,7 +215,7 @@ class Lost:
         has_a_pace = min(interval.blocks for interval in running[1:]) >= FEWEST_FOR_A_RATE
         if has_a_pace and first.blocks / first.length(axis) < EVEN_PACE * (blocks - first.blocks) / later:
             running = running[1:]  # it began within that one
-        return piling_of(running, axis, outlived_teardown=self._censuses[-1].reading.after == Mark.TEARDOWN)
+        return piling_of(running, axis, self._has_seen_teardown)
 
 
 def piling_of(intervals: Sequence[Interval], axis: Axis, outlived_teardown: bool = False) -> Piling:

@@ -219,7 +219,15 @@ class NewInputs(TableRow):
         if self.ended is None and not self.table.is_provisional:
             return None
         to_the_end = first_of(self.losses.piling(axis, *phases) for axis, phases in self.stretches)
-        return to_the_end or first_of(self.losses.piled(axis, *phases) for axis, phases in self.stretches)
+        stopped = first_of(self.losses.piled(axis, *phases) for axis, phases in self.stretches)
+        return to_the_end or stopped or self._rise_that_is_lost()
+
+    def _rise_that_is_lost(self) -> Piling | None:
+        """Several intervals rule out something that starts lazily. So does an even rise, if its blocks are lost."""
+        heap = self.growing.get(LIVE)
+        if self.table.is_provisional or heap is None or not self.is_lost(heap):
+            return None
+        return self.losses.latest(self.axis, self.phase)
 
 
 class Loads(TableRow):

@@ -56,7 +56,7 @@ def seconds_a_call(e: Evidence) -> float:
 
 def _what_may_grow(e: Evidence, known: list[Finding]) -> Iterator[Finding]:
     """A rise that was left unclear is taken to go on. It may as well stop, or be twice as fast."""
-    for row in (e.table.replay, e.table.new_inputs):
+    for row in (e.table.replay, e.table.new_inputs, e.table.recheck):
         gauge = next((gauge for gauge in (LIVE, ANONYMOUS) if gauge in row.trends and row.trends[gauge].rising), None)
         if gauge is None or any(each.per == row.axis.per or each.ceiling for each in known):
             continue
