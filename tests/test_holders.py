@@ -307,6 +307,13 @@ def test_entries_that_are_linked_both_ways_are_held_by_the_chain_too(tmp_path):
     assert {"TABLE", "CHAIN"} <= {path[0] for path in [first.path, *first.partners]}, first
 
 
+def test_callbacks_are_named_whatever_size_malloc_gave_their_blocks(workload):
+    top = "import atexit\nclass Session:\n    def __init__(self): self.buffer = bytearray(4000)\n"
+    top += "    def close(self): pass"
+    run = investigate(workload("atexit.register(Session().close)", top=top), 3, max_memory="512MiB")
+    assert finding(run, "leak").holder == "atexit", run.verdict
+
+
 def test_a_ring_that_shares_a_lists_entries_takes_nothing_from_the_leak(workload):
     top = "RING = collections.deque(maxlen=10**6)"
     leak = finding(investigate(workload("state.append(bytes(1000)); RING.append(state[-1])", top=top), 3), "leak")

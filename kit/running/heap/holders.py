@@ -30,7 +30,7 @@ WORTH_A_CHECK = (
 )  # of the growth. A holder with less is never shown, so it need not be known what else holds that.
 WEAK_ENTRIES = 1 / 3  # of a table's keys and values together
 LRU_CACHE = "functools._lru_cache_wrapper"
-CALLBACK = 4 * WORD  # at most: atexit keeps a function, a tuple and a dict in a plain block
+CALLBACK = 5 * WORD  # atexit keeps a function, a tuple and a dict in a plain block, to which malloc may add two words
 LARGE_CONTAINER, MOST_LARGE = MiB, 4
 
 Key = int | str  # a block, or the name of a global
