@@ -293,6 +293,32 @@ def test_it_finds_out_when_nobody_reads_its_output(tmp_path):
 # --- What is counted
 
 
+FORKS_IN_A_CENSUS = """
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+volatile long calls;
+void *allocate(void *_) { for (;; calls++) { free(malloc(10)); usleep(200); } }
+int main(void) {
+    static char *volatile weights;
+    weights = memset(malloc(120 << 20), 1, 120 << 20);
+    pthread_create(&(pthread_t){0}, 0, allocate, 0);
+    for (long before = -1, waits = 0; calls != before && waits < 300; waits++) { before = calls; usleep(15000); }
+    if (fork() == 0) { sleep(1); _exit(0); }
+    wait(0);
+}
+"""
+
+
+def test_a_fork_in_the_middle_of_a_census_goes_on_sharing_its_pages(tmp_path):
+    """It forks when its other thread is held up at malloc."""
+    (tmp_path / "forks.c").write_text(FORKS_IN_A_CENSUS)
+    run = kit.watch([compiled(tmp_path, "forks", tmp_path / "forks.c")])
+    assert run.readings["processes"].max() == 2 and run.readings["rss"].max() == approx(120 * MiB, rel=0.1)
+
+
 def test_pages_that_processes_share_count_once():
     code = "import os, time\nweights = b'w' * (100 << 20)\nos.fork() and os.fork()\ntime.sleep(2)"
     run = kit.watch([sys.executable, "-c", code], max_memory="200MiB")

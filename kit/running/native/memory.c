@@ -22,7 +22,7 @@ static int page_shift;
 /* Bits of an entry of /proc/PID/pagemap. */
 static const uint64_t PRESENT = 1ull << 63, SWAPPED = 1ull << 62, OF_A_FILE = 1ull << 61, EXCLUSIVE = 1ull << 56;
 static const uint64_t GUARD = 1ull << 58; /* below each stack from glibc 2.42 on. It shows as swapped, and cannot be read. */
-enum { TABLE_PAGES = 1 << 15 };
+enum { TABLE_PAGES = 1 << 15, BYTES_AT_ONCE = 1 << 20 };
 /* Reading the entries of this many tables takes about a tenth of a second, and they span 64 GiB. */
 enum { MOST_EMPTY_TABLES = 512 };
 
@@ -77,12 +77,20 @@ static size_t read_unmapped_page(char *to, address from) {
     return page_size;
 }
 
+/* The process runs on while it is copied, and may have forked since its page map was read. */
+static bool is_still_exclusive(address page) {
+    uint64_t entry;
+    read_page_map(&entry, page, 1);
+    return entry & EXCLUSIVE;
+}
+
 /* process_vm_readv is the quicker way. But it pins the pages, for which the kernel gives the process its own copy of
  * any that it shares since a fork. The file leaves those shared, and also works for a process that is no descendant. */
 static void read_remote(char *to, address from, size_t size, bool is_exclusive) {
     while (size) {
-        struct iovec local = {to, size}, remote = {(void *)from, size};
-        ssize_t done = is_exclusive ? process_vm_readv(source.pid, &local, 1, &remote, 1, 0) : 0;
+        size_t part = size < BYTES_AT_ONCE ? size : BYTES_AT_ONCE;
+        struct iovec local = {to, part}, remote = {(void *)from, part};
+        ssize_t done = is_exclusive && is_still_exclusive(from) ? process_vm_readv(source.pid, &local, 1, &remote, 1, 0) : 0;
         if (done <= 0) done = pread(source.memory_file, to, size, from);
         if (done <= 0) done = read_unmapped_page(to, from);
         to += done;
