@@ -319,6 +319,22 @@ def test_a_fork_in_the_middle_of_a_census_goes_on_sharing_its_pages(tmp_path):
     assert run.readings["processes"].max() == 2 and run.readings["rss"].max() == approx(120 * MiB, rel=0.1)
 
 
+@pytest.mark.parametrize(("child", "copies"), [("pass", 1), ("weights = weights.upper()", 2)], ids=["shared", "copied"])
+def test_shared_pages_that_were_freed_count_once_in_the_peak_when_a_process_ends(child, copies):
+    code = f"""
+import os, time
+weights = b'w' * (100 << 20)
+number = 0 if os.fork() == 0 else 1 if os.fork() == 0 else 2
+time.sleep(0.7)
+if number == 1: {child}
+time.sleep(0.3)
+del weights
+time.sleep(0.7 if number else 0.1)
+"""
+    run = kit.watch([sys.executable, "-c", code])
+    assert run.readings["peak"].max() == approx((100 * copies + 15) * MiB, rel=0.15)
+
+
 def test_pages_that_processes_share_count_once():
     code = "import os, time\nweights = b'w' * (100 << 20)\nos.fork() and os.fork()\ntime.sleep(2)"
     run = kit.watch([sys.executable, "-c", code], max_memory="200MiB")

@@ -18,7 +18,7 @@ from kit.core.units import KiB
 
 from . import tmpfs
 from .machine import portable
-from .tree import Tree
+from .tree import NO_OVERLAP, Overlap, Tree
 
 # A probe is given the figures that were read before it.
 Probe = Callable[[Tree, Figures], Figures]
@@ -37,20 +37,26 @@ def resident(tree: Tree, known: Figures) -> Figures:
 
     The anonymous part is a plain sum. That is judged for growth, and a page that a fork has to copy is none.
     """
-    each = _of_each(tree, _resident)
-    sums = {gauge: sum(figures[gauge] for figures in each) for gauge in each[0]}
+    each = dict(_of_each(tree, lambda process: (process.pid, _resident(process))))
+    sums = {gauge: sum(figures[gauge] for figures in each.values()) for gauge in next(iter(each.values()))}
     overlap = _overlap(tree.own, sums[gauges.RSS])
     if not overlap:
         return sums
     sums[gauges.RSS] -= overlap
     if gauges.PEAK in sums:
-        # What they shared at their peaks may have been freed since.
-        pids = [process.pid for process in tree.own]
-        earlier_pids, earlier = tree.most_overlap
-        most = max(overlap, earlier) if pids == earlier_pids else overlap
-        tree.most_overlap = pids, most
-        sums[gauges.PEAK] = max(sums[gauges.RSS], sums[gauges.PEAK] - most)
+        now = Overlap(overlap, {pid: figures[gauges.RSS] for pid, figures in each.items()})
+        sums[gauges.PEAK] = max(sums[gauges.RSS], sums[gauges.PEAK] - _most_overlap(tree, now))
     return {**sums, gauges.OVERLAP: overlap}
+
+
+def _most_overlap(tree: Tree, now: Overlap) -> float:
+    """What the processes shared at their peaks may have been freed since. One that has ended takes its part along."""
+    earlier = tree.most_overlap
+    of_the_living = earlier.bytes - sum(rss for pid, rss in earlier.rss_by_pid.items() if pid not in now.rss_by_pid)
+    if of_the_living > now.bytes:
+        return of_the_living
+    tree.most_overlap = now
+    return now.bytes
 
 
 def _overlap(processes: list[psutil.Process], total: float) -> float:
@@ -87,7 +93,7 @@ def reset_peak(tree: Tree) -> bool:
             Path(f"/proc/{process.pid}/clear_refs").write_text(RESET_PEAK)
     except OSError:
         return False
-    tree.most_overlap = [], 0
+    tree.most_overlap = NO_OVERLAP
     return True
 
 

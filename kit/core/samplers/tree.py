@@ -6,11 +6,22 @@ import contextlib
 import math
 import os
 import time
+from typing import NamedTuple
 
 import psutil
 
 # Finding children means reading every process of the machine, so a recent answer is reused.
 SEARCH_EVERY = 0.25  # seconds
+
+
+class Overlap(NamedTuple):
+    """The bytes that the sum of some processes' RSS counts more than once."""
+
+    bytes: float
+    rss_by_pid: dict[int, float]
+
+
+NO_OVERLAP = Overlap(0, {})
 
 
 class Tree:
@@ -22,7 +33,7 @@ class Tree:
         self._ancestor = keeper or self.root
         self._descendants: set[psutil.Process] = set()
         self._searched = -math.inf
-        self.most_overlap: tuple[list[int], float] = [], 0  # of these processes' RSS, at any reading
+        self.most_overlap = NO_OVERLAP  # at any reading
 
     @property
     def own(self) -> list[psutil.Process]:
