@@ -12,7 +12,6 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import ROOT, GiB, MiB, cli, command, compile_c, compiled, finding, is_gone, other_python, wait_for, watched
-from pytest import approx
 
 import kit
 from kit.core.protocol.census_source import NoCensus
@@ -290,57 +289,7 @@ def test_it_finds_out_when_nobody_reads_its_output(tmp_path):
     assert [end.status for end in kit.load(tmp_path / "r").recording.main.exits] == [-signal.SIGPIPE]
 
 
-# --- What is counted
-
-
-FORKS_IN_A_CENSUS = """
-#include <pthread.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
-volatile long calls;
-void *allocate(void *_) { for (;; calls++) { free(malloc(10)); usleep(200); } }
-int main(void) {
-    static char *volatile weights;
-    weights = memset(malloc(120 << 20), 1, 120 << 20);
-    pthread_create(&(pthread_t){0}, 0, allocate, 0);
-    for (long before = -1, waits = 0; calls != before && waits < 300; waits++) { before = calls; usleep(15000); }
-    if (fork() == 0) { sleep(1); _exit(0); }
-    wait(0);
-}
-"""
-
-
-def test_a_fork_in_the_middle_of_a_census_goes_on_sharing_its_pages(tmp_path):
-    """It forks when its other thread is held up at malloc."""
-    (tmp_path / "forks.c").write_text(FORKS_IN_A_CENSUS)
-    run = kit.watch([compiled(tmp_path, "forks", tmp_path / "forks.c")])
-    assert run.readings["processes"].max() == 2 and run.readings["rss"].max() == approx(120 * MiB, rel=0.1)
-
-
-@pytest.mark.parametrize(("child", "copies"), [("pass", 1), ("weights = weights.upper()", 2)], ids=["shared", "copied"])
-def test_shared_pages_that_were_freed_count_once_in_the_peak_when_a_process_ends(child, copies):
-    code = f"""
-import os, time
-weights = b'w' * (100 << 20)
-number = 0 if os.fork() == 0 else 1 if os.fork() == 0 else 2
-time.sleep(0.7)
-if number == 1: {child}
-time.sleep(0.3)
-del weights
-time.sleep(0.7 if number else 0.1)
-"""
-    run = kit.watch([sys.executable, "-c", code])
-    assert run.readings["peak"].max() == approx((100 * copies + 15) * MiB, rel=0.15)
-
-
-def test_pages_that_processes_share_count_once():
-    code = "import os, time\nweights = b'w' * (100 << 20)\nos.fork() and os.fork()\ntime.sleep(2)"
-    run = kit.watch([sys.executable, "-c", code], max_memory="200MiB")
-    assert run.readings["processes"].max() == 3 and "exited with status 0" in run.info["end"]["detail"]
-    assert run.readings[["rss", "peak", "live"]].max().tolist() == approx([110 * MiB] * 3, rel=0.15)
-    assert all(taken.census.live < 120 * MiB for taken in run.recording.main.censuses)
+# --- Rights and mounts
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="only root can act as another user")

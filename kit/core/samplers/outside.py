@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,14 +39,14 @@ def resident(tree: Tree, known: Figures) -> Figures:
     """
     each = dict(_of_each(tree, lambda process: (process.pid, _resident(process))))
     sums = {gauge: sum(figures[gauge] for figures in each.values()) for gauge in next(iter(each.values()))}
-    overlap = _overlap(tree.own, sums[gauges.RSS])
-    if not overlap:
+    total = sums[gauges.RSS]
+    once, overlap = _counted_once(tree.own, total)
+    if once == total:
         return sums
-    sums[gauges.RSS] -= overlap
     if gauges.PEAK in sums:
         now = Overlap(overlap, {pid: figures[gauges.RSS] for pid, figures in each.items()})
-        sums[gauges.PEAK] = max(sums[gauges.RSS], sums[gauges.PEAK] - _most_overlap(tree, now))
-    return {**sums, gauges.OVERLAP: overlap}
+        sums[gauges.PEAK] = max(once, sums[gauges.PEAK] - _most_overlap(tree, now))
+    return {**sums, gauges.RSS: once, gauges.OVERLAP: total - once}
 
 
 def _most_overlap(tree: Tree, now: Overlap) -> float:
@@ -59,25 +59,33 @@ def _most_overlap(tree: Tree, now: Overlap) -> float:
     return now.bytes
 
 
-def _overlap(processes: list[psutil.Process], total: float) -> float:
-    """The bytes that the `total` of their RSS counts more than once. One of them may have ended since that was read."""
+def _counted_once(processes: list[psutil.Process], total: float) -> tuple[float, float]:
+    """The `total` of their RSS with each page counted once, and the bytes that they were seen to share.
+
+    They are read one by one, and run on meanwhile. So the two need not add up to the total.
+    """
     if len(processes) <= 1 or portable():
-        return 0
-    each = []
+        return total, 0
+    each, unreadable = [], 0.0
     for process in processes:
         with contextlib.suppress(*UNREADABLE):
             try:
                 each.append(_sizes(f"/proc/{process.pid}/smaps_rollup"))
             except PermissionError:
-                total -= process.memory_info().rss
+                unreadable += _rss(process)
     each = [sizes for sizes in each if b"Rss" in sizes]
     if not each:
-        return 0
+        return total, 0
     # PSS divides a page among all that map it. For a file that includes strangers, so one process's part is the least.
     anonymous = sum(sizes.get(b"Pss_Anon", sizes[b"Pss"]) for sizes in each)
     of_files = sum(sizes[b"Pss"] for sizes in each) - anonymous
-    once = anonymous + max(of_files, *(sizes[b"Rss"] - sizes[b"Anonymous"] for sizes in each))
-    return max(0, total - once)
+    once: float = anonymous + max(of_files, *(sizes[b"Rss"] - sizes[b"Anonymous"] for sizes in each))
+    summed = sum(sizes[b"Rss"] for sizes in each)
+    overlap = max(0, summed - once)
+    # If one lets go of a shared page after it was read, the later ones count its part of that page again.
+    let_go = max(0, summed + unreadable - _sum_over(processes, _rss))
+    once = max(once - let_go, *(sizes[b"Rss"] for sizes in each))
+    return min(total, once + unreadable), overlap
 
 
 def _sizes(path: str) -> dict[bytes, int]:
@@ -175,8 +183,9 @@ def owned_by_children(tree: Tree) -> float:
     """What they add to their parent's RSS, with shared pages counted once. It drifts up as those are copied."""
     if portable():
         return _over_children(tree, lambda child: child.memory_full_info().uss)
-    theirs = _over_children(tree, _rss)
-    return max(0, theirs - _overlap([*tree.own, *tree.children], over_own(tree, _rss) + theirs))
+    own = over_own(tree, _rss)
+    together, _ = _counted_once([*tree.own, *tree.children], own + _over_children(tree, _rss))
+    return max(0, together - own)
 
 
 def held_above(tree: Tree, level: float) -> float | None:
@@ -184,8 +193,8 @@ def held_above(tree: Tree, level: float) -> float | None:
     with contextlib.suppress(*UNREADABLE):
         held = over_own(tree, _rss) + _over_children(tree, _rss)
         if held > level:  # the exact figure is slow to read
-            own = over_own(tree, _rss)
-            held = own - _overlap(tree.own, own) + owned_by_children(tree)
+            own, _ = _counted_once(tree.own, over_own(tree, _rss))
+            held = own + owned_by_children(tree)
         if held > level:
             return held
     return None
@@ -196,10 +205,15 @@ def _rss(process: psutil.Process) -> float:
 
 
 def _over_children(tree: Tree, read: Callable[[psutil.Process], float]) -> float:
+    return _sum_over(tree.children, read)
+
+
+def _sum_over(processes: Iterable[psutil.Process], read: Callable[[psutil.Process], float]) -> float:
+    """Any of them may have ended."""
     total: float = 0
-    for child in tree.children:
+    for process in processes:
         with contextlib.suppress(*UNREADABLE):
-            total += read(child)
+            total += read(process)
     return total
 
 

@@ -150,6 +150,7 @@ class Ledgers:
     def __init__(self, library: SharedLedger, tree: Tree) -> None:
         self.library, self.tree = library, tree
         self.by_pid: dict[int, Ledger] = {}
+        self._lowest_live: dict[int, int] = {}  # by pid, at any reading
 
     def refresh(self) -> None:
         """Each is opened anew, since its process may have become another program."""
@@ -165,22 +166,31 @@ class Ledgers:
 
     def inherited(self, pids: Collection[int]) -> list[int]:
         """The counts that forks among these processes have copied from a parent among them. They must count once."""
-        directories = [ledger.directory for pid, ledger in self.by_pid.items() if pid in pids]
-        copies = [directory.inherited for directory in directories if directory.forked_from in pids]
+        copies = []
+        for pid, ledger in self.by_pid.items():
+            if pid in pids and ledger.directory.forked_from in pids:
+                allocated, freed, *calls = ledger.directory.inherited
+                # A block that the fork has freed is no longer a second copy, and the parent may still have its own.
+                still_copied = min(allocated - freed, self._lowest_live.get(pid, allocated))
+                copies.append([allocated, allocated - still_copied, *calls])
         return [sum(counts[k] for counts in copies) for k in range(COUNTERS)]
 
     def counts(self, tree: Tree, known: Figures) -> Figures:
         """A probe."""
         self.refresh()
-        each = []
+        each = {}
         for pid, ledger in list(self.by_pid.items()):
             try:
-                each.append(ledger.totals())
+                each[pid] = ledger.totals()
             except OSError:
                 self.by_pid.pop(pid).close()
+        self._lowest_live = {
+            pid: min(allocated - freed, self._lowest_live.get(pid, allocated))
+            for pid, (allocated, freed, *_) in each.items()
+        }
         if not each:
             return {}
-        sums = [sum(counts[k] for counts in each) - copied for k, copied in enumerate(self.inherited(self.by_pid))]
+        sums = [sum(counts[k] for counts in each.values()) - copied for k, copied in enumerate(self.inherited(each))]
         figures: dict[Gauge, float] = dict(zip(LEDGER, sums, strict=True))
         figures[LIVE] = figures[ALLOCATED] - figures[FREED]
         return figures
