@@ -104,6 +104,12 @@ def test_an_arenas_stair_does_not_take_the_place_of_a_small_cache(workload):
     assert finding(run, "growing-cache").holder == "state", run.verdict
 
 
+def test_a_block_that_is_kept_by_its_address_is_not_called_an_integer(tmp_path):
+    top = "import ctypes\nmalloc = ctypes.CDLL(None).malloc; malloc.restype = ctypes.c_void_p\nPLANS = []"
+    holder = growth(tmp_path, "PLANS.append(malloc(1000))", top).holders[0]
+    assert holder.path == ["PLANS"] and holder.objects[0]["type"] == "block of 1,000 B"
+
+
 def test_a_ring_that_only_replaces_its_entries_holds_no_growth(tmp_path):
     top = "RING = collections.deque((Entry() for _ in range(3000)), 3000)"
     assert not growth(tmp_path, "RING.append(Entry())", top).holders

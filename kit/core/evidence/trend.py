@@ -76,6 +76,7 @@ STAIR_OVER_USUAL = 2  # a stair exceeds the usual rise between two points by at 
 STAIR_OVER_SCATTER = 10  # and by ten times the usual departure from it
 ONE_OFF_STAIRS = 2  # so many can be things that start lazily, and are no trend
 RECURRING_TAIL = 3 / 4  # more than that recur, unless all but one came in the first quarter, while warming up
+UNDOUBLED = 0.7  # of the next stair's height; in a store that doubles, each stair is half as high as the next
 
 # --- A second look at a noisy series, through the lowest point of each of some windows
 
@@ -244,10 +245,14 @@ def _starts(x: np.ndarray, stairs: np.ndarray, recurring: bool, fewest: int) -> 
     """Where the tails that are searched for growth begin, the longest first."""
     starts = {_tail_start(x, share) for share in GROWING_TAILS}
     starts = {start for start in starts if len(x) - start >= fewest}
-    # Doubling stairs need a long look, which a cache that came early would spoil. So start just after that cache.
-    early = stairs[: _tail_start(x, NEARLY_WHOLE)]
-    if recurring and early.any():
-        starts.add(int(np.argmax(early)))
+    # Doubling stairs need a long look, which an early stair of another sort would spoil. So start just after the
+    # highest early one, which may be a cache's, and after the last one that its successor does not double.
+    early = _tail_start(x, NEARLY_WHOLE)
+    if recurring and stairs[:early].any():
+        starts.add(int(np.argmax(stairs[:early])))
+        at = np.flatnonzero(stairs)
+        undoubled = at[:-1][stairs[at[:-1]] >= UNDOUBLED * stairs[at[1:]]]
+        starts.update(undoubled[undoubled < early][-1:].tolist())
     return sorted(starts)
 
 

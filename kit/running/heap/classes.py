@@ -24,8 +24,10 @@ def objects_in(now: Snapshot, chosen: np.ndarray) -> list[Objects]:
     names = {kind: now.class_of_kind(kind) for kind in np.intersect1d(heaviest, kinds).tolist()}
     has_class = np.isin(kinds, [kind for kind, name in names.items() if name])
 
+    # An integer may be a block's address, but nobody would know the block by that.
+    is_telling = has_class & ~now.are_of_family(chosen, "int")
     owners = np.full(len(chosen), -1)
-    for may_own in (has_class, has_class & (now.roles[chosen] == PYTHON)):
+    for may_own in (is_telling, is_telling & (now.roles[chosen] == PYTHON)):
         is_end = np.ones(len(now.blocks), bool)
         is_end[chosen[~may_own]] = False
         at = np.searchsorted(chosen, above := now.nearest(is_end)[chosen]).clip(max=len(chosen) - 1)

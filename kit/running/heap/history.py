@@ -30,8 +30,8 @@ class History:
         self.harmless = ANY_NUMBER if can_tear_down else 0  # how many blocks looked lost at first
 
     def add(self, number: int, blocks: np.ndarray) -> None:
-        found_by = np.full(len(blocks), number)
-        times_lost = blocks["lost"].astype(int)
+        found_by = np.full(len(blocks), number, "i4")
+        times_lost = blocks["lost"].astype("i4")
         if len(self._blocks):
             at = np.searchsorted(self._blocks["start"], blocks["start"]).clip(max=len(self._blocks) - 1)
             before = self._blocks.take(at)

@@ -57,7 +57,7 @@ class Snapshot:
         layout = layout_of(self.copy.libraries())
         self.types = Objects(self.copy, layout) if layout else Types(self.copy)
         self.roles = self.table["role"].astype("u1")[self.kinds]
-        self.class_of_kind = functools.cache(self._class_of_kind)
+        self._classes: dict[int, str] = {}  # a cached method would keep all these arrays alive in a cycle
 
         self._families = np.full(len(self.table), "", object)
         is_python = self.table["role"] == PYTHON
@@ -139,8 +139,13 @@ class Snapshot:
     def class_of(self, block: int) -> str:
         return self.class_of_kind(int(self.kinds[block]))
 
-    def _class_of_kind(self, kind: int) -> str:
+    def class_of_kind(self, kind: int) -> str:
         """Empty if it has none."""
+        if kind not in self._classes:
+            self._classes[kind] = self._read_class(kind)
+        return self._classes[kind]
+
+    def _read_class(self, kind: int) -> str:
         word, role, _ = self.table[kind].tolist()
         if role == PYTHON:
             return self.types.name(word)

@@ -335,6 +335,9 @@ void write_tree(const struct named_root *roots, size_t root_count, const uint8_t
         search_from_those_put_off();
     }
     search_the_unheld();
+    free(doubts); /* to make room for the sums */
+    free(prefixes);
+    free(is_reached);
 
     write_references(&of_roots);
     write_references(&others);
