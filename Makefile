@@ -23,7 +23,7 @@ $(READY): pyproject.toml
 demo: setup
 	$(BIN)/python -m kit run demo:convnet --out out/demo.recording --plot out/demo.png --force
 
-# Most tests wait for a time budget to pass, so three at once suit even two cores.
+# Many tests wait for other processes, so three at once suit even two cores.
 test: setup
 	$(BIN)/python -m pytest -q -n 3 --dist worksteal -m "not slow and not integration and not notebooks"
 

@@ -10,6 +10,8 @@ from simulation import Program, simulate
 import kit
 from kit.extensions.studies.change import GONE, NEW, NOT_SHOWN, STILL_THERE
 
+pytestmark = pytest.mark.integration
+
 QUIZ = ROOT / "data" / "recordings" / "quiz"
 CACHE = "state.setdefault(i, bytes({}))"
 

@@ -28,6 +28,8 @@ from helpers import (
 
 import kit
 
+pytestmark = pytest.mark.integration
+
 # The worker starts a child, and writes down both ids.
 FAMILY = """\
 child = subprocess.Popen(["sleep", "600"])
@@ -298,7 +300,6 @@ def spy(tmp_path):
     return {"LD_PRELOAD": str(library), "SPY_FILE": str(tmp_path / "tried"), "CI": "", "ORT_DISABLE_TELEMETRY": ""}
 
 
-@pytest.mark.integration
 @pytest.mark.parametrize("backend", CPU_BACKENDS)
 def test_a_run_on_a_local_model_opens_no_connection(spy, tmp_path, backend):
     env = spy | {"LEAK_OR_CACHE_HOME": str(tmp_path / "empty"), "HOME": str(tmp_path)}

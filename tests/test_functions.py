@@ -14,6 +14,8 @@ from pytest import approx
 
 import kit
 
+pytestmark = pytest.mark.integration
+
 NEEDS = {"loads": 1, "repeats": 500}
 
 
@@ -87,7 +89,6 @@ def test_what_cannot_be_sent_is_named():
             kit.investigate(target, in_place=False, **options)
 
 
-@pytest.mark.integration
 def test_in_a_notebook_the_owner_points_into_the_cell(tmp_path):
     import nbformat  # only here, since each worker of the other tests imports this module
     from nbclient import NotebookClient

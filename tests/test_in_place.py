@@ -13,6 +13,8 @@ from pytest import approx
 
 import kit
 
+pytestmark = pytest.mark.integration
+
 PRELUDE = """
 import ctypes, gc, json, os, signal, sys, threading, time
 import numpy, psutil  # numpy starts threads of its own
@@ -128,7 +130,6 @@ def test_what_cannot_be_done_in_place_is_refused(target, options, words):
         kit.investigate(target, in_place=True, **options)
 
 
-@pytest.mark.integration
 def test_in_a_kernel_with_a_loaded_session_the_holder_is_the_notebooks_variable(tmp_path):
     dense(tmp_path / "model.onnx", 256, 2)
     load = """

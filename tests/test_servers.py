@@ -28,6 +28,8 @@ from kit.extensions.programs.ports import Destination, Holder, holder_of
 from kit.extensions.programs.requests import read_requests
 from kit.running.inputs.files import locate
 
+pytestmark = pytest.mark.integration
+
 PROGRAMS = ROOT / "tests" / "programs"
 
 
@@ -114,7 +116,6 @@ def test_a_server_that_dies_or_never_starts(requests):
         kit.investigate(requests, program=echo("status = 404"))
 
 
-@pytest.mark.integration
 def test_the_studies(requests):
     program = echo("kept[:] = kept or [b'x' * (int(__import__('os').getenv('HOLD', 20)) << 20)]")
     variants = {"small": {}, "large": {"env": {"HOLD": 60}}}

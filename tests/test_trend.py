@@ -35,7 +35,7 @@ LEAKS = {
     "only five times": (X // 19_000 * 1_900_000, 100),
     "doubling store": (doubling(X, 300), 300),
     "doubling store after a cache": (doubling(X, 300) + (X > 2000) * 60 * MiB, 300),
-    "doubling store that starts empty": (doubling(X, 25) * (X * 25 > 64 * KiB), 25),
+    "doubling store that starts empty": (doubling(X, 25) * (64 * KiB < X * 25), 25),
     "late start": (np.maximum(X - 0.6 * END, 0) * 200, 200),
     "behind a ring buffer": (np.minimum(X, END / 2) * 5000 + 64 * X, 64),
     "under one huge stair": ((X > 0.9 * END) * 500 * MiB + 64 * X, 64),

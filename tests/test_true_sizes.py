@@ -11,6 +11,8 @@ from pytest import approx
 
 import kit
 
+pytestmark = pytest.mark.integration
+
 ARENA = """
 import numpy as np, onnxruntime
 from onnx import TensorProto, helper, numpy_helper

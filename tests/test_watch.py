@@ -14,6 +14,8 @@ from pytest import approx
 
 import kit
 
+pytestmark = pytest.mark.integration
+
 BLOCK = 4008
 
 
