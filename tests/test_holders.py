@@ -104,6 +104,12 @@ def test_an_arenas_stair_does_not_take_the_place_of_a_small_cache(workload):
     assert finding(run, "growing-cache").holder == "state", run.verdict
 
 
+def test_a_buffer_that_came_once_does_not_take_the_place_of_a_small_leak(workload):
+    step = "state.append(bytes(400))\nif len(state) == 700: ONCE.append(bytearray(256 << 20))"
+    run = investigate(workload(step, setup="return []", top="ONCE = []"), 4)
+    assert [holder["name"] for holder in finding(run, "leak").holders] == ["state"], run.verdict
+
+
 def test_a_block_that_is_kept_by_its_address_is_not_called_an_integer(tmp_path):
     top = "import ctypes\nmalloc = ctypes.CDLL(None).malloc; malloc.restype = ctypes.c_void_p\nPLANS = []"
     holder = growth(tmp_path, "PLANS.append(malloc(1000))", top).holders[0]

@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 from kit.core.evidence import containers
+from kit.core.evidence.clock import phase_before_idle
 from kit.core.evidence.series import INPUTS, LOADS, SECONDS, SHAPES, STEPS
 from kit.core.record.entries import FEW_BLOCKS, Held, Holder, Objects, largest_first, merged, names_in
 from kit.core.record.gauges import GPU_LIVE
@@ -67,8 +68,7 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
     is_filling = finding.kind == "growing-cache" or finding.ceiling is not None
     if is_filling:  # a buffer that follows the largest shape may have grown far more beside it
         most = (finding.ceiling.rate if finding.ceiling else finding.amount) * process.readings[-1].inputs / LEAST_SEEN
-        holders = [holder for held in comparisons for holder in held.holders]
-        left_out = left_out + [holder.path for holder in holders if _is_a_buffer(holder) and holder.bytes > most]
+        left_out = left_out + [path for held in comparisons for path in _buffers_above(most, held)]
     comparisons = [_without(held, left_out) for held in comparisons]
     objects = largest_first(each for held in comparisons for holder in held.holders for each in holder.objects)
     shares = shares_in(comparisons)
@@ -87,7 +87,7 @@ def _with_holder(finding: Finding, recording: Recording, left_out: list[list[str
     if (
         not comparisons
         and not _is_of_children(finding)
-        and (container := containers.holder(process.containers.get(_phase_of(finding))))
+        and (container := containers.holder(process.containers.get(_phase_of(finding, process))))
     ):
         name = containers.name_of(container)
         return replace(finding, holder=name, holder_path=[name], objects=objects)
@@ -122,9 +122,13 @@ def _is_a_buffer(holder: Holder) -> bool:
     return bool(holder.objects) and holder.objects[0]["count"] <= FEW_BLOCKS
 
 
+def _buffers_above(most: float, held: Held) -> list[list[str]]:
+    return [holder.path for holder in held.holders if _is_a_buffer(holder) and holder.bytes > most]
+
+
 def _with_holder_of_tensors(finding: Finding, process: Process) -> Finding:
     """A census sees the tensors, and not their data. So a holder's share goes by how many it gained."""
-    phases = FILL_CACHES if finding.per is None else (_phase_of(finding),)
+    phases = FILL_CACHES if finding.per is None else (_phase_of(finding, process),)
     comparisons = [held for taken in process.censuses if (held := taken.census.held) and taken.census.phase in phases]
     holders = [holder for holder in merged(each for held in comparisons for each in held.holders) if holder.path]
     counts = [
@@ -154,9 +158,11 @@ def _from_its_first_class(holder: Holder) -> Holder:
     return replace(holder, path=classes(holder.path), partners=list(map(classes, holder.partners)))
 
 
-def _phase_of(finding: Finding) -> Phase:
-    if finding.phase in (Role.CONTROL, Phase.IDLE):
+def _phase_of(finding: Finding, process: Process) -> Phase:
+    if finding.phase == Role.CONTROL:
         return Phase.REPLAY
+    if finding.phase == Phase.IDLE:
+        return phase_before_idle(process)
     return Phase(finding.phase or Phase.LOAD)
 
 
@@ -173,9 +179,12 @@ def _comparisons(finding: Finding, process: Process) -> list[tuple[Held, int]]:
         is_seen = sum(held.growth for held, _ in found) >= LEAST_SEEN * so_far
         return found if is_seen and finding.kind != "inconclusive" and finding.basis is not Basis.GARBAGE else []
     for held, start, end in reversed(pairs):
-        if end.census.phase == _phase_of(finding):
+        if end.census.phase == _phase_of(finding, process):
             position = SHAPES.position if finding.basis is Basis.RISE_ON_OUTPUT_SHAPES else AXES[finding.per].position
             on_the_heap = finding.trend.rate if finding.in_arena and finding.trend else finding.amount
+            if finding.kind == "leak" and finding.trend:  # a buffer that came once may dwarf all that has leaked
+                leaked = max(finding.amount, finding.trend.rate) * position(end.reading)
+                held = _without(held, _buffers_above(leaked / LEAST_SEEN, held))
             is_seen = held.growth >= LEAST_SEEN * on_the_heap * (position(end.reading) - position(start))
             return [(held, end.reading.step - start.step)] if is_seen else []
     return []
