@@ -82,6 +82,22 @@ def test_the_verdict_is_the_same_at_any_speed(name, speed):
         assert verdict.findings[0].amount == approx(amount, rel=0.15), verdict
 
 
+@pytest.mark.parametrize(("each_second", "each_step", "per"), [(175_000, 0, "second"), (0, 6000, "step")])
+def test_a_leak_that_only_the_recheck_finds_is_sized_by_what_drives_it(each_second, each_step, per):
+    def step(p, i):
+        p.cache(i, 6000)
+        if p.calls > 1400:
+            p.cache("late", 22 * MiB)
+        if i >= 32:
+            p.keep(each_step)
+
+    run = simulate(Program(step, each_second=each_second), 2e-5, costs={"census": 2500}, seconds=5)
+    phases = list(run.readings.phase.unique())
+    assert phases.index("idle") > phases.index("recheck")
+    leaks = [(f.per, f.amount) for f in run.verdict.findings if f.kind == "leak"]
+    assert leaks == [(per, approx(each_second or each_step, rel=0.15))]
+
+
 @settings(max_examples=12)
 @given(st.floats(0.002, 0.25), st.integers(24, 20_000), st.booleans())
 def test_any_loss_is_found_and_its_twin_is_cleared(step_seconds, size, loses):

@@ -14,12 +14,20 @@ from .series import CLEAR_OF_CREEP, EXPLAINS, SECONDS, STEPS, Series, Trends, ch
 from .trend import State, Trend
 
 
+def phase_before_idle(process: Process) -> Phase:
+    """The replay, unless only the recheck gave a reason to wait."""
+    waits, rechecks = process.select(Phase.IDLE), process.select(Phase.RECHECK)
+    if waits and rechecks and rechecks[0].time < waits[0].time:
+        return Phase.RECHECK
+    return Phase.REPLAY
+
+
 class Clock:
-    """Sets the replay, against time and against steps, beside the idle phase that followed it."""
+    """Sets repeated work, against time and against steps, beside the idle phase that followed it."""
 
     def __init__(self, process: Process) -> None:
         self._process = process
-        self._laps, self._waits = process.select(Phase.REPLAY, Mark.LAP), process.select(Phase.IDLE)
+        self._laps, self._waits = process.select(phase_before_idle(process), Mark.LAP), process.select(Phase.IDLE)
 
     def rising(self, blocks_pile_up: bool) -> Trends:
         """In amounts a second. `blocks_pile_up` if the censuses of the replay found that."""
@@ -35,7 +43,7 @@ class Clock:
         return found
 
     def limit(self, gauge: Judged) -> float:
-        """The slowest rise a second that the replay would have shown."""
+        """The slowest rise a second that the repeats would have shown."""
         by_time = Series(self._process, self._laps, SECONDS).trend(gauge)
         return by_time.limit if by_time.flat else abs(by_time.rate) * CLEAR_OF_CREEP
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from kit.core.evidence.clock import phase_before_idle
 from kit.core.evidence.lost import Lost
 from kit.core.evidence.series import change
 from kit.core.record.entries import Reading
@@ -80,7 +81,7 @@ def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
 
 def _idle(axes: Axes, process: Process, finding: Finding) -> None:
     waits = process.select(Phase.IDLE)
-    readings = process.select(Phase.REPLAY, Mark.LAP) + waits
+    readings = process.select(phase_before_idle(process), Mark.LAP) + waits
     start = readings[0].time
     gauge = _gauge_to_show(process, finding, readings)
     y_label = _draw_rise(axes, [reading.time - start for reading in readings], readings, gauge, LEAST_OVER_STEPS)

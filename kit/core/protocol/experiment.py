@@ -180,7 +180,7 @@ class Experiment:
         if is_a_control:
             question = self._plan.of_a_control(question, len(self.lap))
         self._is_proved = self._ask(question, Laps(driver, self._pace, self.lap), self.lap) is Outlook.PROVED
-        idle(driver, heap_is_suspect=self._is_proved)
+        idle(driver, Phase.REPLAY, heap_is_suspect=self._is_proved)
         table = driver.close_the_repeats()
         self._leaks = bool(table.replay.growing or table.idle.growing or self._is_proved)
 
@@ -228,6 +228,8 @@ class Experiment:
         if lap := laps.to_recheck(driver, self.lap, widest, self.warmth.outputs_vary):
             self._begin(Phase.RECHECK, Mark.INPUTS, looks_inside=True)
             self._ask(self._plan.recheck(len(lap)), Laps(driver, self._pace, lap), lap)
+        if driver.table().recheck.growing and not driver.process.select(Phase.IDLE):
+            idle(driver, Phase.RECHECK)  # a replay of quick steps can be over before a timer's leak shows
 
     def _tear_down(self) -> None:
         driver, inspector = self._driver, self._inspector

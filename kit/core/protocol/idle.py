@@ -19,10 +19,10 @@ FIRST_LOOK_SHARE = 1 / 2  # of the phase's time at most; if it finds something, 
 READINGS_IN_FIRST_LOOK = 6
 
 
-def idle(driver: Driver, heap_is_suspect: bool) -> None:
-    """If anything rose in the replay, whether against steps or against time."""
+def idle(driver: Driver, after: Phase, heap_is_suspect: bool = False) -> None:
+    """If anything rose on the repeats of the phase before, whether against steps or against time."""
     process, now, trim = driver.process, driver.budget.now, driver.trims
-    laps = process.select(Phase.REPLAY, Mark.LAP)
+    laps = process.select(after, Mark.LAP)
     suspects = {gauge for gauge, trend in trends_of(Series(process, laps, STEPS)).items() if trend.rising}
     suspects |= {gauge for gauge, trend in trends_of(Series(process, laps, SECONDS)).items() if trend.growing}
     if heap_is_suspect:
