@@ -69,5 +69,5 @@ recordings: setup
 
 # A missed target fails the whole, but only once the rest has been measured.
 benchmarks: setup
-	for script in speed.py log_speed.py real_models.py real_programs.py healthy_heaps.py forecast.py holders.py naming.py torch_step.py "accuracy.py --first-seed 41000 --cases 1000 --jobs 2"; do \
+	for script in speed.py log_speed.py real_models.py real_programs.py healthy_heaps.py forecast.py holders.py naming.py torch_step.py "accuracy.py --first-seed 42000 --cases 1000 --jobs 2"; do \
 		$(BIN)/python benchmarks/$$script || missed=1; done; test -z "$$missed"
