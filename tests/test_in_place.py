@@ -22,6 +22,7 @@ import kit
 
 LOCK, KEPT = threading.Lock(), []  # the lock cannot be sent to another process
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 def state():
     me = psutil.Process()
     handles = me.num_fds(), me.num_threads(), len(me.children()), threading.active_count()
