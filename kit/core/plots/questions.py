@@ -80,14 +80,14 @@ def replay(axes: Axes, recording: Recording, verdict: Verdict) -> None:
 
 
 def _idle(axes: Axes, process: Process, finding: Finding) -> None:
-    waits = process.select(Phase.IDLE)
-    readings = process.select(phase_before_idle(process), Mark.LAP) + waits
+    before, waits = phase_before_idle(process), process.select(Phase.IDLE)
+    readings = process.select(before, Mark.LAP) + waits
     start = readings[0].time
     gauge = _gauge_to_show(process, finding, readings)
     y_label = _draw_rise(axes, [reading.time - start for reading in readings], readings, gauge, LEAST_OVER_STEPS)
     axes.axvspan(waits[0].time - start, waits[-1].time - start, color=ORANGE, alpha=0.3, label="no work")
     legend(axes, loc="upper left")
-    style(axes, f"Does it add with no work at all? {_answer(finding)}", y_label, "seconds of the replay", HALF_TITLE)
+    style(axes, f"Does it add with no work at all? {_answer(finding)}", y_label, f"seconds of the {before}", HALF_TITLE)
 
 
 def census(axes: Axes, recording: Recording, verdict: Verdict) -> None:
