@@ -147,7 +147,7 @@ def requests_with(token):
         yield Request.of("app.py", program=words)
     yield Request.of("app.py", program="serve", url=f"http://127.0.0.1:8000/hook/{token}", ready=f"/health?key={token}")
     yield Request.of("app.py", pid=1, url=f"https://me:{token}@{token}.invalid")
-    yield Request.of("app.py", requirements=[f"tool @ https://pypi.invalid/{token}/t.whl", f"git+ssh://{token}@h/r"])
+    yield Request.of("app.py", requirements=[f"tool @ https://tools.invalid/{token}", f"git+ssh://{token}@h/r"])
     yield Request.of("app.py", env={"ANY": token}, settings={"ep.context.key": f"k{token}", "device": f"k{token}"})
     yield Request.of(f"https://huggingface.co/org/repo/resolve/main/model.onnx?token={token}")
     yield Request.of("app.py", mode="read", column=token)
