@@ -102,3 +102,46 @@ def test_a_cache_with_no_limit_is_never_called_bounded_however_short_the_run(sec
     program, free = Program(lambda p, i: p.cache(i, MiB)), {"start": 0, "load": 0, "reading": 0, "census": 0}
     verdict = simulate(program, step_seconds, seconds=seconds, pool=pool, costs=free).verdict
     assert verdict.kind in ("growing-cache", "inconclusive"), verdict
+
+
+def notes_its_latest_inputs(p, i):
+    """As ONNX Runtime does with shapes."""
+    p.cache_at_most(128, i, 24)
+
+
+def notes_every_input(p, i):
+    p.cache(i, 24)
+
+
+@pytest.mark.parametrize("pool", [None, 10_000], ids=["workload", "model"])
+@pytest.mark.parametrize(("step", "kind"), [(notes_its_latest_inputs, "steady"), (notes_every_input, "growing-cache")])
+def test_a_slight_rise_on_few_inputs_is_neither_cleared_nor_accused_and_the_advice_settles_it(step, kind, pool):
+    early = simulate(Program(step), seconds=5, pool=pool, steps=32)
+    doubt = finding(early, "inconclusive")
+    assert early.verdict == "inconclusive" and doubt.amount == approx(24), early.verdict
+    assert "it takes 683 to see whether it stops" in doubt.evidence
+    assert simulate(Program(step), seconds=doubt.asks_for, pool=pool, steps=32).verdict == kind
+
+
+@pytest.mark.parametrize(("size", "kind"), [(24, "inconclusive"), (200, "growing-cache")])
+def test_a_short_list_of_inputs_shows_only_a_cache_whose_entries_are_more_than_bookkeeping(size, kind):
+    verdict = simulate(Program(lambda p, i: p.cache(i, size)), count=100).verdict
+    assert verdict == kind, verdict
+    assert ("thousands of different inputs" in verdict.summary) == (kind == "inconclusive")
+
+
+def test_a_slight_rise_is_held_against_a_gates_limit():
+    run = simulate(Program(lambda p, i: p.cache(i, 100)), count=100)
+    assert kit.assert_no_leak(run, max_growth="1KiB").verdict == "inconclusive"
+    with pytest.raises(AssertionError, match="could not tell whether growth is below 64 B"):
+        kit.assert_no_leak(run, max_growth=64)
+
+
+def test_a_slight_rise_of_the_heap_casts_no_doubt_on_another_cache():
+    def opens_a_file_for_each_input(p, i):
+        p.descriptors += i not in p.process
+        p.process[i] = 0
+        p.cache(i, 24)
+
+    verdict = simulate(Program(opens_a_file_for_each_input), count=100).verdict
+    assert [(found.kind, found.resource) for found in verdict.findings] == [("growing-cache", "descriptors")]

@@ -51,6 +51,8 @@ def is_supported(e: Evidence, cache: Finding) -> bool:
     """Whether enough new work was done to say that it grows, or that it has stopped."""
     if cache.ceiling:
         return True
+    if is_slight(cache):
+        return False
     if cache.basis is Basis.RISE_ON_OUTPUT_SHAPES:
         return e.while_loaded[-1].shapes >= FEWEST_NEW
     if cache.basis is Basis.RISE_ON_GUESSED_SHAPES:
@@ -58,6 +60,15 @@ def is_supported(e: Evidence, cache: Finding) -> bool:
     if e.table.new_inputs.has_enough_new_work:
         return True
     return cache.kind == "bounded-cache" and not _came_with_the_inputs(e, cache)
+
+
+def is_slight(cache: Finding) -> bool:
+    """Under its floor in all, and less for each input than a runtime keeps for a shape.
+
+    A healthy runtime's own bookkeeping adds that much: ONNX Runtime keeps 24 B for each of its latest 128 shapes or so.
+    """
+    is_under_the_floor = cache.gauge is LIVE and cache.trend is not None and cache.trend.too_short
+    return is_under_the_floor and cache.amount < shapes.LEAST_PER_SHAPE
 
 
 def _came_with_the_inputs(e: Evidence, cache: Finding) -> bool:

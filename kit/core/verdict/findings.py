@@ -69,6 +69,7 @@ class Basis(Enum):
     UNPROVED_LOSSES = auto()
     LOSSES_OR_A_RING = auto()
     UNSUPPORTED_CACHE = auto()
+    SLIGHT_CACHE = auto()
     UNTRIMMED_CREEP = auto()
     UNREAD_GPU = auto()
     # Of a watch or a log

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from kit.core.evidence import series
 from kit.core.evidence.course import FEWEST_POINTS
 from kit.core.evidence.levels import Evidence
@@ -15,6 +17,7 @@ from kit.core.units import counted, duration, size
 from kit.core.verdict.amounts import quantity, rate
 from kit.core.verdict.failures import failure
 from kit.core.verdict.findings import Basis, Finding
+from kit.core.verdict.leaks import ENOUGH_REPEATS
 from kit.core.wording import option
 
 from . import retries
@@ -175,9 +178,23 @@ def unsupported_cache(doubt: Finding, e: Evidence) -> Words:
     if doubt.cache.basis is Basis.RISE_ON_OUTPUT_SHAPES:
         few = f"Only {counted(e.while_loaded[-1].shapes, 'output shape')} came"
     why = f"{few}, and it takes {FEWEST_NEW} to see whether that stops."
-    if new.ended == Ending.EXHAUSTED:
-        return settled_by("Give some thousands of different inputs.", what, why)
-    return with_more_room(e, Phase.NEW_INPUTS, [what, why], retries.seconds_for_laps(e))
+    return _with_more_inputs(e, [what, why], retries.seconds_for_laps(e))
+
+
+def slight_cache(doubt: Finding, e: Evidence) -> Words:
+    gauge, trend = gauge_and_trend(doubt)
+    needed = math.ceil(series.floor_of(e.main, gauge, "input").total / trend.rate)
+    why = [
+        f"Repeated work does not leak, but {rose(e, doubt)} over the last {span(doubt, 'new input')}.",
+        f"That is too little to call it a cache, and it takes {needed:,} to see whether it stops.",
+    ]
+    return _with_more_inputs(e, why, retries.seconds_for_steps(e, ENOUGH_REPEATS + needed))
+
+
+def _with_more_inputs(e: Evidence, why: list[str], seconds: float) -> Words:
+    if e.table.new_inputs.ended == Ending.EXHAUSTED:
+        return settled_by("Give some thousands of different inputs.", *why)
+    return with_more_room(e, Phase.NEW_INPUTS, why, seconds)
 
 
 def untrimmed_creep(doubt: Finding, e: Evidence) -> Words:

@@ -46,6 +46,7 @@ SENTENCES: dict[Basis | None, Callable[[Finding, Evidence], Words]] = {
     Basis.UNPROVED_LOSSES: doubts.unproved_losses,
     Basis.LOSSES_OR_A_RING: doubts.losses_or_a_ring,
     Basis.UNSUPPORTED_CACHE: doubts.unsupported_cache,
+    Basis.SLIGHT_CACHE: doubts.slight_cache,
     Basis.UNTRIMMED_CREEP: doubts.untrimmed_creep,
     Basis.UNREAD_GPU: doubts.unread_gpu,
     Basis.STANDING_LOSS: doubts.standing_loss,
