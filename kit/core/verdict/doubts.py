@@ -12,6 +12,7 @@ from kit.core.evidence.trend import FEWEST_POINTS, State, Trend
 from kit.core.record.gauges import ANONYMOUS, GPU, GPU_DEVICE, LIVE, Judged
 from kit.core.record.words import Ending, Per, Phase
 
+from .caches import is_slight
 from .failures import failure
 from .findings import Basis, Estimate, Finding
 
@@ -116,6 +117,13 @@ def doubts(e: Evidence, checks: list[Check]) -> list[Finding]:
 def unanswered(e: Evidence) -> Finding | None:
     """An all-clear is earned. Each question that the target allows must have got to its answer."""
     return next((_gap_in(row) for row in e.table.rows if row.gap in (Gap.TOO_LITTLE, Gap.CAPPED)), None)
+
+
+def too_early_to_tell(e: Evidence, cache: Finding) -> Finding:
+    assert cache.gauge
+    if cache.trend and is_slight(cache):  # its pace is known, so it can be held against a gate's limit
+        return _unclear(e.table.new_inputs, cache.gauge, "input", cache.trend, Basis.SLIGHT_CACHE)
+    return Finding.doubt(cache.gauge, Basis.UNSUPPORTED_CACHE, cache=cache)
 
 
 def _gap_in(row: Row) -> Finding:

@@ -17,8 +17,8 @@ from kit.core.record.recording import Recording
 
 from . import reach
 from .caches import cache_findings, is_slight, is_supported
-from .doubts import OF_THE_REST, OF_THE_STEPS, broken_run, doubts, unanswered
-from .findings import Basis, Estimate, Finding, rank
+from .doubts import OF_THE_REST, OF_THE_STEPS, broken_run, doubts, too_early_to_tell, unanswered
+from .findings import Basis, Finding, rank
 from .forecast import forecast
 from .holders import with_holders
 from .leaks import leak_findings
@@ -61,19 +61,11 @@ def _findings_of_an_experiment(e: Evidence) -> list[Finding]:
 def _first_doubt(e: Evidence, supported: list[Finding], unsupported: list[Finding]) -> Finding | None:
     growing = [cache for cache in supported if cache.kind == "growing-cache"]
     unsupported = [cache for cache in unsupported if not (growing and is_slight(cache))]
-    found = doubts(e, OF_THE_STEPS) + [_too_early_to_tell(cache) for cache in unsupported] + doubts(e, OF_THE_REST)
+    found = doubts(e, OF_THE_STEPS) + [too_early_to_tell(e, cache) for cache in unsupported] + doubts(e, OF_THE_REST)
     found = [doubt for doubt in found if not _is_faint(doubt, growing)]
     if found:
         return found[0]
     return None if growing else unanswered(e)
-
-
-def _too_early_to_tell(cache: Finding) -> Finding:
-    assert cache.gauge
-    if is_slight(cache):  # its pace is known, so it can be held against a gate's limit
-        pace = Estimate(cache.amount, cache.low, cache.high)
-        return Finding.about(cache.gauge, "inconclusive", "input", pace, Basis.SLIGHT_CACHE, trend=cache.trend)
-    return Finding.doubt(cache.gauge, Basis.UNSUPPORTED_CACHE, cache=cache)
 
 
 def _is_faint(doubt: Finding, growing: list[Finding]) -> bool:
