@@ -34,6 +34,12 @@ def titles(figure):
     return " ".join(axes.get_title("left").replace("\n", " ") for axes in figure.axes)
 
 
+def test_a_doubt_about_new_inputs_is_drawn_against_them():
+    run = simulate(Program(lambda p, i: p.cache(i, 24)), count=100)
+    assert run.verdict == "inconclusive"
+    assert titles(run.plot()).startswith("Does new work add more?")
+
+
 def test_the_titles_give_the_answers(leak):
     figure = leak.plot()
     assert re.search(r"Does the same work add more\? Yes, 26\d B a call", titles(figure))

@@ -142,6 +142,8 @@ def _deciding_panel(verdict: Verdict) -> str:
         return "loads"
     if lead.lost and lead.piling:
         return "census"
+    if lead.kind == "inconclusive" and lead.per == "input":
+        return "shapes"
     if lead.kind in ("leak", "inconclusive"):
         return "replay"
     if lead.resource == "gpu":
