@@ -50,7 +50,8 @@ def test_cxx_is_named_by_its_function_and_is_loaded_once_without_a_teardown(tmp_
 def test_a_library_and_its_reproducer(tmp_path):
     library = compile_c(C, tmp_path / "libw.so.1", "-fno-builtin", *flags(on_a_step="malloc(72)"))
     script = investigate(library, 4).report(tmp_path / "reproducer.py")
-    lines = subprocess.check_output([sys.executable, script, library], text=True).splitlines()
+    rounds = "200"  # its own count follows the run's, which on a slow machine is too few to outweigh malloc's caches
+    lines = subprocess.check_output([sys.executable, script, library, rounds], text=True).splitlines()
     first, last = (int(line.split("live")[1].split()[0].replace(",", "")) for line in (lines[0], lines[-1]))
     assert (last - first) / int(lines[-1].split()[0].replace(",", "")) == approx(80, rel=0.1)
 

@@ -54,7 +54,8 @@ time.sleep(0.7 if number else 0.1)
 """
     run = kit.watch([sys.executable, "-c", code])
     assert run.readings["peak"].max() == approx((100 * copies + 15) * MiB, rel=0.15)
-    assert run.readings["live"].min() > 0 and run.readings["live"].iloc[-1] < 10 * MiB
+    # The processes may end in the middle of the last reading, which then has no figure for the heap.
+    assert run.readings["live"].min() > 0 and run.readings["live"].iloc[-2:].max() < 10 * MiB
 
 
 LETS_GO_ON_A_SIGNAL = """
