@@ -168,9 +168,12 @@ def test_a_scripts_own_lru_cache_is_sent_and_what_cannot_be_unpickled_stays(tmp_
     import functools
     @functools.lru_cache(maxsize=50)
     def plan(i): return b"p" * 200_000 if i < 1000 else plan(i % 1000)
-    kit.investigate(lambda i: 0, schedule_only=True)  # the first that is sent starts a helper, which tidies up at exit
+    def measured():
+        run = kit.investigate(lambda i: len(plan(i)), seconds=4)
+        gc.collect()  # the folder of a function that was sent, and the helper that removes it, last until then
+        return run
     """
-    run, _ = in_a_script(tmp_path, body, "kit.investigate(lambda i: len(plan(i)), seconds=4)")
+    run, _ = in_a_script(tmp_path, body, "measured()")
     assert "in place" not in run.verdict.summary and run.readings["live"].max() - run.readings["live"].min() < 12e6
     body = "class ByName:\n    def __reduce__(self): return 'MODEL'\nMODEL = ByName()"
     run, _ = in_a_script(tmp_path, body, "kit.investigate(lambda i: MODEL and None)")
